@@ -1,0 +1,47 @@
+"""The errors and warnings that clmpy raises."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ClmError(ValueError):
+    """Input that clmpy cannot use. The message names the cause and the next step."""
+
+
+class ClmWarning(UserWarning):
+    """Something about a fit that needs attention. The summary repeats it."""
+
+
+class ConvergenceWarning(ClmWarning):
+    """The estimates are not a proper maximum of the likelihood."""
+
+
+def warn(warning: str | ClmWarning) -> None:
+    """Raise a warning that points at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("clmpy."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(ClmWarning(warning) if isinstance(warning, str) else warning, stacklevel=level)
+
+
+def quote(values: Iterable[object], most: int = 8) -> str:
+    """List values for a message, cutting a long list short."""
+    shown = [repr(value) for value in values]
+    return ", ".join(shown[:most]) + (f", ... ({len(shown)} in all)" if len(shown) > most else "")
+
+
+def suggest(name: object, valid: Iterable[object]) -> str:
+    """Point to the valid name nearest to `name`, or list the valid ones."""
+    choices = list(valid)
+    folded = {str(choice).casefold(): choice for choice in choices}
+    nearest = get_close_matches(str(name).casefold(), folded, n=1)
+    return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {quote(choices)}."
+
+
+def check_choice(argument: str, value: object, valid: Iterable[object]) -> None:
+    """Refuse a value that is not one of an argument's choices."""
+    choices = list(valid)
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise ClmError(f"{argument}={value!r} is not known. {suggest(value, choices)}")

@@ -1,0 +1,1 @@
+"""The likelihood of independent rows: arrays in, arrays out."""

@@ -1,0 +1,96 @@
+"""The one row kernel: log P(lower < error ≤ upper) and its derivatives, to third order.
+
+Care for the tails and the guessing mixture live here and nowhere else.
+"""
+
+import numpy as np
+
+from clmpy.links.base import NO_LIFT, Link
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.compiled import FLOAT, MATRIX, OUT_MATRIX, VECTOR, kernel
+from clmpy.numerics.elementary import log
+
+# The lines of the kernel's result, all weighted. ℓ is the log-probability, B is either bound
+# (upper first), and D = ∂/∂upper + ∂/∂lower moves both: a shift in location is -D.
+LOG_P = 0  # ℓ
+FIRST = slice(1, 3)  # ∂ℓ/∂B
+SECOND = slice(3, 5)  # ∂(Dℓ)/∂B
+CROSS = 5  # ∂²ℓ/∂upper ∂lower
+THIRD = slice(6, 8)  # ∂(D²ℓ)/∂B
+
+_UNDERFLOW = 1e-250
+_UNIT = np.empty(0)
+
+
+def row_terms(
+    link: Link,
+    bounds: Floats,
+    precision: Floats | None,
+    weights: Floats,
+    guessing: float = 0.0,
+    n_choices: int = 1,
+) -> Floats:
+    """Give the (8, n) terms for (2, n) bounds, which `precision`, 1 / sd, standardises.
+
+    Bounds in the wrong order give a log-probability of -inf.
+    """
+    standard = bounds if precision is None else bounds * precision
+    precision = _UNIT if precision is None else precision
+    out = np.empty((8, weights.size))
+    tails = link.tails(standard.ravel(), NO_LIFT)
+    if _interval(standard, tails, precision, weights, 1 - guessing, guessing / n_choices, out):
+        lost = np.flatnonzero(out[LOG_P] == -np.inf)
+        precision = precision[lost] if precision.size else precision
+        out[:, lost] = _lifted(link, standard.take(lost, axis=1), precision, weights[lost])
+    return out
+
+
+def _lifted(link: Link, standard: Floats, precision: Floats, weights: Floats) -> Floats:
+    """Redo rows whose probability underflowed, on a scale where their density is about one."""
+    lift = -np.where(np.isinf(standard), -np.inf, link.log_pdf(standard)).max(axis=0)
+    lift[~(lift > 300)] = 0  # not a far tail: the bounds have met or crossed
+    out = np.empty((8, weights.size))
+    tails = link.tails(standard.ravel(), np.tile(lift, 2))
+    _interval(standard, tails, precision, weights, 1.0, 0.0, out)
+    out[LOG_P] -= weights * lift
+    return out
+
+
+@kernel(MATRIX, MATRIX, VECTOR, VECTOR, FLOAT, FLOAT, OUT_MATRIX)
+def _interval(
+    t: Floats,
+    tails: Floats,
+    precision: Floats,
+    weights: Floats,
+    keep: float,
+    floor: float,
+    out: Floats,
+) -> int:
+    """Fill `out` for the probability keep × p + floor, and count the rows where that fails."""
+    n = weights.size
+    tail_u, density_u, slope_u, bend_u = tails[0, :n], tails[1, :n], tails[2, :n], tails[3, :n]
+    tail_l, density_l, slope_l, bend_l = tails[0, n:], tails[1, n:], tails[2, n:], tails[3, n:]
+    lost = 0
+    for i in range(n):
+        upper, lower, w = t[0, i], t[1, i], weights[i]
+        # F(upper) - F(lower), with the ones cancelled before the tails are added.
+        p = (1.0 if (upper >= 0) & (lower < 0) else 0.0) + (
+            (tail_u[i] if upper < 0 else -tail_u[i]) - (tail_l[i] if lower < 0 else -tail_l[i])
+        )
+        p = keep * p + floor
+        sound = (p > _UNDERFLOW) & (upper >= lower)
+        lost += not sound
+        unit = precision[i] if precision.size else 1.0
+        ratio = keep * unit / p
+        first_u, first_l = density_u[i] * ratio, -density_l[i] * ratio
+        moment1 = first_u + first_l
+        second_u = first_u * (slope_u[i] * unit - moment1)
+        second_l = first_l * (slope_l[i] * unit - moment1)
+        moment2 = second_u + second_l + moment1 * moment1
+        out[0, i] = w * log(p) if sound else -np.inf
+        out[1, i], out[2, i] = w * first_u, w * first_l
+        out[3, i], out[4, i] = w * second_u, w * second_l
+        out[5, i] = -w * first_u * first_l
+        out[6, i] = w * (first_u * (bend_u[i] * unit * unit - moment2) - 2 * moment1 * second_u)
+        out[7, i] = w * (first_l * (bend_l[i] * unit * unit - moment2) - 2 * moment1 * second_l)
+    return lost

@@ -1,0 +1,30 @@
+"""The numbers that a model is fitted to."""
+
+from dataclasses import dataclass, fields
+
+from clmpy.numerics.arrays import Codes, Floats, Indices
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch of n rows. Designs hold one predictor to a line, so each is contiguous."""
+
+    level: Codes  # (n,) the answer, from 0
+    weights: Floats  # (n,)
+    nominal: Floats  # (1 + r, n): ones for the thresholds themselves, then the nominal columns
+    location: Floats  # (p, n)
+    scale: Floats  # (s, n)
+    offset: Floats | None
+    scale_offset: Floats | None
+    effects: Floats  # (Q, n): what each random effect multiplies
+    groups: Codes  # (F, n): the row's group under each grouping factor
+
+    def __len__(self) -> int:
+        return self.weights.size
+
+    def take(self, which: slice | Indices) -> "Rows":
+        """Select rows: views for a slice, and copies otherwise."""
+        arrays = (getattr(self, field.name) for field in fields(self))
+        if isinstance(which, slice):
+            return Rows(*(None if a is None else a[..., which] for a in arrays))  # type: ignore[arg-type]
+        return Rows(*(None if a is None else a.take(which, axis=-1) for a in arrays))  # type: ignore[arg-type]

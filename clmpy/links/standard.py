@@ -1,0 +1,165 @@
+"""The links without a shape parameter, compiled so that their loops vectorise."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from clmpy.links.base import Link
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.compiled import BOOL, OUT_MATRIX, VECTOR, kernel
+from clmpy.numerics.elementary import exp, mills_ratio, polynomial
+
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_EXPM1_SERIES = tuple((-1) ** k / math.factorial(k + 1) for k in range(18))  # (1 - e⁻ᶻ) / z
+# Beyond these the densities are zero on any scale; they keep f′/f and f″/f finite.
+_FAR, _FAR_EXPONENT = 1e40, 90.0
+
+
+@kernel(VECTOR, VECTOR, OUT_MATRIX)
+def _logistic(t: Floats, lift: Floats, out: Floats) -> None:
+    for i in range(t.size):
+        lifted = exp((lift[i] if lift.size else 0.0) - abs(t[i]))
+        odds = 0.0 if abs(t[i]) > 100 else lifted  # only bounds far beyond 100 are lifted
+        larger = 1 / (1 + odds)
+        out[0, i] = lifted * larger
+        out[1, i] = lifted * larger * larger
+        out[2, i] = (1 - odds) * (larger if t[i] < 0 else -larger)
+        out[3, i] = 1 - 6 * odds * larger * larger
+
+
+@kernel(VECTOR, VECTOR, OUT_MATRIX)
+def _normal(t: Floats, lift: Floats, out: Floats) -> None:
+    for i in range(t.size):
+        distance = _FAR if abs(t[i]) > _FAR else abs(t[i])
+        density = exp((lift[i] if lift.size else 0.0) - distance * distance / 2 - LOG_ROOT_TWO_PI)
+        out[0, i] = density * mills_ratio(distance)
+        out[1, i] = density
+        out[2, i] = distance if t[i] < 0 else -distance
+        out[3, i] = distance * distance - 1
+
+
+@kernel(VECTOR, VECTOR, BOOL, OUT_MATRIX)
+def _gumbel(t: Floats, lift: Floats, mirrored: bool, out: Floats) -> None:
+    sign = -1.0 if mirrored else 1.0
+    for i in range(t.size):
+        x = _FAR_EXPONENT if sign * t[i] > _FAR_EXPONENT else sign * t[i]
+        raised = lift[i] if lift.size else 0.0
+        long_tail = (t[i] < 0) != mirrored
+        lifted = exp(x + (raised if long_tail else 0.0))
+        z = 0.0 if x < -100 else lifted
+        survival = exp((0.0 if long_tail else raised) - z)
+        out[0, i] = lifted * polynomial(z, _EXPM1_SERIES) if long_tail else survival
+        out[1, i] = lifted * survival
+        out[2, i] = sign * (1 - z)
+        out[3, i] = (1 - z) * (1 - z) - z
+
+
+@dataclass(frozen=True)
+class Logit(Link):
+    """The logistic distribution: coefficients are log odds ratios."""
+
+    name: ClassVar[str] = "logit"
+    variance = math.pi**2 / 3
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        _logistic(t, lift, out := np.empty((4, t.size)))
+        return out
+
+    def log_pdf(self, t: Floats) -> Floats:
+        """See `Link.log_pdf`."""
+        return -np.abs(t) - 2 * np.log1p(np.exp(-np.abs(t)))
+
+    def _quantile(self, p: Floats) -> Floats:
+        return np.log(p / (1 - p))
+
+
+@dataclass(frozen=True)
+class Probit(Link):
+    """The standard normal distribution."""
+
+    name: ClassVar[str] = "probit"
+    variance = 1.0
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        _normal(t, lift, out := np.empty((4, t.size)))
+        return out
+
+    def log_pdf(self, t: Floats) -> Floats:
+        """See `Link.log_pdf`."""
+        return -t * t / 2 - LOG_ROOT_TWO_PI
+
+    def _quantile(self, p: Floats) -> Floats:
+        from scipy.special import ndtri  # on use: importing it slows every start
+
+        return ndtri(p)
+
+
+@dataclass(frozen=True)
+class CLogLog(Link):
+    """F(t) = 1 - exp(-eᵗ): proportional hazards."""
+
+    name: ClassVar[str] = "cloglog"
+    variance = math.pi**2 / 6
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        _gumbel(t, lift, False, out := np.empty((4, t.size)))
+        return out
+
+    def log_pdf(self, t: Floats) -> Floats:
+        """See `Link.log_pdf`."""
+        return t - np.exp(t)
+
+    def _quantile(self, p: Floats) -> Floats:
+        return np.log(-np.log1p(-p))
+
+
+@dataclass(frozen=True)
+class LogLog(Link):
+    """F(t) = exp(-e⁻ᵗ), the mirror image of `CLogLog`."""
+
+    name: ClassVar[str] = "loglog"
+    variance = math.pi**2 / 6
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        _gumbel(t, lift, True, out := np.empty((4, t.size)))
+        return out
+
+    def log_pdf(self, t: Floats) -> Floats:
+        """See `Link.log_pdf`."""
+        return CLogLog().log_pdf(-t)
+
+    def _quantile(self, p: Floats) -> Floats:
+        return -np.log(-np.log(p))
+
+
+@dataclass(frozen=True)
+class Cauchit(Link):
+    """F(t) = ½ + arctan(t) / π, whose heavy tails tolerate stray answers."""
+
+    name: ClassVar[str] = "cauchit"
+    variance = math.inf
+    log_concave = False
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        near = np.clip(t, -_FAR, _FAR)
+        inverse = 1 / (1 + near * near)
+        out = np.empty((4, t.size))
+        out[0], out[1] = np.arctan2(1, np.abs(t)), 1 / (1 + t * t)
+        out[:2] *= (np.exp(lift) if lift.size else 1) / math.pi
+        out[2], out[3] = -2 * near * inverse, (6 - 8 * inverse) * inverse
+        return out
+
+    def log_pdf(self, t: Floats) -> Floats:
+        """See `Link.log_pdf`."""
+        return -np.log1p(t * t) - math.log(math.pi)
+
+    def _quantile(self, p: Floats) -> Floats:
+        inside = np.where((p >= 0) & (p <= 1), np.minimum(p, 1 - p), np.nan)
+        return np.sign(p - 0.5) / np.tan(math.pi * inside)

@@ -1,0 +1,107 @@
+"""The conditional mode of the random effects, by Newton's method."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from clmpy.likelihood import bounds as chain
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.row_kernel import FIRST, LOG_P, SECOND
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.cholesky import Factor
+from clmpy.mixed.pattern import Pattern
+from clmpy.numerics.arrays import Floats
+
+# What is left of the Newton step is corrected for to first order, so its square is what counts.
+_TOLERANCE = 1e-6
+_MAX_ITERATIONS = 200
+_CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
+
+
+class Integrand:
+    """A batch's joint log-density of answers and random effects, at given parameters."""
+
+    def __init__(self, model: Model, rows: Rows, pattern: Pattern, x: Floats) -> None:
+        self.model, self.rows, self.pattern, self.x = model, rows, pattern, x
+        self.bounds = chain.bounds(model, rows, x)
+        self.precision = chain.precision(model, rows, x)
+        self.free = x[model.layout.family]
+        factor = model.factor(x)
+        self.loadings = factor * rows.effects if factor.size == 1 else factor.T @ rows.effects
+
+    def at(self, b: Floats) -> "Point":
+        """Run the row kernel with the random effects at `b`."""
+        bounds = self.bounds - self.pattern.times(self.loadings, b)
+        terms = self.model.family.terms(self.free, bounds, self.precision, self.rows.weights)
+        return Point(b, bounds, terms, terms[LOG_P].sum() - b @ b / 2)
+
+
+class Point(NamedTuple):
+    """The integrand at one value of the random effects."""
+
+    b: Floats
+    bounds: Floats
+    terms: Floats
+    value: float
+
+    def slope(self) -> Floats:
+        """Give each row's g."""
+        return -self.terms[FIRST.start] - self.terms[FIRST.start + 1]
+
+    def curvature(self) -> Floats:
+        """Give each row's W."""
+        return -self.terms[SECOND.start] - self.terms[SECOND.start + 1]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The top of the integrand, but for a last tiny `step` = H⁻¹ `residual`."""
+
+    point: Point
+    factor: Factor
+    slope: Floats
+    curvature: Floats
+    residual: Floats
+    step: Floats
+
+
+def find_mode(integrand: Integrand, b: Floats, factor: Factor | None, near: bool) -> Mode | None:
+    """Climb from `b`, or give None if that fails.
+
+    `factor` is from an earlier search, at parameters that may be `near` these; it serves for as
+    long as it shrinks the steps quickly.
+    """
+    pattern, loadings = integrand.pattern, integrand.loadings
+    point = integrand.at(b)
+    if not point.value > -np.inf and not (point := integrand.at(0 * b)).value > -np.inf:
+        return None
+    cheap = pattern.n_dense <= _CHEAP_BLOCK
+    refactor, last_length = cheap and not near, np.inf
+    for iteration in range(_MAX_ITERATIONS):
+        slope = point.slope()
+        residual = pattern.transposed_times(loadings, slope) - point.b
+        exact = False
+        if refactor or factor is None:
+            curvature = point.curvature()
+            factor = Factor(pattern, pattern.assemble(loadings, curvature))
+            if not (exact := factor.definite):  # heavy tails: keep to an uphill direction
+                factor = Factor(pattern, pattern.assemble(loadings, np.maximum(curvature, 0)))
+        step = factor.solve(residual)
+        length = np.abs(step).max()
+        if not (factor.definite and length < np.inf):
+            return None
+        # One step is always taken, so that a small move in the parameters is followed exactly.
+        if refactor and iteration and length < _TOLERANCE:
+            if exact:
+                return Mode(point, factor, slope, curvature, residual, step)
+            point = integrand.at(point.b + 0.1 * np.cos(np.arange(pattern.size)))  # off a saddle
+            continue
+        floor, shortened = point.value - 1e-12 * (1 + abs(point.value)), False
+        while not (trial := integrand.at(point.b + step)).value >= floor:
+            step, shortened = step / 2, True
+        point, shrinkage = trial, length / last_length if iteration else length
+        last_length = length + 1e-300
+        slow = shortened or (iteration > 0 and shrinkage > 0.3)
+        refactor = cheap or slow or length * shrinkage < _TOLERANCE / 2
+    return None

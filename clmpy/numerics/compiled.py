@@ -1,0 +1,58 @@
+"""How kernels are compiled: one signature each, on first use, cached on disk.
+
+Kernels are leaves. Python calls them in turn on batches of rows, so each compiles alone and
+quickly, and they release the GIL, so batches run on plain threads.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
+# Inputs are declared read-only, which admits writable arrays too.
+VECTOR, MATRIX = (types.Array(FLOAT, ndim, "C", readonly=True) for ndim in (1, 2))
+CODES, CODE_MATRIX = (types.Array(types.int32, ndim, "C", readonly=True) for ndim in (1, 2))
+STRIDED_MATRIX = types.Array(FLOAT, 2, "A", readonly=True)
+POSITIONS = types.Array(INT, 1, "C", readonly=True)
+OUT_VECTOR, OUT_MATRIX, OUT_STRIDED_MATRIX = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :]
+
+# Fused multiply-add is the only liberty taken: full fastmath would assume away infinities.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+def kernel(*signature: types.Type, reorder_sums: bool = False) -> Callable[[Function], Function]:
+    """Compile a function for exactly these argument types when it is first called.
+
+    With `reorder_sums`, running totals may be split across vector lanes.
+    """
+    options = _OPTIONS | ({"fastmath": {"contract", "reassoc"}} if reorder_sums else {})
+
+    def decorate(function: Function) -> Function:
+        @functools.cache
+        def compiled() -> Callable[..., Any]:
+            dispatcher = numba.njit(nogil=True, **options)(function)
+            with contextlib.suppress(RuntimeError):  # no folder is writable: do without a cache
+                dispatcher.enable_caching()
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
+            return cast(Callable[..., Any], dispatcher)
+
+        return cast(Function, functools.wraps(function)(lambda *args: compiled()(*args)))
+
+    return decorate
+
+
+def inlined(function: Function) -> Function:
+    """Mark a scalar function that kernels call inside vectorised loops."""
+    jit = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast(Function, jit(function))
+
+
+# An unsigned index spares Numba's check for negative ones.
+unsigned: Callable[[Any], int] = numba.uint64

@@ -1,0 +1,185 @@
+"""Information matrices (minus the Hessian): Newton steps, and covariances by inversion."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.linalg import lapack
+
+from clmpy.numerics.arrays import Floats, Indices
+
+# On a matrix scaled to a unit diagonal, a smaller pivot or eigenvalue is rounding noise.
+_NOISE = 1e-11
+
+
+@dataclass(frozen=True)
+class Tridiagonal:
+    """A symmetric tridiagonal matrix."""
+
+    diagonal: Floats
+    beside: Floats
+
+    @property
+    def definite(self) -> bool:
+        """Whether the matrix is positive definite."""
+        return not lapack.dpttrf(self.diagonal, self.beside)[2]
+
+    def solve(self, right: Floats) -> Floats:
+        """Solve for the columns of `right`; the matrix must be positive definite."""
+        return lapack.dptsv(self.diagonal, self.beside, right)[2]
+
+    def inverse_band(self) -> "Tridiagonal":
+        """Give the three middle diagonals of the inverse, from a sweep in each direction."""
+        down, multipliers, _ = lapack.dpttrf(self.diagonal, self.beside)
+        up = lapack.dpttrf(self.diagonal[::-1], self.beside[::-1])[0][::-1]
+        diagonal = 1 / (down + up - self.diagonal)
+        return Tridiagonal(diagonal, -multipliers * diagonal[1:])
+
+    def dense(self) -> Floats:
+        """Write the matrix out."""
+        return np.diag(self.diagonal) + np.diag(self.beside, 1) + np.diag(self.beside, -1)
+
+
+@dataclass(frozen=True)
+class Bordered:
+    """[[band, border], [border′, corner]]: the information when thresholds are many."""
+
+    band: Tridiagonal
+    border: Floats
+    corner: Floats
+
+    def __add__(self, other: "Bordered") -> "Bordered":
+        band = Tridiagonal(
+            self.band.diagonal + other.band.diagonal, self.band.beside + other.band.beside
+        )
+        return Bordered(band, self.border + other.border, self.corner + other.corner)
+
+    def eliminate(self, right: Floats) -> tuple[Tridiagonal, Floats]:
+        """Solve with the band, its diagonal raised if need be; give the band used as well."""
+        band, raise_by = self.band, 1e-8
+        while not band.definite:
+            floor = np.abs(self.band.diagonal) + np.abs(self.band.diagonal).mean() * raise_by
+            band = Tridiagonal(floor * (1 + raise_by) + 1e-300, self.band.beside)
+            raise_by *= 10
+        return band, band.solve(right)
+
+
+Information: TypeAlias = Floats | Bordered
+
+
+def dense(information: Information) -> Floats:
+    """Write an information matrix out in full."""
+    if not isinstance(information, Bordered):
+        return information
+    band, border = information.band.dense(), information.border
+    return np.block([[band, border], [border.T, information.corner]])
+
+
+def newton_step(information: Information, gradient: Floats) -> tuple[Floats, bool]:
+    """Give an uphill step, and whether the information is positive definite.
+
+    Where it is not, each negative curvature counts by its size.
+    """
+    if isinstance(information, Bordered):
+        border, size = information.border, len(information.border)
+        band, solved = information.eliminate(np.column_stack([gradient[:size], border]))
+        rest, definite = newton_step(
+            information.corner - border.T @ solved[:, 1:], gradient[size:] - solved[:, 0] @ border
+        )
+        step = np.concatenate([solved[:, 0] - solved[:, 1:] @ rest, rest])
+        return step, definite and band is information.band
+    if (factor := _cholesky(information)) is not None:
+        return lapack.dpotrs(factor, gradient, lower=True)[0], True
+    values, vectors = _spectrum(information)
+    return vectors @ (gradient @ vectors / np.maximum(np.abs(values), _NOISE)), not gradient.size
+
+
+def made_definite(matrix: Floats) -> Floats:
+    """Turn each negative curvature over, and lift those that vanish."""
+    if _cholesky(matrix) is not None:
+        return matrix
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.maximum(np.abs(values), 1e-6 * np.abs(values).max()) @ vectors.T
+
+
+def upward_curve(information: Information) -> Floats | None:
+    """Give a direction in which the objective curves upward, if there is one."""
+    if isinstance(information, Bordered):
+        _, solved = information.eliminate(information.border)
+        rest = upward_curve(information.corner - information.border.T @ solved)
+        return None if rest is None else np.concatenate([-solved @ rest, rest])
+    values, vectors = _spectrum(information)
+    return vectors[:, 0] if values.size and values[0] < -1e-6 else None
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """root root′, plus the inverse of `band` in the leading block.
+
+    Along the columns of `flat` the likelihood does not fall, so no variance exists.
+    """
+
+    root: Floats
+    flat: Floats
+    band: Tridiagonal | None = None
+
+    def variances(self) -> Floats:
+        """Give the diagonal."""
+        result = np.einsum("ij,ij->i", self.root, self.root)
+        if self.band:
+            result[: self.band.diagonal.size] += self.band.inverse_band().diagonal
+        return result
+
+    def times(self, columns: Floats) -> Floats:
+        """Multiply by a matrix."""
+        result = self.root @ (self.root.T @ columns)
+        if self.band:
+            size = self.band.diagonal.size
+            result[:size] += self.band.solve(columns[:size])
+        return result
+
+
+def invert(information: Information, floor: float = 0.0, noise: float = _NOISE) -> Covariance:
+    """Invert, setting aside the flat directions.
+
+    Their curvature is at most `floor`, plus `noise` times what the diagonal alone would give.
+    """
+    if isinstance(information, Bordered):
+        band, solved = information.eliminate(information.border)
+        rest = invert(information.corner - information.border.T @ solved, floor, noise)
+        root, flat = (np.vstack([-solved @ part, part]) for part in (rest.root, rest.flat))
+        return Covariance(root, flat / np.linalg.norm(flat, axis=0), band)
+    least = floor + noise * np.abs(information.diagonal())
+    if (factor := _cholesky(information)) is not None:
+        root = lapack.dtrtri(factor, lower=True)[0].T
+        if least @ np.einsum("ij,ij->i", root, root) < 1:
+            return Covariance(root, root[:, :0])
+    values, vectors = np.linalg.eigh(information)
+    curved = values > least @ vectors**2 + 1e-15 * values.max(initial=0)
+    return Covariance(vectors[:, curved] / np.sqrt(values[curved]), vectors[:, ~curved])
+
+
+def stiffened(information: Information, entries: Indices, amount: float) -> Information:
+    """Add to some diagonal entries, none of them in a band."""
+    if isinstance(information, Bordered):
+        corner = stiffened(information.corner, entries - len(information.border), amount)
+        return Bordered(information.band, information.border, dense(corner))
+    result = information.copy()
+    result[entries, entries] += amount
+    return result
+
+
+def _cholesky(matrix: Floats) -> Floats | None:
+    if not matrix.size:
+        return None
+    factor, failed = lapack.dpotrf(matrix, lower=True)
+    sound = not failed and (factor.diagonal() ** 2 / matrix.diagonal()).min() > _NOISE
+    return factor if sound else None
+
+
+def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
+    """Decompose after scaling to a unit diagonal; the vectors are in the original units."""
+    sizes = np.abs(matrix.diagonal())
+    units = 1 / np.sqrt(np.maximum(sizes, 1e-8 * sizes.max(initial=0) + 1e-300))
+    values, vectors = np.linalg.eigh(matrix * units * units[:, None])
+    return values, vectors * units[:, None]
