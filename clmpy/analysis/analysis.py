@@ -1,0 +1,146 @@
+"""A fitted model with its design, and refits of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.parameters import Parameters
+from clmpy.design.design import Design, make_design
+from clmpy.design.terms import Formulas
+from clmpy.errors import ClmError, suggest
+from clmpy.fitting.coordinates import CollinearEffectsError, Coordinates
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.problem import Choices, Problem
+from clmpy.fitting.solve import Starter, solve
+from clmpy.fitting.starts import thresholds_only
+from clmpy.fitting.task import Task
+from clmpy.fitting.warm import projected
+from clmpy.numerics.arrays import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What inference, prediction and reports are functions of."""
+
+    design: Design
+    fit: Fit
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """Names and roles."""
+        return Parameters(self.design, self.fit.coordinates.full, self.fit.placed_levels)
+
+    @property
+    def formulas(self) -> Formulas:
+        """The terms."""
+        return self.design.formulas
+
+    @cached_property
+    def nobs(self) -> float:
+        """The number of answers: the sum of the weights."""
+        total = float(self.design.rows.weights.sum())
+        return int(total) if total.is_integer() else total
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion."""
+        return 2 * self.fit.model.size - 2 * self.fit.loglik
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion."""
+        return float(np.log(self.nobs)) * self.fit.model.size - 2 * self.fit.loglik
+
+    @property
+    def settled_choices(self) -> Choices:
+        """The options, with the node count that "auto" chose."""
+        return replace(self.fit.problem.choices, nodes=self.fit.task.nodes)
+
+    def refit(
+        self, formulas: Formulas, *, sum_to_zero: bool = False, errors: bool = False
+    ) -> "Analysis":
+        """Fit other terms to the stored variables, starting from this fit."""
+        design = make_design(self.design.observations, formulas, sum_to_zero)
+        return analyse(design, self.settled_choices, self.starter(design), errors)
+
+    def starter(self, design: Design) -> Starter:
+        """Start a model of the same observations as near to this fit as it can be."""
+        known = {effect: k for k, effect in enumerate(self.design.effects)}
+        return projected(self.fit, [known.get(effect) for effect in design.effects])
+
+
+def analyse(
+    design: Design, choices: Choices, starter: Starter | None = None, errors: bool = True
+) -> Analysis:
+    """Fit a design."""
+    seen = design.observations
+    if choices.threshold != "flexible" and len(seen.response.levels) > 2:
+        seen.response.require_places(f"threshold={choices.threshold!r}")
+    if choices.guessing != 0 and len(seen.response.levels) > 2:
+        seen.response.require_places("guessing")
+    _check_groups(design)
+    cluster = seen.cluster.codes if seen.cluster and choices.cov_type == "cluster" else None
+    problem = Problem(design.rows, len(seen.response.levels), choices, design.blocks, cluster)
+    try:
+        return Analysis(design, solve(problem, starter, errors))
+    except CollinearEffectsError as error:
+        group, term = design.effects[error.effect]
+        raise ClmError(
+            f"The random effect {term!r} on {group!r} is constant, or a combination of the "
+            "effects before it, so it has no variance of its own. Leave it out."
+        ) from None
+
+
+def given_start(design: Design, start: Any) -> Starter:
+    """Read `start=`: values by name, or in the order of `params` or of `conf_int()`."""
+
+    def starter(task: Task, coordinates: Coordinates, placed: Indices) -> Floats:
+        parameters = Parameters(design, coordinates.full, placed)
+        names = [parameters.names[j] for j in parameters.order]
+        values = dict(start) if isinstance(start, Mapping | pd.Series) else None
+        if values is None and np.shape(start) not in [(len(names),), (parameters.fixed.stop,)]:
+            raise ClmError(
+                f"start= needs {parameters.fixed.stop} values, in the order of `params`, or a "
+                f"dict by name. Its shape is {np.shape(start)}."
+            )
+        reported = coordinates.report(thresholds_only(task))
+        place = {name: j for j, name in enumerate(parameters.names)}
+        try:
+            for name, value in (
+                zip(names, start, strict=False) if values is None else values.items()
+            ):
+                if name not in place:
+                    raise ClmError(f"there is no parameter {name!r}. {suggest(name, names)}")
+                reported[place[name]] = 0 if np.isnan(value) else value
+            with np.errstate(all="ignore"):
+                x = coordinates.inside(reported)
+            possible = np.isfinite(x).all() and task.objective()(x).value > -np.inf
+        except (TypeError, ValueError) as error:
+            raise ClmError(f"start= cannot be used: {str(error).rstrip('.')}.") from None
+        if not possible:
+            raise ClmError(
+                "start= gives some answers a probability of zero. The thresholds must increase, "
+                "and each value must be in its range. Or leave start= out."
+            )
+        return x
+
+    return starter
+
+
+def _check_groups(design: Design) -> None:
+    weights = design.rows.weights
+    for term, group in zip(design.formulas.groups, design.groups, strict=True):
+        sizes = np.bincount(group.codes, weights)
+        if np.count_nonzero(sizes) < 2:
+            raise ClmError(
+                f"{term.name!r} has only one group, so it has no variance. Leave it out."
+            )
+        if sizes.max() == 1 and np.count_nonzero(sizes) == sizes.sum():
+            raise ClmError(
+                f"Each group of {term.name!r} has a single answer, so its variance cannot be told "
+                "from the error's. Leave it out, or group by something that repeats."
+            )

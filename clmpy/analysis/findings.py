@@ -1,0 +1,132 @@
+"""What a reader of a fit must be told, in words. Warnings are raised; notes are only printed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.columns import Factor
+from clmpy.errors import ClmWarning, ConvergenceWarning, quote
+from clmpy.numerics.arrays import Mask
+
+_SIZEABLE_SHIFT = 0.2  # standard errors
+_FEW_CLUSTERS = 20
+
+
+def warnings_of(analysis: Analysis) -> list[ClmWarning]:
+    """List what makes the fit, or part of it, unsafe to use as it stands."""
+    fit = analysis.fit
+    found = [ClmWarning(text) for text in analysis.design.observations.warnings]
+    if failure := failure_of(analysis):
+        found.append(ConvergenceWarning(failure))
+    if fit.summit.tied and fit.model.n_nominal > 1:
+        found.append(
+            ClmWarning(
+                f"The nominal effects of {quote(t.name for t in analysis.formulas.nominal.terms)} "
+                "would make thresholds cross and probabilities negative, so the fit holds those "
+                "thresholds together where they meet. Tests and standard errors are approximate. "
+                "Merge sparse levels, or use a location or scale effect instead."
+            )
+        )
+    if not fit.nodes_sufficed:
+        found.append(
+            ClmWarning(
+                f"nAGQ='auto' stopped at its limit of {fit.task.nodes} nodes while the fit was "
+                "still moving. Compare with fewer nodes to see how much that matters."
+            )
+        )
+    return found
+
+
+def failure_of(analysis: Analysis) -> str | None:
+    """Say why the fit is not a proper maximum, if it is not."""
+    fit, optimum = analysis.fit, analysis.fit.summit.optimum
+    if fit.converged:
+        return None
+    names = _names(analysis, fit.undetermined)
+    if fit.at_supremum and fit.summit.runaway:
+        terms = quote(_terms(analysis, fit.undetermined))
+        cause = f"Separation by {terms}" if terms else "A limit is never reached"
+        return (
+            f"{cause}: the likelihood keeps rising as {names} run off to infinity, so the values "
+            "shown for them mean nothing and have no standard error. The other estimates, "
+            "likelihood-ratio tests and profile intervals still hold. Merge sparse levels or "
+            "simplify the model."
+        )
+    if fit.at_supremum:
+        return (
+            f"The data do not determine {names}: other values fit equally well, so they have no "
+            "standard error. Simplify the model, or fix one of them."
+        )
+    if optimum.status == "iteration limit":
+        return (
+            f"The fit did not converge in {optimum.iterations} iterations, so none of its numbers "
+            "can be trusted. Raise Control(max_iterations=...), or simplify the model."
+        )
+    advice = "Simplify the model"
+    if fit.model.blocks and not fit.model.family.log_concave:
+        advice = (
+            "With heavy tails or guessing, a group's effect can have two modes, which breaks a "
+            "rule centred on one. Try plain quadrature, such as nAGQ=-40, or a lighter-tailed link"
+        )
+    return (
+        "The fit did not converge: the search stalled short of a maximum, so none of its numbers "
+        f"can be trusted. {advice}."
+    )
+
+
+def notes_of(analysis: Analysis) -> Iterator[str]:
+    """Yield what is worth knowing about a fit that is nonetheless sound."""
+    fit, seen = analysis.fit, analysis.design.observations
+    if fit.coordinates.aliased.any():
+        yield (
+            f"Not estimable, being combinations of earlier columns or constant: "
+            f"{_names(analysis, fit.coordinates.aliased)}."
+        )
+    for variable in analysis.formulas.predictors():
+        if isinstance(column := seen.predictors[variable], Factor) and len(column.levels) == 1:
+            yield f"{variable.name!r} has the one level {column.levels[0]!r}, and so no effect."
+    counts = np.bincount(seen.level, seen.weights, len(seen.response.levels))
+    if not counts.all():
+        unused = quote(seen.response.levels[k] for k in np.flatnonzero(counts == 0))
+        place = "get no threshold" if fit.model.thresholds.flexible else "keep their place"
+        yield f"Response levels that nobody used {place}: {unused}."
+    if fit.summit.tied and fit.model.n_nominal == 1:
+        yield "Boundary fit: thresholds coincide around a level that is rarely or never used."
+    yield from _boundary_notes(analysis)
+    if (shift := fit.shift_by_quadrature or 0) > _SIZEABLE_SHIFT:
+        yield (
+            f"Laplace's approximation is rough for these groups: quadrature would move an "
+            f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
+        )
+    if fit.n_clusters and fit.n_clusters < _FEW_CLUSTERS:
+        yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."
+
+
+def _boundary_notes(analysis: Analysis) -> Iterator[str]:
+    fit, names, roles = analysis.fit, analysis.parameters.names, analysis.parameters.roles
+    entries = np.flatnonzero(fit.on_boundary & ~np.isnan(fit.estimates))
+    facts = [f"{names[j]} is {fit.estimates[j]:g}" for j in entries]
+    zeros = np.isin(np.arange(fit.x.size), fit.summit.on_boundary)[fit.model.layout.random]
+    if zeros.any() and not np.isin(roles[entries], ["sd", "cor"]).any():
+        groups = {analysis.design.effects[k].group: 0 for k in fit.model.factor_entries[0][zeros]}
+        facts.append(f"the covariance of the effects on {quote(groups)} is singular")
+    if facts:
+        void = " A correlation with an effect that does not vary is undefined."
+        yield (
+            f"Boundary fit: {', '.join(facts)}. This is an ordinary result, and the other "
+            f"standard errors hold.{void * bool(entries.size < fit.on_boundary.sum())}"
+        )
+
+
+def _names(analysis: Analysis, mask: Mask) -> str:
+    return quote(analysis.parameters.names[j] for j in np.flatnonzero(mask))
+
+
+def _terms(analysis: Analysis, mask: Mask) -> list[str]:
+    return [
+        term.name if part == "location" else f"{term.name} ({part})"
+        for part in ("location", "scale", "nominal")
+        for term in getattr(analysis.formulas, part).terms
+        if mask[analysis.parameters.of_term(part, term)].any()
+    ]

@@ -1,0 +1,87 @@
+"""Names, roles and terms for the reported parameters."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from clmpy.design.design import Design
+from clmpy.design.terms import Term
+from clmpy.likelihood.model import Model
+from clmpy.numerics.arrays import Indices
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Labels in the layout of the full model."""
+
+    design: Design
+    model: Model
+    placed_levels: Indices
+
+    @cached_property
+    def cut_names(self) -> list[str]:
+        """Such as ``1|2``."""
+        labels = self.design.observations.response.labels
+        return [*map("|".join, pairwise(labels[k] for k in self.placed_levels.tolist()))]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A unique name for each parameter."""
+        design, model, family = self.design, self.model, self.model.family
+        thresholds = self.cut_names if model.thresholds.flexible else model.thresholds.names
+        names = [
+            *thresholds,
+            *(f"{cut}.{column}" for column in design.nominal.names[1:] for cut in thresholds),
+            *design.location.names,
+            *(f"scale.{column}" for column in design.scale.names),
+            *([f"link.{family.shaped.parameter}"] if family.shaped else []),
+            *(["guessing"] if family.guessing is None else []),
+        ]
+        for row, column in zip(*model.factor_entries, strict=True):
+            (group, term), other = design.effects[row], design.effects[column].term
+            names.append(f"sd({term}|{group})" if row == column else f"cor({other},{term}|{group})")
+        if len(set(names)) < len(names):  # a column may be called "spacing" or "guessing"
+            counts, location = Counter(names), model.layout.location
+            for j in [*range(location.start, location.stop), *range(len(names))]:
+                while counts[names[j]] > 1:
+                    counts[names[j]] -= 1
+                    names[j] = f"`{names[j]}`"
+                    counts[names[j]] += 1
+        return names
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """threshold, nominal, location, scale, link, guessing, sd or cor."""
+        model, layout = self.model, self.model.layout
+        roles = np.full(model.size, "nominal", dtype=object)
+        roles[: model.thresholds.size] = "threshold"
+        roles[layout.location], roles[layout.scale] = "location", "scale"
+        roles[layout.family] = "guessing"
+        if model.family.shaped:
+            roles[layout.family.start] = "link"
+        roles[layout.random] = np.where(np.equal(*model.factor_entries), "sd", "cor")
+        return roles
+
+    @property
+    def fixed(self) -> slice:
+        """All but the variance components."""
+        return slice(self.model.layout.random.start)
+
+    @cached_property
+    def order(self) -> Indices:
+        """The order for tables: in each random term, the sds come before the correlations."""
+        model, (row, column) = self.model, self.model.factor_entries
+        block = np.searchsorted([effects.stop for _, effects in model.blocks], row, side="right")
+        random = model.layout.random.start + np.lexsort((row, column, row != column, block))
+        return np.concatenate([np.arange(model.layout.random.start), random])
+
+    def of_term(self, part: str, term: Term) -> Indices:
+        """Give the places of a location, scale or nominal term's parameters."""
+        columns = np.array(getattr(self.design, part).columns_of(term), dtype=np.intp)
+        if part != "nominal":
+            return columns + getattr(self.model.layout, part).start
+        size = self.model.thresholds.size
+        return (columns[:, None] * size + np.arange(size)).ravel()

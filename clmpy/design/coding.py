@@ -1,0 +1,164 @@
+"""From terms to the columns of a design matrix. patsy decides how each factor is coded."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy
+from patsy.contrasts import code_contrast_matrix
+from patsy.redundancy import pick_contrasts_for_term
+
+from clmpy.design.columns import Column, Factor
+from clmpy.design.terms import Term, Variable
+from clmpy.errors import ClmError
+from clmpy.numerics.arrays import Floats
+
+MAX_COLUMNS, MAX_BYTES = 3_000, 16e9
+_MAX_FACTORS = 12  # in one interaction
+
+
+class Piece(NamedTuple):
+    """A product of variables. A factor comes with its (columns, levels) contrasts."""
+
+    term: Term
+    parts: tuple[tuple[Variable, Floats | None], ...]
+    columns: slice
+
+
+@dataclass(frozen=True)
+class Coding:
+    """One design matrix: settled on the fit's rows, and then applied to any."""
+
+    names: list[str]
+    pieces: list[Piece]
+    ones: bool  # whether a line of ones comes first
+
+    def columns_of(self, term: Term) -> list[int]:
+        """List a term's columns."""
+        spans = (piece.columns for piece in self.pieces if piece.term == term)
+        return [column for span in spans for column in range(span.start, span.stop)]
+
+    def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
+        """Give the (columns, n) design."""
+        if not self.ones and (block := self._existing_block(values)) is not None:
+            return block
+        result = np.empty((len(self.names), n))
+        result[: self.ones] = 1
+        for _, parts, columns in self.pieces:
+            block = None
+            for variable, contrasts in parts:
+                value: Any = values[variable]
+                part = value.reshape(-1, n) if contrasts is None else contrasts.take(value.codes, 1)
+                block = part if block is None else (part[:, None] * block).reshape(-1, n)
+            result[columns] = block
+        return result
+
+    def _existing_block(self, values: Mapping[Variable, Column]) -> Floats | None:
+        """Find the matrix ready-made: plain columns that are successive lines of one array."""
+        lines: list[Any] = [values[v] for piece in self.pieces for v, _ in piece.parts]
+        block = getattr(lines[0], "base", None) if lines else None
+        if block is None or len(lines) != len(self.pieces) or block.shape[1:] != lines[0].shape:
+            return None
+        if not all(
+            getattr(line, "base", None) is block and line.flags.contiguous for line in lines
+        ):
+            return None
+        places = [(line.ctypes.data - block.ctypes.data) / line.nbytes for line in lines]
+        first = int(places[0])
+        successive = block.flags.c_contiguous and places == [*range(first, first + len(lines))]
+        return block[first : first + len(lines)] if successive else None
+
+
+def settle(
+    terms: tuple[Term, ...],
+    values: Mapping[Variable, Column],
+    n: int,
+    *,
+    intercept: bool = True,
+    ones: bool = False,
+    sum_to_zero: bool = False,
+) -> Coding:
+    """Code the terms as if after an intercept, or with none. `ones` puts that intercept in."""
+    factors = frozenset(v for t in terms for v in t.variables if isinstance(values[v], Factor))
+    plan = _plan(terms, factors, intercept)
+    _check_size(plan, values, n)
+    names, pieces = ["Intercept"] * ones, []
+    for term, codings in plan:
+        coded = [_code(v, values[v], full, sum_to_zero) for v, full in codings]
+        labels = [":".join(parts[::-1]) for parts in product(*(c[1] for c in reversed(coded)))]
+        parts = tuple((v, contrasts) for (v, _), (contrasts, _) in zip(codings, coded, strict=True))
+        if labels:
+            pieces.append(Piece(term, parts, slice(len(names), len(names) + len(labels))))
+        names += labels
+    return Coding(names, pieces, ones)
+
+
+Plan = Sequence[tuple[Term, tuple[tuple[Variable, bool], ...]]]
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_plan(
+    orders: tuple[tuple[Variable, ...], ...], factors: frozenset[Variable], intercept: bool
+) -> list[tuple[int, tuple[tuple[int, bool], ...]]]:
+    spanned: dict[frozenset[Variable], set[Any]] = {frozenset(): set()}
+    if intercept:
+        pick_contrasts_for_term(patsy.Term([]), set(), spanned[frozenset()])
+    plan = []
+    for k, variables in enumerate(orders):
+        numeric = frozenset(variables) - factors
+        if len(variables) - len(numeric) > _MAX_FACTORS:
+            raise ClmError(f"An interaction may have at most {_MAX_FACTORS} factors.")
+        term, used = patsy.Term(variables), spanned.setdefault(numeric, set())
+        for full in pick_contrasts_for_term(term, numeric, used):
+            present = [(j, v) for j, v in enumerate(variables) if v in numeric or v in full]
+            plan.append((k, tuple((j, full.get(v, True)) for j, v in present)))
+    return plan
+
+
+def _plan(terms: tuple[Term, ...], factors: frozenset[Variable], intercept: bool) -> Plan:
+    """List each term's pieces: their variables, and whether a factor keeps all its levels."""
+    places = _cached_plan(tuple(term.variables for term in terms), factors, intercept)
+    return [
+        (terms[k], tuple((terms[k].variables[j], full) for j, full in codings))
+        for k, codings in places
+        if codings  # otherwise it is the constant that a factor supplies when there is no intercept
+    ]
+
+
+def _code(
+    variable: Variable, column: Column, full: bool, sum_to_zero: bool
+) -> tuple[Floats | None, list[str]]:
+    name = variable.name
+    if not isinstance(column, Factor):
+        return None, [name] if column.ndim == 1 else [f"{name}[{j}]" for j in range(len(column))]
+    contrast = patsy.Sum if sum_to_zero else column.contrast
+    try:
+        coded = code_contrast_matrix(full, column.levels, contrast, default=patsy.Treatment)
+    except (patsy.PatsyError, TypeError, ValueError) as error:
+        raise ClmError(f"The contrasts of {name} cannot be built: {error}.") from None
+    if len(coded.matrix) != len(column.levels):
+        raise ClmError(
+            f"The contrasts of {name} need a row for each of {len(column.levels)} levels."
+        )
+    contrasts = np.array(coded.matrix.T, dtype=float, order="C")
+    return contrasts, [name + suffix for suffix in coded.column_suffixes]
+
+
+def _check_size(plan: Plan, values: Mapping[Variable, Column], n: int) -> None:
+    def width(column: Column, full: bool) -> int:
+        return len(column.levels) - (not full) if isinstance(column, Factor) else column.size // n
+
+    widths = [math.prod(width(values[v], full) for v, full in codings) for _, codings in plan]
+    total = sum(widths)
+    if total > MAX_COLUMNS or 8 * n * total > MAX_BYTES:
+        widest = plan[widths.index(max(widths))][0].name
+        raise ClmError(
+            f"The design would have {total:,} columns, {max(widths):,} of them for {widest!r}, "
+            f"and need {8e-9 * total * (n + 3 * total):,.1f} GB; the limits are {MAX_COLUMNS:,} "
+            f"columns and {MAX_BYTES / 1e9:.0f} GB. Merge levels or drop terms. An ID belongs "
+            "in a random term of clmm, as in (1 | id)."
+        )

@@ -1,0 +1,177 @@
+"""One plain form for a column, however the caller stored it: numbers, or a `Factor`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NUMBER_WITH_MARKS = re.compile(r"[+\-−]?[$€£]?\s?[\d.,'’\s]*\d\s?[%$€£]?")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Labels by code; -1 is missing."""
+
+    codes: Codes
+    levels: list[Any]
+    declared: bool = False  # the caller asked for a factor, with these levels
+    ordered: bool = False
+    contrast: Any = None
+
+    def __len__(self) -> int:
+        return self.codes.size
+
+    def recoded(self, new_code: Sequence[int] | Indices, levels: list[Any]) -> "Factor":
+        """Give each old level a new code."""
+        table = np.array([*new_code, -1], dtype=np.int32)
+        return replace(self, codes=table.take(self.codes), levels=levels)
+
+    def compact(self) -> "Factor":
+        """Drop the levels that do not occur."""
+        occurs = np.zeros(len(self.levels) + 1, dtype=bool)
+        occurs[self.codes] = True
+        if occurs[:-1].all():
+            return self
+        levels = [level for level, used in zip(self.levels, occurs, strict=False) if used]
+        return self.recoded(occurs[:-1].cumsum() - 1, levels)
+
+    def matched(self, levels: list[Any]) -> tuple["Factor", list[Any]]:
+        """Recode to other levels by label, and list those here that have no match."""
+        place: dict[Any, int] = {}
+        for spelling in (_value, lambda level: label(level).strip(), label):  # the last is best
+            place.update({spelling(level): code for code, level in enumerate(levels)})
+        own = self.compact()
+        codes = [place.get(label(level), place.get(_value(level), -1)) for level in own.levels]
+        unmatched = [level for level, code in zip(own.levels, codes, strict=True) if code < 0]
+        return own.recoded(codes, levels), unmatched
+
+
+Column: TypeAlias = NDArray[Any] | Factor  # an array is float or integer, and may be (k, n)
+
+
+def label(level: Any) -> str:
+    """Write a level as text; whole numbers have no decimal point."""
+    return str(plain(level)) if type(level) not in (str, int) else str(level)
+
+
+def plain(level: Any) -> Any:
+    """Turn a NumPy scalar into Python's, and a whole float into an integer."""
+    level = level.item() if isinstance(level, np.number | np.bool_ | np.str_) else level
+    whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e15
+    return int(level) if whole else level
+
+
+def number(level: Any) -> float | None:
+    """Give the number that a level is or spells, if any."""
+    if isinstance(level, str):
+        return float(level) if _NUMBER.fullmatch(level.strip()) else None
+    is_number = isinstance(level, Real) or type(level).__name__ == "Decimal"
+    return float(level) if is_number and not isinstance(level, bool) else None
+
+
+def read_column(name: str, values: Any) -> Column:
+    """Normalise a Series or an array. Numbers may still share the caller's memory."""
+    if not hasattr(values, "dtype") or not isinstance(values, np.ndarray | pd.Series):
+        values = pd.Series(values)
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = values.array.codes.astype(np.int32)
+        levels = [plain(level) for level in dtype.categories.tolist()]
+        return Factor(codes, levels, declared=True, ordered=bool(dtype.ordered))
+    if dtype.kind in "fiu" and isinstance(dtype, np.dtype):
+        array = values if isinstance(values, np.ndarray) else values.to_numpy()
+        return array.astype(float, copy=False) if dtype.kind == "f" else array
+    if dtype.kind in "fiu":
+        floats = values.to_numpy(dtype=float, na_value=np.nan)
+        if dtype.kind == "f" or not (np.abs(floats) >= 2**53).any():  # long IDs stay exact
+            return floats
+    try:
+        codes, found = pd.factorize(values if isinstance(values, np.ndarray) else values.array)
+    except (TypeError, NotImplementedError):
+        raise ClmError(
+            f"The column {name!r} holds lists or other containers. Give it one value per row."
+        ) from None
+    levels = [v.strip() if isinstance(v, str) else plain(v) for v in found.tolist()]
+    distinct = {label(level): level for level in levels if label(level)}
+    order = sorted(distinct.values(), key=_sorting_key)
+    place = {label(level): code for code, level in enumerate(order)}
+    return Factor(codes, levels).recoded([place.get(label(v), -1) for v in levels], order)
+
+
+def take(column: Column, rows: Indices) -> Column:
+    """Select rows."""
+    if isinstance(column, Factor):
+        return replace(column, codes=column.codes.take(rows))
+    return column.take(rows, axis=-1)
+
+
+def missing(column: Column) -> Mask | None:
+    """Mark the missing rows, or give None if there are none."""
+    if isinstance(column, Factor):
+        return column.codes < 0 if column.codes.min(initial=0) < 0 else None
+    if column.dtype.kind != "f" or not np.isnan(column.min(initial=0)):
+        return None
+    return np.isnan(np.atleast_2d(column)).any(axis=0)
+
+
+def as_factor(column: Column) -> Factor:
+    """Treat each distinct value as a level."""
+    if isinstance(column, Factor):
+        return column
+    codes, values = pd.factorize(column, sort=True)
+    levels = values.tolist()
+    return Factor(
+        codes.astype(np.int32), [*map(plain, levels)] if values.dtype.kind == "f" else levels
+    )
+
+
+def as_numbers(name: str, column: Column) -> Floats:
+    """Give floats, or refuse the cells that are not numbers."""
+    if not isinstance(column, Factor):
+        return column.astype(float, copy=False)
+    column = column.compact()
+    values = [float(v) if isinstance(v, bool) else number(v) for v in column.levels]
+    if odd := [level for level, value in zip(column.levels, values, strict=True) if value is None]:
+        raise ClmError(f"{name!r} must be numeric, but it holds {quote(odd)}. Correct those cells.")
+    return np.array([*values, np.nan]).take(column.codes)
+
+
+def as_meant(name: str, column: Column, strict: bool = True) -> Column:
+    """Give numbers for text that is all numbers. If `strict`, refuse text that nearly is."""
+    if not isinstance(column, Factor) or column.declared:
+        return column if isinstance(column, Factor) else as_numbers(name, column)
+    column = column.compact()
+    odd = [level for level in column.levels if number(level) is None]
+    if not odd:
+        return as_numbers(name, column)
+    if strict and any(hasattr(level, "isoformat") for level in odd):
+        raise ClmError(
+            f"{name!r} holds dates or times. Convert it to a number, such as days since the "
+            f"start, or write C({name}) to treat each as a level."
+        )
+    words = [level for level in odd if not _NUMBER_WITH_MARKS.fullmatch(str(level))]
+    if strict and 2 * len(words) <= len(column.levels):
+        raise ClmError(
+            f"{name!r} looks numeric, but it also holds {quote(words or odd)}. Correct those "
+            "cells or make them missing (read_csv has decimal=, thousands= and na_values=). "
+            f"If it is a factor, write C({name})."
+        )
+    return column
+
+
+def _value(level: Any) -> Any:
+    return level if (value := number(level)) is None or abs(value) >= 2**53 else value
+
+
+def _sorting_key(level: Any) -> tuple[bool, float, str]:
+    value = number(level)
+    return value is None, value or 0.0, label(level)

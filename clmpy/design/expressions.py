@@ -1,0 +1,138 @@
+"""Python expressions in formulas. Column names and labels never reach the interpreter."""
+
+import builtins
+import copy
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import Column, Factor, as_meant, read_column
+from clmpy.design.formula import QUOTED, unquote
+from clmpy.design.functions import FALLBACKS, FUNCTIONS, Remembered
+from clmpy.errors import ClmError, suggest
+
+_PIECE = re.compile(
+    rf"(?<![\w.])Q\(\s*(?P<named>{QUOTED})\s*\)|(?P<quoted>{QUOTED})|\^"
+    r"|(?<![\w.])(?P<word>\w[\w.]*)(?=\s*(?P<next>\(|=(?!=))?)"
+)
+_OPERATOR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
+_PYTHON_WORDS = {*vars(builtins), "lambda"}
+_AS_LABELS = re.compile(r"(?:C|factor|as\.factor)\(\s*$")
+
+
+@dataclass(frozen=True)
+class Expression:
+    """An expression whose names were resolved once, so that it means the same on new rows."""
+
+    text: str
+    code: str
+    columns: dict[str, str]  # by placeholder
+    as_labels: frozenset[str]  # placeholders that go straight into C(), and so stay text
+    scope: dict[str, Any]
+
+    def __call__(self, table: Mapping[str, Column], n: int) -> Column:
+        """Evaluate on complete rows."""
+        scope = dict(self.scope)
+        for placeholder, name in self.columns.items():
+            column = table[name]
+            keep = placeholder in self.as_labels
+            scope[placeholder] = _series(column if keep else as_meant(name, column, strict=False))
+        try:
+            with np.errstate(all="ignore"):
+                return _as_column(self.text, eval(self.code, scope), n)
+        except Exception as error:
+            raise ClmError(
+                f"{self.text} cannot be computed: {self._explain(error, table)}"
+            ) from error
+
+    def _explain(self, error: Exception, table: Mapping[str, Column]) -> str:
+        if isinstance(error, SyntaxError):
+            return "it is not valid Python."
+        if isinstance(error, TypeError):
+            for name in self.columns.values():
+                as_meant(name, table[name])  # stray text in a numeric column is the usual cause
+        return re.sub(r"_column\d+", lambda m: self.columns[m[0]], str(error)).rstrip(".") + "."
+
+
+def resolve(
+    text: str, names: Collection[str], namespace: Mapping[str, Any], n_rows: int
+) -> Expression:
+    """Bind each name to a column, one of our functions, or a copy of the caller's value."""
+    columns: dict[tuple[str, bool], str] = {}
+    scope: dict[str, Any] = {}
+    local_names = {*re.findall(r"\b(?:lambda|for)\s+(\w+)", text)}
+
+    def column(name: str, match: re.Match[str]) -> str:
+        alone = text[match.end() :].lstrip()[:1] in (",", ")")
+        as_labels = alone and bool(_AS_LABELS.search(text, 0, match.start()))
+        return columns.setdefault((name, as_labels), f"_column{len(columns)}")
+
+    def bind(value: Any) -> str:
+        stateful = getattr(value, "__patsy_stateful_transform__", None)
+        scope[placeholder := f"_value{len(scope)}"] = Remembered(stateful) if stateful else value
+        return placeholder
+
+    def substitute(match: re.Match[str]) -> str:
+        if match["named"] or match[0][0] == "`":
+            return column(unquote(match["named"] or match[0]), match)
+        if not (word := match["word"]):
+            return "**" if match[0] == "^" else match[0]
+        called, parts = match["next"] == "(", word.split(".")
+        is_number = re.fullmatch(r"[\d._]+([eE]\d*)?", word)
+        if match["next"] == "=" or is_number or parts[0] in local_names | _OPERATOR_WORDS:
+            return word
+        for k in range(len(parts) - called, 0, -1):
+            if (name := ".".join(parts[:k])) in names:
+                return ".".join([column(name, match), *parts[k:]])
+        if word in FUNCTIONS and (called or word not in namespace or word[0].isupper()):
+            return bind(FUNCTIONS[word])
+        if parts[0] in namespace or parts[0] in FALLBACKS:
+            value = namespace[parts[0]] if parts[0] in namespace else FALLBACKS[parts[0]]
+            while isinstance(value, ModuleType) and parts[1:] and hasattr(value, parts[1]):
+                value, parts = getattr(value, parts[1]), parts[1:]
+            return ".".join([bind(_own_copy(text, word, value, n_rows)), *parts[1:]])
+        if parts[0] in _PYTHON_WORDS:
+            return word
+        kind, known = ("function", FUNCTIONS) if called else ("column", names)
+        raise ClmError(f"In {text}, there is no {kind} {word!r}. {suggest(word, known)}")
+
+    code = _PIECE.sub(substitute, text)
+    by_placeholder = {placeholder: name for (name, _), placeholder in columns.items()}
+    as_labels = frozenset(placeholder for (_, keep), placeholder in columns.items() if keep)
+    return Expression(text, f"({code})", by_placeholder, as_labels, scope)
+
+
+def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:
+    if callable(value) or isinstance(value, ModuleType):
+        return value
+    if isinstance(value, pd.Series | pd.DataFrame | np.ndarray) and value.shape[:1] == (n_rows,):
+        raise ClmError(
+            f"In {text}, {word!r} has a value for each row but is not a column of the data. "
+            "Add it to the data, so that the rows stay aligned."
+        )
+    return copy.deepcopy(value)
+
+
+def _series(column: Column) -> pd.Series:
+    if not isinstance(column, Factor):
+        return pd.Series(column, copy=True)
+    levels = pd.Index(column.levels, tupleize_cols=False)
+    if column.declared:
+        return pd.Series(pd.Categorical.from_codes(column.codes, levels, column.ordered))
+    return pd.Series(levels.take(column.codes))
+
+
+def _as_column(text: str, value: Any, n: int) -> Column:
+    if isinstance(value, Factor):
+        return value
+    shape = np.shape(value)
+    if shape[:1] not in [(), (n,)] or len(shape) > 2:
+        raise ClmError(f"it gives the shape {shape} for {n} rows")
+    if len(shape) == 2:
+        return np.array(np.transpose(value), dtype=float, order="C")
+    return read_column(text, value if shape else np.full(n, value))

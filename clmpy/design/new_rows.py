@@ -1,0 +1,149 @@
+"""Encoding rows that the fit has not seen, exactly as its own were encoded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, take
+from clmpy.design.design import Design
+from clmpy.design.observations import distinct_rows, evaluate
+from clmpy.design.reading import source_columns
+from clmpy.design.sample import find_gaps
+from clmpy.design.source import Source
+from clmpy.design.terms import Term, Variable
+from clmpy.errors import ClmError, quote, suggest
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Codes, Indices
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows to predict for. An unseen group has the code -1."""
+
+    rows: Rows
+    index: pd.Index
+    row_of: Indices | None  # for each label of `index`, its place in `rows`; -1 if incomplete
+    unseen: dict[str, list[Any]]  # by grouping factor
+
+
+def own_rows(design: Design) -> Encoded:
+    """Give the rows of the fit."""
+    seen = design.observations
+    return Encoded(design.rows, seen.sample.index, seen.row_of, {})
+
+
+def new_rows(design: Design, data: Any, slopes: bool, groups: bool) -> Encoded:
+    """Encode new data, with the random slopes' variables and the groups only if asked."""
+    source, formulas = Source(data), design.formulas
+    variables = formulas.predictors() if slopes else list(formulas.fixed_variables())
+    group_variables = [v for term in formulas.groups if groups for v in term.variables]
+    expressions = design.observations.expressions
+    for name in source_columns(group_variables, expressions):
+        if name not in source.names:
+            raise ClmError(
+                f"The new data have no column {name!r}, which random='conditional' needs. Add "
+                "it, or choose random='zero' (the median group), random='marginal' (the "
+                "population average) or a percentile=."
+            )
+    names = source_columns([*variables, *group_variables], expressions)
+    columns = {name: source.column(name) for name in names}
+    n, row_of = len(source.index), None
+    if (gaps := find_gaps(columns.items())) is not None:
+        columns = {name: take(column, np.flatnonzero(~gaps)) for name, column in columns.items()}
+        n, row_of = int(n - gaps.sum()), np.where(gaps, -1, np.cumsum(~gaps) - 1)
+    if not n:  # one row of the fit stands in, and no label points to it
+        rows = design.rows.take(np.arange(1))
+        return Encoded(rows, source.index, np.full(len(source.index), -1), {})
+    rows, unseen = encode_columns(design, columns, n, slopes, groups)
+    return Encoded(rows, source.index, row_of, unseen)
+
+
+def encode_columns(
+    design: Design, columns: Mapping[str, Column], n: int, slopes: bool, groups: bool
+) -> tuple[Rows, dict[str, list[Any]]]:
+    """Encode complete columns; list the unseen groups too."""
+    formulas = design.formulas
+    variables = formulas.predictors() if slopes else dict.fromkeys(formulas.fixed_variables())
+    values = {v: _conformed(design, v, _value(design, v, columns, n)) for v in variables}
+    codes, unseen = np.empty((len(design.groups) * groups, n), dtype=np.int32), {}
+    for line, term, known in zip(codes, formulas.groups, design.groups, strict=False):
+        line[:], strangers = _group_codes(design, term, known, columns, n)
+        if strangers:
+            unseen[term.name] = strangers
+    return design.encode(values, codes, np.zeros(n, np.int32), np.ones(n), slopes), unseen
+
+
+def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n: int) -> Column:
+    seen = design.observations
+    if variable.is_column:
+        return columns[variable.name]
+    _require_row_by_row(design, variable)
+    inputs = {}
+    for name in seen.expressions[variable].columns.values():
+        known, inputs[name] = seen.sample.columns[name], columns[name]
+        if isinstance(known, Factor) and known.declared:  # its order and codes may be used
+            matched, strangers = as_factor(columns[name]).matched(known.levels)
+            inputs[name] = columns[name] if strangers else replace(known, codes=matched.codes)
+    return evaluate(variable, seen.expressions, inputs, n)
+
+
+def _conformed(design: Design, variable: Variable, column: Column) -> Column:
+    known = design.observations.predictors[variable]
+    if not isinstance(known, Factor):
+        numbers = as_numbers(variable.name, column)
+        if np.isinf(numbers).any():
+            raise ClmError(f"{variable.name!r} is infinite in the new data. Correct those rows.")
+        return numbers
+    factor, strangers = as_factor(column).matched(known.levels)
+    if strangers or factor.codes.min() < 0:
+        raise ClmError(
+            f"{variable.name!r} holds {quote(strangers) or 'values'} in the new data, which the "
+            f"fit has not seen. {suggest(strangers[0] if strangers else '', known.levels)}"
+        )
+    return factor
+
+
+def _group_codes(
+    design: Design, term: Term, known: Factor, columns: Mapping[str, Column], n: int
+) -> tuple[Codes, list[Any]]:
+    given = [as_factor(_value(design, variable, columns, n)) for variable in term.variables]
+    labels = design.observations.labels
+    parts = [f.matched(labels[v].levels)[0] for f, v in zip(given, term.variables, strict=True)]
+    row_of, examples = distinct_rows(given)
+    place = {key if parts[1:] else (key,): code for code, key in enumerate(known.levels)}
+    codes, strangers = [], []
+    for row in examples:
+        key = tuple(p.levels[p.codes[row]] if p.codes[row] >= 0 else None for p in parts)
+        codes.append(place.get(key, -1))
+        if codes[-1] < 0:
+            typed = tuple(factor.levels[factor.codes[row]] for factor in given)
+            strangers.append(typed if parts[1:] else typed[0])
+    return np.array(codes, dtype=np.int32)[row_of], strangers
+
+
+def _require_row_by_row(design: Design, variable: Variable) -> None:
+    """Refuse an expression such as x - x.mean(), which would mean something else on new rows."""
+    seen = design.observations
+    expression, n = seen.expressions[variable], len(seen.sample)
+    fitted = seen.predictors[variable] if variable in seen.predictors else seen.labels[variable]
+    for rows in (np.array([n - 1]), np.arange(0, n, max(2, n // 7))):
+        few = {name: take(seen.sample.columns[name], rows) for name in expression.columns.values()}
+        expected = take(fitted, rows if seen.row_of is None else seen.row_of[rows])
+        try:
+            again = expression(few, rows.size)
+            if isinstance(expected, Factor):
+                same = (as_factor(again).matched(expected.levels)[0].codes == expected.codes).all()
+            else:
+                size = 1e-9 * np.abs(expected).max()
+                same = np.allclose(as_numbers(variable.name, again), expected, 1e-9, size)
+        except ClmError:
+            same = False
+        if not same:
+            raise ClmError(
+                f"{variable.name} depends on the other rows, so it would mean something else on "
+                "new data. Compute it as a column first, or use center() or standardize(), "
+                "which remember the fit's values."
+            )

@@ -1,0 +1,157 @@
+"""A sample's variables, evaluated once and reduced to their distinct rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import Column, Factor, as_factor, as_meant, label, missing, take
+from clmpy.design.expressions import Expression
+from clmpy.design.response import Response, read_response
+from clmpy.design.sample import Sample
+from clmpy.design.terms import Formulas, Term, Variable
+from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Codes, Floats, Indices
+
+_COLLAPSE_FROM = 300  # rows
+_PEEK = 256
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Everything a design is built from. Repeated rows are merged, and their weights summed."""
+
+    sample: Sample
+    expressions: Mapping[Variable, Expression]
+    response: Response
+    level: Codes
+    weights: Floats
+    predictors: dict[Variable, Column]
+    labels: dict[Variable, Factor]  # the variables that make up grouping factors
+    cluster: Factor | None
+    row_of: Indices | None  # each sample row's place here, if any were merged
+    warnings: tuple[str, ...]
+
+    def group(self, term: Term) -> Factor:
+        """Give a grouping factor; the levels of ``a:b`` are tuples."""
+        parts = [self.labels[variable] for variable in term.variables]
+        if len(parts) == 1:
+            return parts[0]
+        codes, first = distinct_rows(parts, sort=True)
+        members = ([part.levels[code] for code in part.codes[first]] for part in parts)
+        return Factor(codes.astype(np.int32), list(zip(*members, strict=True)))
+
+
+def evaluate(
+    variable: Variable,
+    expressions: Mapping[Variable, Expression],
+    columns: Mapping[str, Column],
+    n: int,
+) -> Column:
+    """Look a column up, or compute an expression."""
+    return columns[variable.name] if variable.is_column else expressions[variable](columns, n)
+
+
+def observe(
+    formulas: Formulas, sample: Sample, expressions: Mapping[Variable, Expression], levels: Any
+) -> Observations:
+    """Evaluate and check every variable that the formulas use."""
+
+    def value(variable: Variable) -> Column:
+        column = evaluate(variable, expressions, sample.columns, len(sample))
+        if not variable.is_column and (gaps := missing(column)) is not None:
+            raise ClmError(
+                f"{variable.name} is undefined in {gaps.sum()} rows, the first at index "
+                f"{sample.index[gaps.argmax()]!r}. Drop those rows, or change the expression."
+            )
+        return column
+
+    response, level = read_response(formulas.response.name, value(formulas.response), levels)
+    predictors = {v: _predictor(v, value(v), sample) for v in formulas.predictors()}
+    labels = {v: as_factor(value(v)).compact() for g in formulas.groups for v in g.variables}
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    cluster = sample.cluster and sample.cluster.compact()
+    warnings = tuple(_case_warnings([*predictors.items(), *labels.items()]))
+    whole = Observations(
+        sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
+    )
+    return _collapsed(whole) if len(sample) >= _COLLAPSE_FROM else whole
+
+
+def distinct_rows(columns: Iterable[Column], sort: bool = False) -> tuple[Indices, Indices]:
+    """Number the distinct rows; give each row's number, and one row for each number."""
+    key: Any = np.int64(0)
+    size = 1
+    for column in columns:
+        lines: Any = [column] if isinstance(column, Factor) else np.atleast_2d(column)
+        for factor in map(as_factor, lines):
+            if size * len(factor.levels) > 2**62:
+                key, found = pd.factorize(key, sort=sort)
+                size = found.size
+            key *= len(factor.levels)
+            key += factor.codes
+            size *= len(factor.levels)
+    if size > 4 * key.size:
+        key, found = pd.factorize(key, sort=sort)
+        size = found.size
+    example = np.full(size, -1)
+    example[key] = np.arange(key.size)
+    occurs = example >= 0
+    return (key if occurs.all() else (occurs.cumsum() - 1).take(key)), example[occurs]
+
+
+def _collapsed(whole: Observations) -> Observations:
+    for column in whole.predictors.values():
+        if not isinstance(column, Factor):
+            peek = np.atleast_2d(column)[0, :: len(whole.level) // _PEEK]
+            if np.unique(peek).size > peek.size // 2:  # continuous, so few rows can repeat
+                return whole
+    columns = [*whole.predictors.values(), *whole.labels.values()]
+    columns += [Factor(whole.level, whole.response.levels), *filter(None, [whole.cluster])]
+    row_of, example = distinct_rows(columns)
+    if example.size > 0.9 * row_of.size:
+        return whole
+    return replace(
+        whole,
+        level=whole.level[example],
+        weights=np.bincount(row_of, whole.sample.weights).astype(float),
+        predictors={v: take(column, example) for v, column in whole.predictors.items()},
+        labels={v: as_factor(take(column, example)) for v, column in whole.labels.items()},
+        cluster=whole.cluster and as_factor(take(whole.cluster, example)),
+        row_of=row_of,
+    )
+
+
+def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
+    column = as_meant(variable.name, column)
+    if isinstance(column, Factor):
+        column = column.compact()
+        if len(column.levels) == len(sample) > 30:
+            raise ClmError(
+                f"{variable.name!r} has a different label in each of the {len(sample):,} rows, "
+                f"like an ID. As a factor it would need {8e-6 * len(sample) ** 2:,.1f} MB and "
+                "fit every answer exactly. Leave it out."
+            )
+    elif np.isinf([column.min(), column.max()]).any():
+        rows = np.isinf(np.atleast_2d(column)).any(axis=0)
+        raise ClmError(
+            f"{variable.name!r} is infinite in {rows.sum()} rows, the first at index "
+            f"{sample.index[rows.argmax()]!r}. Correct or drop those rows."
+        )
+    return column
+
+
+def _case_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[str]:
+    for variable, column in dict(columns).items():
+        if isinstance(column, Factor) and not column.declared:
+            spellings: dict[str, list[Any]] = {}
+            for level in column.levels:
+                spellings.setdefault(label(level).casefold(), []).append(level)
+            if alike := [level for same in spellings.values() if same[1:] for level in same]:
+                yield (
+                    f"{variable.name!r} has labels that differ only in case: {quote(alike)}. "
+                    "They are kept apart. Correct them, or make the column categorical if that "
+                    "is meant."
+                )

@@ -1,0 +1,133 @@
+"""The rows that a model is fitted to: complete, checked, and copied from the caller."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, take
+from clmpy.design.source import Source
+from clmpy.errors import ClmError, check_choice, quote
+from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.threads import map_batches
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The columns in use, without the rows that miss a value in any of them."""
+
+    columns: dict[str, Column]
+    index: pd.Index
+    weights: Floats | None
+    cluster: Factor | None
+    kept: Indices | None  # positions in the caller's data, if rows were dropped
+    n_dropped: int
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def with_columns(self, source: Source, names: Iterable[str]) -> "Sample":
+        """Add columns from a frame that holds these same rows."""
+        if not (new := [name for name in names if name not in self.columns]):
+            return self
+        rows = self._positions_in(source.index)
+        columns = {name: take(source.column(name), rows) for name in new}
+        for name, column in columns.items():
+            if (gaps := missing(column)) is not None:
+                raise ClmError(
+                    f"{name!r} is missing in {gaps.sum()} of the rows of this fit, so the two "
+                    "fits could not be compared. Drop those rows and fit both models anew."
+                )
+        return replace(self, columns=self.columns | _owned(columns, None))
+
+    def _positions_in(self, index: pd.Index) -> Indices:
+        if self.kept is not None and len(index) == len(self) + self.n_dropped:
+            if index[self.kept].equals(self.index):
+                return self.kept
+        elif index.equals(self.index):
+            return np.arange(len(self))
+        if index.is_unique and self.index.isin(index).all():
+            return index.get_indexer(self.index)
+        raise ClmError(
+            "data= does not hold the rows of this fit, going by its index. Pass the original "
+            "frame with the new columns added, or start a new fit for other rows."
+        )
+
+
+def read_sample(
+    source: Source, names: Iterable[str], weights: Any, cluster: Any, policy: str
+) -> Sample:
+    """Read the named columns, weights and clusters, and apply one mask of missing rows to all."""
+    check_choice("missing", policy, ["drop", "raise"])
+    if not len(source.index):
+        raise ClmError("The data have no rows.")
+    columns = {name: source.column(name) for name in names}
+    extras: dict[str, Column] = {}
+    if weights is not None:
+        weights_name = weights if isinstance(weights, str) else "weights"
+        extras[weights_name] = weights = as_numbers(
+            weights_name, source.aligned("weights", weights)
+        )
+    if cluster is not None:
+        cluster_name = cluster if isinstance(cluster, str) else "cluster"
+        extras[cluster_name] = cluster = as_factor(source.aligned("cluster", cluster))
+
+    owned = _owned(columns, None)
+    gaps = find_gaps([*owned.items(), *extras.items()], policy)
+    kept = None if gaps is None else np.flatnonzero(~gaps)
+    index = source.index if kept is None else source.index[kept]
+    if kept is not None:
+        owned = _owned(owned, kept)
+    if weights is not None:
+        weights = _checked_weights(weights_name, weights.copy() if kept is None else weights[kept])
+    if cluster is not None and kept is not None:
+        cluster = take(cluster, kept)
+    return Sample(owned, index, weights, cluster, kept, len(source.index) - len(index))
+
+
+def find_gaps(columns: Iterable[tuple[str, Column]], policy: str = "keep") -> Mask | None:
+    """Mark the rows with a missing value. A fit, with its policy, may refuse them."""
+    gaps = [(name, mask) for name, column in columns if (mask := missing(column)) is not None]
+    if not gaps:
+        return None
+    union = np.logical_or.reduce([mask for _, mask in gaps])
+    if policy == "raise" or (policy == "drop" and union.all()):
+        counts = ", ".join(f"{mask.sum()} in {name!r}" for name, mask in gaps[:8])
+        advice = "No row is complete." if union.all() else "Fill them in, or use missing='drop'."
+        raise ClmError(f"Values are missing: {counts}. {advice}")
+    return union
+
+
+def _owned(columns: Mapping[str, Column], kept: Indices | None) -> dict[str, Column]:
+    """Copy the columns, the floats into one block that can serve as a design matrix as it is."""
+    floats = {k: c for k, c in columns.items() if isinstance(c, np.ndarray) and c.dtype.kind == "f"}
+    owned = {
+        name: take(c, kept) if kept is not None else c if isinstance(c, Factor) else c.copy()
+        for name, c in columns.items()
+        if name not in floats
+    }
+    if floats:
+        n = len(next(iter(floats.values()))) if kept is None else kept.size
+        lines = dict(zip(floats, np.empty((len(floats), n)), strict=True))
+
+        def fill(names: list[str]) -> None:
+            for name in names:
+                lines[name][:] = floats[name] if kept is None else floats[name][kept]
+
+        names = list(floats)
+        map_batches(fill, [[name] for name in names] if n > 50_000 else [names], None)
+        owned |= lines
+    return {name: owned[name] for name in columns}
+
+
+def _checked_weights(name: str, weights: Floats) -> Floats:
+    if (bad := weights[~((weights >= 0) & (weights < np.inf))]).size:
+        raise ClmError(
+            f"Weights count rows, so they must be finite and not negative, but {name!r} holds "
+            f"{quote(np.unique(bad).tolist())}. Correct or drop those rows."
+        )
+    if not weights.any():
+        raise ClmError(f"Every weight in {name!r} is zero, so there is nothing to fit.")
+    return weights

@@ -1,0 +1,169 @@
+"""A frozen fit, from which everything else is computed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from clmpy.fitting.coordinates import Coordinates
+from clmpy.fitting.problem import Problem, obstacle_to_quadrature
+from clmpy.fitting.summit import Summit
+from clmpy.fitting.task import Task
+from clmpy.likelihood.model import Model
+from clmpy.links import Link
+from clmpy.mixed.marginal import GroupEffects, MarginalLikelihood
+from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.information import Covariance, Tridiagonal
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The maximum of a problem's likelihood.
+
+    `x` and `covariance` are in the optimiser's coordinates. The other vectors are as reported:
+    see `Coordinates`.
+    """
+
+    problem: Problem
+    task: Task
+    coordinates: Coordinates
+    placed_levels: Indices  # the declared levels that have a place between cut-points
+    summit: Summit
+    covariance: Covariance  # robust, if that was chosen
+    n_clusters: int | None = None
+    nodes_sufficed: bool = True  # False if nAGQ="auto" ran out of nodes
+
+    @property
+    def x(self) -> Floats:
+        """The estimate, inside."""
+        return self.summit.x
+
+    @property
+    def model(self) -> Model:
+        """The model, inside."""
+        return self.task.model
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood."""
+        return float(self.summit.value)
+
+    @property
+    def link(self) -> Link:
+        """The link, with any estimated shape filled in."""
+        return self.model.family.link_at(self.x[self.model.layout.family])
+
+    @property
+    def at_supremum(self) -> bool:
+        """Whether the log-likelihood is the highest there is, even if no one point attains it."""
+        return self.summit.optimum.status == "converged"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate is a proper, single maximum."""
+        return self.at_supremum and not self.undetermined.any()
+
+    @cached_property
+    def estimates(self) -> Floats:
+        """The reported parameters; NaN where aliased."""
+        estimates = self.coordinates.report(self.x)
+        estimates[self.coordinates.aliased] = np.nan
+        if self.model.blocks:
+            random = estimates[self.coordinates.full.layout.random]
+            extreme = ~np.equal(*self.model.factor_entries) & (np.abs(random) > 1 - 1e-14)
+            random[extreme] = np.sign(random[extreme])
+        return estimates
+
+    @cached_property
+    def on_boundary(self) -> Mask:
+        """The reported parameters at an end of their range, or void because another is."""
+        model, full = self.model, self.coordinates.full
+        mask = np.zeros(full.size, dtype=bool)
+        if self.summit.on_boundary.size:
+            entries = np.isin(np.arange(model.size), self.summit.on_boundary)
+            mask[full.layout.family] = entries[model.layout.family]
+            random, is_sd = self.estimates[full.layout.random], np.equal(*model.factor_entries)
+            mask[full.layout.random] = np.where(is_sd, random == 0, ~(np.abs(random) < 1))
+        return mask
+
+    @cached_property
+    def undetermined(self) -> Mask:
+        """The reported parameters that move along a direction in which the likelihood is flat."""
+        flat = self.covariance.flat
+        if not flat.size:
+            return np.zeros(self.coordinates.full.size, dtype=bool)
+        # Random directions measure how much a parameter moves with an ordinary step.
+        probes = np.random.default_rng(0).standard_normal((self.x.size, 8))
+        ordinary = np.abs(self.coordinates.push(self.x, probes)).mean(axis=1)
+        drift = np.abs(self.coordinates.push(self.x, flat)).sum(axis=1)
+        return (drift > 1e-4 * ordinary) & ~self.on_boundary
+
+    @cached_property
+    def has_error(self) -> Mask:
+        """The reported parameters that have a standard error."""
+        return ~(self.coordinates.aliased | self.on_boundary | self.undetermined)
+
+    @cached_property
+    def reported_covariance(self) -> Covariance:
+        """The covariance of the reported parameters, with zeros for those that have none."""
+        root = self.coordinates.push(self.x, self.covariance.root)
+        root[self.on_boundary] = 0
+        band = self.covariance.band
+        if band:
+            factor = self.coordinates.unit(self.x)[0] ** -2
+            band = Tridiagonal(band.diagonal * factor, band.beside * factor)
+        return Covariance(root, root[:, :0], band)
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """The reported parameters' standard errors; NaN where there is none."""
+        return np.where(self.has_error, np.sqrt(self.reported_covariance.variances()), np.nan)
+
+    @cached_property
+    def group_effects(self) -> list[GroupEffects]:
+        """Each grouping factor's conditional modes, inside."""
+        return self._effects_at(self._laplace(), self.x)
+
+    def reported_effects(self, x: Floats, inside: list[GroupEffects]) -> list[GroupEffects]:
+        """Bring conditional modes at `x` to the caller's units."""
+        back = self.coordinates.effects * self.coordinates.unit(x)
+        blocks = (back[np.ix_(own, own)] for own in self.model.effects_of)
+        return [
+            GroupEffects(modes @ block, block.T @ covariances @ block)
+            for block, (modes, covariances) in zip(blocks, inside, strict=True)
+        ]
+
+    @cached_property
+    def mode_slopes(self) -> list[Floats]:
+        """For each factor, the (groups, q, parameters) derivatives of its reported modes in x."""
+        objective, step = self._laplace(), 1e-6
+        points = (self.x + step * move for move in np.eye(self.x.size + 1, self.x.size, k=-1))
+        found = [self.reported_effects(x, self._effects_at(objective, x)) for x in points]
+        modes = (np.stack([part.modes for part in parts], -1) for parts in zip(*found, strict=True))
+        return [(stack[..., 1:] - stack[..., :1]) / step for stack in modes]
+
+    def _laplace(self) -> MarginalLikelihood:
+        objective = replace(self.task, nodes=1).objective()
+        assert isinstance(objective, MarginalLikelihood)
+        return objective
+
+    def _effects_at(self, objective: MarginalLikelihood, x: Floats) -> list[GroupEffects]:
+        return objective.group_effects(x, list(self.problem.rows.groups.max(axis=1) + 1))
+
+    @cached_property
+    def shift_by_quadrature(self) -> float | None:
+        """How far quadrature would move a Laplace estimate at most, in standard errors."""
+        task = self.task
+        if not task.grouping or task.nodes != 1 or not self.converged:
+            return None
+        nodes = {1: 7, 2: 5}.get(self.model.n_effects, 3)
+        if obstacle_to_quadrature(self.model, task.grouping, nodes):
+            return None
+        gradient = replace(task, nodes=nodes).objective()(self.x).gradient
+        return self.in_standard_errors(self.summit.covariance.times(gradient))
+
+    def in_standard_errors(self, step: Floats) -> float:
+        """Give the largest move of a reported parameter under a small step inside."""
+        moves = self.coordinates.push(self.x, step[:, None])[:, 0]
+        measured = self.standard_errors > 0
+        return float(np.abs(moves[measured] / self.standard_errors[measured]).max(initial=0))

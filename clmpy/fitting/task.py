@@ -1,0 +1,51 @@
+"""A model and its rows in the optimiser's coordinates, with the simpler models inside it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clmpy.likelihood.family import Family
+from clmpy.likelihood.fixed import FixedLikelihood
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.marginal import MarginalLikelihood
+from clmpy.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that an objective is made from."""
+
+    model: Model
+    rows: Rows
+    grouping: Grouping | None = None
+    nodes: int = 1
+    threads: int | None = None
+
+    def objective(self) -> FixedLikelihood | MarginalLikelihood:
+        """Make the log-likelihood. A mixed one has a memory, so each search makes its own."""
+        if self.grouping is None:
+            return FixedLikelihood(self.model, self.rows, self.threads)
+        return MarginalLikelihood(self.model, self.rows, self.grouping, self.nodes, self.threads)
+
+    def without_random(self) -> "Task":
+        """Set the random effects to zero."""
+        return Task(replace(self.model, blocks=()), self.rows, threads=self.threads)
+
+    def without_scale(self) -> "Task":
+        """Set the scale effects to zero."""
+        rows = replace(self.rows, scale=self.rows.scale[:0])
+        return replace(self, model=replace(self.model, n_scale=0), rows=rows)
+
+    def with_family(self, family: Family) -> "Task":
+        """Use another link or guessing rate."""
+        return replace(self, model=replace(self.model, family=family))
+
+    def widened(self, simpler: "Task", x: Floats) -> Floats:
+        """Carry a simpler task's vector over, with zeros for the kinds of parameter it lacks."""
+        result = np.zeros((self.model.size, *x.shape[1:]))
+        for own, other in zip(self.model.layout, simpler.model.layout, strict=True):
+            if own.stop - own.start == other.stop - other.start:
+                result[own] = x[other]
+        return result

@@ -1,0 +1,78 @@
+"""Starts for refits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from clmpy.fitting.coordinates import Coordinates
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.solve import Starter
+from clmpy.fitting.starts import thresholds_only
+from clmpy.fitting.task import Task
+from clmpy.numerics.arrays import Floats, Indices
+
+
+def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
+    """Start other terms on the same rows where their bounds come closest to the fit's.
+
+    `effects` gives each new random effect's place among the old ones, if it has one.
+    """
+
+    def starter(task: Task, coordinates: Coordinates, _placed: Indices) -> Floats | None:
+        old, new, was, rows = fit.model, task.model, fit.task.rows, task.rows
+        alike = (old.thresholds, old.family, len(was)) == (new.thresholds, new.family, len(rows))
+        if not (alike and fit.converged) or fit.summit.tied:
+            return None
+        x, shift = np.zeros(new.size), new.thresholds.shift
+
+        def regress(targets: Floats, columns: Floats) -> Floats:
+            weighted = columns * rows.weights
+            return np.linalg.solve(weighted @ columns.T, weighted @ targets.T)
+
+        table = fit.x[old.layout.thresholds].reshape(old.n_nominal, -1)
+        if old.n_nominal + new.n_nominal > 2:
+            table = regress(was.nominal, rows.nominal) @ table
+        location = fit.x[old.layout.location] @ was.location
+        if shift is None:
+            x[new.layout.location] = regress(location, rows.location)
+        else:
+            slopes = regress(location, np.concatenate([rows.nominal, rows.location]))
+            table = table - slopes[: new.n_nominal, None] * shift
+            x[new.layout.location] = slopes[new.n_nominal :]
+        x[new.layout.thresholds], x[new.layout.family] = table.ravel(), fit.x[old.layout.family]
+        unit = 1.0
+        if old.n_scale:
+            log_scale = fit.x[old.layout.scale] @ was.scale
+            slopes = regress(log_scale, np.concatenate([rows.nominal[:1], rows.scale]))
+            x[new.layout.scale], unit = slopes[1:], np.exp(slopes[0])
+        if new.blocks:
+            x[new.layout.random] = _carried_factor(fit, task, coordinates, effects)
+        x[: new.layout.location.stop] /= unit
+        return x
+
+    return starter
+
+
+def same_estimates(fit: Fit) -> Starter:
+    """Start the same model on other rows from the fit's estimates."""
+
+    def starter(_task: Task, coordinates: Coordinates, placed: Indices) -> Floats | None:
+        if not fit.converged or placed.size != fit.placed_levels.size:
+            return None
+        return coordinates.inside(np.nan_to_num(fit.estimates, posinf=1e12))
+
+    return starter
+
+
+def _carried_factor(
+    fit: Fit, task: Task, coordinates: Coordinates, effects: Sequence[int | None]
+) -> Floats:
+    model = task.model
+    if None in effects:
+        return thresholds_only(task)[model.layout.random]
+    root = (fit.coordinates.effects.T @ fit.model.factor(fit.x))[np.array(effects)]
+    factor = np.zeros((model.n_effects, model.n_effects))
+    for _, block in model.blocks:
+        white = np.linalg.solve(coordinates.effects[block, block].T, root[block])
+        factor[block, block] = np.linalg.cholesky(white @ white.T + 1e-8 * np.eye(len(white)))
+    return factor[model.factor_entries]

@@ -1,0 +1,101 @@
+"""Finding aliased columns, and making the others orthonormal so that units cost no digits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from clmpy.likelihood.fixed import BATCH_ROWS
+from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.threads import even_slices, map_batches
+
+_ALIASED = 1e-7  # of a centred column's length, as is usual for linear models
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """white = forward @ columns, and columns = backward′ @ white.
+
+    Both are (kept, all). `forward` is triangular and ignores the aliased columns.
+    """
+
+    forward: Floats
+    backward: Floats
+    kept: Mask
+    identity: bool = False
+
+    @classmethod
+    def none(cls, size: int) -> "Whitening":
+        """Leave the columns as they are."""
+        return cls(eye := np.eye(size), eye, np.ones(size, dtype=bool), identity=True)
+
+    @classmethod
+    def from_factor(cls, factor: Floats, kept: Mask) -> "Whitening":
+        """Build from R in the QR decomposition of the columns."""
+        forward = np.zeros_like(factor)
+        if factor.size:
+            forward[:, kept] = lapack.dtrtri(factor[:, kept])[0].T
+        return cls(forward, factor, kept)
+
+
+def whiten(
+    parts: Sequence[Floats], weights: Floats, constant: bool, always: bool, threads: int | None
+) -> Whitening:
+    """Whiten the stacked (k, n) parts from left to right; of aliased columns, the later goes.
+
+    With `constant`, the first column is all ones. Columns that are already well scaled are left
+    alone unless `always`, which spares a copy of the data.
+    """
+    size = sum(map(len, parts))
+    if size == constant:
+        return Whitening.none(size)
+    slices, total = even_slices(weights.size, BATCH_ROWS), weights.sum()
+
+    def weighted(rows: slice, centre: Floats | None = None) -> Floats:
+        columns = np.concatenate([part[:, rows] for part in parts])
+        if centre is not None:
+            columns -= centre[:, None]
+        columns *= np.sqrt(weights[rows] / total)
+        return columns
+
+    gram = sum(map_batches(lambda rows: (w := weighted(rows)) @ w.T, slices, threads))
+    factor, failed = lapack.dpotrf(gram)
+    squares = np.diagonal(gram)
+    low, high = squares.min(), squares.max()
+    if not failed and 1e-200 < low <= high < 1e200:
+        novelty = (factor.diagonal() ** 2 / squares).min()  # 1 - R² on the earlier columns
+        if not always and novelty > 1e-3 and 1e-4 < low <= high < 1e4:
+            return Whitening.none(size)
+        if novelty > 1e-9:
+            return Whitening.from_factor(factor, np.ones(size, dtype=bool))
+
+    # Squares would lose half the digits here, so centre the columns and use QR.
+    centre = np.concatenate([part @ (weights / total) for part in parts]) * constant
+    centre[0] = 0
+    triangles = map_batches(
+        lambda rows: np.linalg.qr(weighted(rows, centre).T, "r"), slices, threads
+    )
+    factor, kept = _left_to_right(np.linalg.qr(np.vstack(triangles), mode="r"), centre)
+    return Whitening.from_factor(
+        factor + np.outer(factor[:, 0], centre) if constant else factor, kept
+    )
+
+
+def _left_to_right(columns: Floats, centre: Floats) -> tuple[Floats, Mask]:
+    """Gram-Schmidt, twice over, passing by each column that the earlier ones span."""
+    unit = np.abs(columns).max(axis=0) + 1e-300
+    columns = columns / unit
+    basis = np.zeros((columns.shape[1], len(columns)))
+    kept, rank = np.zeros(columns.shape[1], dtype=bool), 0
+    for j, column in enumerate(columns.T):
+        rest = column - (basis[:rank] @ column) @ basis[:rank]
+        rest -= (basis[:rank] @ rest) @ basis[:rank]
+        length = np.linalg.norm(rest)
+        rounding = 1e-13 * abs(centre[j])  # what storing the column before centring has cost
+        if length * unit[j] > _ALIASED * np.linalg.norm(column) * unit[j] + rounding:
+            basis[rank], kept[j] = rest / length, True
+            rank += 1
+    factor = basis[:rank] @ columns * unit
+    factor[:, kept] = np.triu(factor[:, kept])
+    return factor, kept

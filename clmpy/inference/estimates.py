@@ -1,0 +1,133 @@
+"""Tables of the estimates, with Wald tests and intervals."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError
+from clmpy.inference.normal import critical_value, two_sided
+from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.information import Covariance
+
+Transform = Callable[[Floats], Floats]
+
+# For parameters with a limited range: a map onto the whole line, its slope, and its inverse.
+_LOG: tuple[Transform, ...] = (np.log, np.reciprocal, np.exp)
+_ATANH: tuple[Transform, ...] = (np.arctanh, lambda r: 1 / (1 - r * r), np.tanh)
+_LOGIT: tuple[Transform, ...] = (
+    lambda p: np.log(p / (1 - p)),
+    lambda p: 1 / (p * (1 - p)),
+    lambda t: 1 / (1 + np.exp(-t)),
+)
+MAX_COVARIANCE = 25_000  # parameters
+
+
+def ranges(analysis: Analysis) -> tuple[Floats, Floats]:
+    """Give each parameter's least and greatest possible value."""
+    roles, shaped = analysis.parameters.roles, analysis.fit.model.family.shaped
+    positive = (roles == "sd") | (roles == "guessing")
+    if shaped and shaped.has_boundary:
+        positive |= roles == "link"
+    low = np.where(positive, 0.0, np.where(roles == "cor", -1.0, -np.inf))
+    return low, np.where((roles == "cor") | (roles == "guessing"), 1.0, np.inf)
+
+
+def z_values(analysis: Analysis) -> Floats:
+    """Give estimate / standard error, for the parameters whose range has zero well inside."""
+    fit = analysis.fit
+    with np.errstate(all="ignore"):
+        z = fit.estimates / fit.standard_errors
+    return np.where(ranges(analysis)[0] == -np.inf, z, np.nan)
+
+
+def wald_limits(analysis: Analysis, alpha: float) -> tuple[Floats, Floats]:
+    """Give limits that respect each parameter's range; NaN where there is no standard error."""
+    estimate, reach = analysis.fit.estimates, critical_value(alpha) * analysis.fit.standard_errors
+    lower, upper, (low, high) = estimate - reach, estimate + reach, ranges(analysis)
+    scales: list[tuple[Mask, tuple[Transform, ...]]] = [
+        ((low == 0) & (high > 1), _LOG),
+        (low == -1, _ATANH),
+        ((low == 0) & (high == 1), _LOGIT),
+    ]
+    with np.errstate(all="ignore"):
+        for mask, (forward, slope, backward) in scales:
+            centre, half = forward(estimate[mask]), reach[mask] * slope(estimate[mask])
+            lower[mask], upper[mask] = backward(centre - half), backward(centre + half)
+    return lower, upper
+
+
+def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
+    """Tabulate every parameter, variance components last."""
+    fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
+    lower, upper = wald_limits(analysis, alpha)
+    note = np.select(
+        [fit.coordinates.aliased, fit.on_boundary, fit.undetermined],
+        [
+            "aliased",
+            "on the boundary",
+            "runs to infinity" if fit.summit.runaway else "undetermined",
+        ],
+        "" if fit.at_supremum else "not converged",
+    )
+    columns = {
+        "role": parameters.roles,
+        "estimate": fit.estimates,
+        "std_error": fit.standard_errors,
+        "statistic": z,
+        "p_value": two_sided(z),
+        "lower": lower,
+        "upper": upper,
+        "note": note,
+    }
+    order = parameters.order
+    index = pd.Index([parameters.names[j] for j in order])
+    return pd.DataFrame({name: values[order] for name, values in columns.items()}, index)
+
+
+def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
+    """Turn effects into odds ratios of a higher rating, and scale effects into ratios of sds."""
+    family, thresholds = analysis.fit.model.family, analysis.fit.model.thresholds
+    if family.link.name != "logit" or family.guessing != 0:
+        model = f"the {family.link.name} link" if family.guessing == 0 else "guessing"
+        raise ClmError(
+            f"With {model}, coefficients are not log odds, so their exponentials are not odds "
+            "ratios. Use exponentiate=False, or the plain logit link."
+        )
+    if not thresholds.flexible and analysis.fit.coordinates.full.n_nominal > 1:
+        table = table.assign(note=table["note"].mask(table["role"] == "nominal", "per parameter"))
+    table = table.copy()
+    effect = table["role"].isin(["location", "nominal", "scale"]).to_numpy()
+    sign = np.where(table["role"] == "nominal", -1.0, 1.0)[effect, None]
+    with np.errstate(over="ignore"):
+        ratios = np.exp(sign * table.loc[effect, ["estimate", "lower", "upper"]].to_numpy())
+    table.loc[effect, "std_error"] *= ratios[:, 0]
+    table.loc[effect, "statistic"] *= sign[:, 0]
+    table.loc[effect, "estimate"] = ratios[:, 0]
+    table.loc[effect, ["lower", "upper"]] = np.sort(ratios[:, 1:], axis=1)
+    return table
+
+
+def covariance_table(analysis: Analysis) -> pd.DataFrame:
+    """Give the covariance of the parameters other than variance components."""
+    fit, fixed = analysis.fit, analysis.parameters.fixed
+    if fixed.stop > MAX_COVARIANCE:
+        raise ClmError(f"That matrix would need {8e-9 * fixed.stop**2:,.0f} GB. Use `bse`.")
+    matrix = fit.reported_covariance.times(np.eye(fit.estimates.size))[fixed, fixed]
+    void, names = ~fit.has_error[fixed], analysis.parameters.names[fixed]
+    matrix[void] = matrix[:, void] = np.nan
+    return pd.DataFrame(matrix, names, names, copy=False)
+
+
+def cut_points(analysis: Analysis) -> pd.DataFrame:
+    """Tabulate the cut-points themselves, with every nominal column at zero."""
+    fit, thresholds = analysis.fit, analysis.fit.model.thresholds
+    own = slice(thresholds.size)
+    errors = fit.standard_errors[own]
+    if not thresholds.flexible:
+        root = thresholds.basis @ fit.reported_covariance.root[own]
+        errors = np.sqrt(Covariance(root, root[:, :0]).variances())
+        errors[np.abs(thresholds.basis) @ fit.undetermined[own] > 0] = np.nan
+    columns = {"estimate": thresholds.cuts(fit.estimates[own]), "std_error": errors}
+    return pd.DataFrame(columns, analysis.parameters.cut_names)

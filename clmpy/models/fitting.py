@@ -1,0 +1,177 @@
+"""`clm` and `clmm`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, cast
+
+from clmpy.analysis.analysis import analyse, given_start
+from clmpy.design.design import make_design
+from clmpy.design.reading import read_data, read_formulas
+from clmpy.errors import ClmError
+from clmpy.fitting.control import Control
+from clmpy.links import Link
+from clmpy.models.arguments import callers_namespace, read_choices
+from clmpy.models.results import CLMMResult, CLMResult, result_of
+
+
+def clm(
+    formula: str,
+    data: Any,
+    *,
+    scale: str | None = None,
+    nominal: str | None = None,
+    link: str | Link = "logit",
+    threshold: str = "flexible",
+    weights: Any = None,
+    levels: Sequence[Any] | None = None,
+    guessing: bool | float | None = None,
+    missing: str = "drop",
+    cov_type: str | None = None,
+    cluster: Any = None,
+    start: Any = None,
+    control: Control | None = None,
+) -> CLMResult:
+    """Fit a cumulative link model by maximum likelihood.
+
+    The model is P(Y ≤ j) = F((θⱼ + w′γⱼ - x′β - offset) / exp(s′ζ + scale offset)), so a
+    positive β raises ratings.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"rating ~ temp * contact + offset(log(dose))"``.
+    data : data frame or dict of arrays
+        It is never changed, and later changes to it do not reach the result.
+    scale, nominal : str, optional
+        One-sided formulas for the log sd of the error, and for effects on each threshold.
+    link : str or Link
+        "logit", "probit", "cloglog", "loglog" or "cauchit"; "aranda-ordaz", "log-gamma" or "t",
+        whose shape is estimated; or an object from `clmpy.links` that fixes the shape.
+    threshold : {"flexible", "equidistant", "symmetric", "symmetric2"}
+        The structure of the thresholds. "symmetric2" is symmetric about zero.
+    weights : str or array, optional
+        How many times each row counts. These are not survey-design weights.
+    levels : sequence, optional
+        The response's levels, lowest first. Needed for text without a declared order.
+    guessing : bool or float, optional
+        True estimates, and a number fixes, the share of answers drawn uniformly at random.
+    missing : {"drop", "raise"}
+        What to do with a row that misses a value. The summary counts dropped rows.
+    cov_type : {"nonrobust", "robust", "cluster"}, optional
+        By default "cluster" if `cluster` is given, and otherwise "nonrobust".
+    cluster : str or array, optional
+        Each row's cluster, for a clustered sandwich covariance.
+    start : array or dict, optional
+        Starting values, in the order of `params` or by name.
+    control : Control, optional
+        Tolerance, iteration limit, threads and the progress display.
+
+    Returns
+    -------
+    CLMResult
+
+    Raises
+    ------
+    ClmError
+        If the input cannot be used. The message names the cause and the next step.
+
+    Examples
+    --------
+    >>> from clmpy import clm, datasets
+    >>> fit = clm("rating ~ contact + temp", data=datasets.load_wine())
+    >>> round(fit.llf, 3)
+    -86.492
+    """
+    arguments = dict(locals())
+    return cast(CLMResult, _fit(False, callers_namespace(), nAGQ=1, **arguments))
+
+
+def clmm(
+    formula: str,
+    data: Any,
+    *,
+    scale: str | None = None,
+    nominal: str | None = None,
+    link: str | Link = "logit",
+    threshold: str = "flexible",
+    weights: Any = None,
+    levels: Sequence[Any] | None = None,
+    guessing: bool | float | None = None,
+    missing: str = "drop",
+    cov_type: str | None = None,
+    cluster: Any = None,
+    start: Any = None,
+    control: Control | None = None,
+    nAGQ: int | Literal["auto"] = 1,
+) -> CLMMResult:
+    """Fit a cumulative link mixed model: `clm` with normal random effects in the location.
+
+    Parameters
+    ----------
+    formula : str
+        With random terms such as ``(1 | g)``, ``(1 + x | g)``, ``(0 + x | g)``, ``(x || g)``,
+        ``(1 | a/b)`` and ``(1 | a:b)``. They may be nested or crossed.
+    data, scale, nominal, link, threshold, levels, guessing, missing, start, control
+        As in `clm`.
+    weights : str or array, optional
+        How many times each row counts within its groups.
+    cov_type, cluster
+        As in `clm`. The independent units are the outermost groups, or coarser clusters.
+    nAGQ : int or "auto"
+        1 is Laplace's approximation, k > 1 adaptive Gauss-Hermite quadrature with k nodes in
+        each dimension, and -k the plain rule. "auto" adds nodes until the fit stops moving.
+        Quadrature needs nested factors, and at most four random effects on a row.
+
+    Returns
+    -------
+    CLMMResult
+
+    Raises
+    ------
+    ClmError
+        If the input cannot be used. The message names the cause and the next step.
+
+    Examples
+    --------
+    >>> from clmpy import clmm, datasets
+    >>> fit = clmm("rating ~ contact + temp + (1 | judge)", data=datasets.load_wine())
+    >>> round(fit.llf, 3)
+    -81.565
+    """
+    arguments = dict(locals())
+    return cast(CLMMResult, _fit(True, callers_namespace(), **arguments))
+
+
+def _fit(
+    mixed: bool,
+    namespace: Mapping[str, Any],
+    *,
+    formula: str,
+    data: Any,
+    scale: str | None,
+    nominal: str | None,
+    weights: Any,
+    levels: Any,
+    missing: str,
+    cluster: Any,
+    start: Any,
+    **options: Any,
+) -> CLMResult | CLMMResult:
+    choices = read_choices(clustered=cluster is not None, **options)
+    random = read_formulas(formula, scale, nominal).location.random
+    if random and not mixed:
+        raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")
+    if mixed and not random:
+        raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
+    formulas, observations = read_data(
+        (formula, scale, nominal),
+        data,
+        namespace,
+        weights=weights,
+        cluster=cluster,
+        levels=levels,
+        missing=missing,
+    )
+    design = make_design(observations, formulas)
+    return result_of(
+        analyse(design, choices, None if start is None else given_start(design, start))
+    )

@@ -1,0 +1,90 @@
+"""A result's predictions."""
+
+from typing import Any
+
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError
+from clmpy.prediction.predict import fitted_values, predict, predict_ci
+from clmpy.prediction.shifts import Treatment
+
+
+class Predictions:
+    """Probabilities, classes, mean scores and latent values."""
+
+    _analysis: Analysis
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Each row's probability of its observed level, with groups at their modes."""
+        return fitted_values(self._analysis)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        *,
+        random: str = "conditional",
+        unseen: str = "raise",
+        percentile: float | None = None,
+    ) -> Any:
+        """Predict for the rows of the fit, or for new ones.
+
+        Parameters
+        ----------
+        newdata : data frame or dict, optional
+            The predictors. A row with a missing value gets NaN.
+        which : {"prob", "cumprob", "class", "mean", "latent"}
+            Each level's probability; P(Y ≤ level); the likeliest level; the mean score; or
+            x′β + offset + z′b, on the scale of `thresholds`.
+        random : {"conditional", "zero", "marginal"}
+            For mixed fits: each group at its mode, the median group, or the population average.
+        unseen : {"raise", "marginal"}
+            Whether a group that the fit has not seen is refused, or averaged over.
+        percentile : float, optional
+            Set each row's total random shift to this quantile, such as 0.95, instead.
+
+        Returns
+        -------
+        DataFrame or Series
+            A column for each level for "prob" and "cumprob". The index is the input's.
+        """
+        return predict(self._analysis, newdata, which, self._treatment(random, unseen, percentile))
+
+    def predict_ci(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        alpha: float = 0.05,
+        *,
+        random: str = "conditional",
+        unseen: str = "raise",
+        percentile: float | None = None,
+    ) -> pd.DataFrame:
+        """Predict with standard errors and confidence limits.
+
+        The limits are formed on the logit scale, so they stay in range. They carry the
+        uncertainty of every parameter and, for known groups, that of the groups' own effects.
+
+        Parameters
+        ----------
+        newdata, random, unseen, percentile
+            As in `predict`.
+        which : {"prob", "cumprob", "mean", "latent"}
+            As in `predict`.
+        alpha : float
+            The confidence level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
+        """
+        treatment = self._treatment(random, unseen, percentile)
+        return predict_ci(self._analysis, newdata, which, alpha, treatment)
+
+    def _treatment(self, random: str, unseen: str = "raise", percentile: Any = None) -> Treatment:
+        if percentile is not None and not self._analysis.fit.model.blocks:
+            raise ClmError("percentile= picks a group, and this fit has no random terms.")
+        return Treatment(random, unseen, percentile)

@@ -1,0 +1,118 @@
+"""What the summary of a fit says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.analysis.findings import notes_of, warnings_of
+from clmpy.inference.estimates import wald_limits, z_values
+from clmpy.inference.normal import two_sided
+from clmpy.inference.variances import variance_table
+from clmpy.report.document import Document, Grid, Printable
+from clmpy.report.tables import formatted, number
+
+_SECTIONS = {
+    "location": "Location",
+    "scale": "Scale (log sd)",
+    "nominal": "Nominal",
+    "threshold": "Thresholds",
+    "link": "Link shape",
+    "guessing": "Guessing",
+}
+_MOST_THRESHOLDS = 24
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Printable):
+    """A fit's summary: it prints as text, and shows as HTML in a notebook."""
+
+    content: Document
+
+    def document(self) -> Document:
+        """Give the facts, tables and notes."""
+        return self.content
+
+
+def summarise(analysis: Analysis, alpha: float) -> Summary:
+    """Gather the summary."""
+    mixed = bool(analysis.fit.model.blocks)
+    grids = [_coefficients(analysis, alpha)]
+    if mixed:
+        grids.append(formatted(variance_table(analysis)))
+    signs = "A positive location effect raises ratings."
+    if analysis.formulas.nominal:
+        signs += " Nominal effects are added to the thresholds, so a positive one lowers ratings."
+    notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *notes_of(analysis), signs]
+    title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
+    title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
+    return Summary(Document(title, list(_facts(analysis)), grids, notes))
+
+
+def integration_rule(nodes: int) -> str:
+    """Name the rule that `nAGQ` stands for."""
+    kind = "adaptive" if nodes > 0 else "plain"
+    return "Laplace approximation" if nodes == 1 else f"{kind} Gauss-Hermite, {abs(nodes)} nodes"
+
+
+def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    fit, formulas, seen = analysis.fit, analysis.formulas, analysis.design.observations
+    choices, labels = fit.problem.choices, seen.response.labels
+    yield "Formula", str(formulas)
+    for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
+        if side:
+            yield name, f"~ {side}"
+    shown = labels if len(labels) <= 12 else [*labels[:5], "...", *labels[-2:]]
+    yield "Response order", " < ".join(shown) + f" ({len(labels):,} levels)" * (shown != labels)
+    if fit.model.blocks:
+        rows = fit.task.rows
+        counts = (np.count_nonzero(np.bincount(codes)) for codes in rows.groups)
+        groups = zip(formulas.groups, counts, strict=True)
+        yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
+        yield (
+            "Integration",
+            integration_rule(fit.task.nodes) + " (auto)" * (choices.nodes == "auto"),
+        )
+    yield "", ""
+    yield "Link", str(choices.link)
+    yield "Thresholds", choices.threshold
+    if choices.guessing:
+        yield "Guessing", f"fixed at {choices.guessing:g}"
+    yield "Observations", f"{analysis.nobs:,.10g}"
+    yield "Rows dropped (missing)", f"{seen.sample.n_dropped:,}"
+    yield (
+        "Covariance",
+        choices.cov_type + (f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""),
+    )
+    yield "Log-likelihood", number(fit.loglik, "llf")
+    yield "AIC", number(analysis.aic, "aic")
+    yield "BIC", number(analysis.bic, "bic")
+    yield "Parameters", f"{fit.model.size:,}"
+    yield "Converged", "yes" if fit.converged else "NO"
+
+
+def _coefficients(analysis: Analysis, alpha: float) -> Grid:
+    fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
+    lower, upper = wald_limits(analysis, alpha)
+    header = ["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    rows: list[list[str]] = []
+    for role, heading in _SECTIONS.items():
+        places = np.flatnonzero(parameters.roles == role)
+        if role == "threshold" and places.size > _MOST_THRESHOLDS:
+            heading += f" (9 of {places.size:,}; see .thresholds)"
+            places = places[np.linspace(0, places.size - 1, 9).astype(int)]
+        rows += [[heading]] * bool(places.size)
+        for j, p in zip(places, two_sided(z[places]), strict=True):
+            rows.append(
+                [
+                    "  " + parameters.names[j],
+                    "aliased" if fit.coordinates.aliased[j] else number(fit.estimates[j]),
+                    number(fit.standard_errors[j]),
+                    number(z[j], "statistic"),
+                    number(p, "p_value"),
+                    number(lower[j]),
+                    number(upper[j]),
+                ]
+            )
+    return Grid(header, rows, [True] + [False] * 6)

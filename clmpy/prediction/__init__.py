@@ -1,0 +1,1 @@
+"""Probabilities from a fit, with their uncertainty by the delta method."""

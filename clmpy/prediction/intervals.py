@@ -1,0 +1,57 @@
+"""Confidence limits that stay within a quantity's range."""
+
+import numpy as np
+
+from clmpy.numerics.arrays import Floats
+from clmpy.prediction.probabilities import cut_places, score_mix
+from clmpy.prediction.tangents import Linearised
+
+
+def limits(
+    at: Linearised,
+    which: str,
+    scores: Floats,
+    value: Floats,
+    tangents: Floats,
+    extra_variance: Floats | float,
+    z: float,
+) -> tuple[Floats, Floats, Floats]:
+    """Give standard errors and limits: on the logit scale, unless the value is latent.
+
+    What the data do not determine has no standard error, and limits that span its whole range.
+    """
+    error = np.sqrt(at.variance(tangents) + extra_variance)
+    if which == "latent":
+        free = at.undetermined(tangents, at.fit.coordinates.unit(at.fit.x))
+        lower, upper = value - z * error, value + z * error
+        low, high = -np.inf, np.inf
+    else:
+        low, high = (scores.min(), scores.max()) if which == "mean" else (0.0, 1.0)
+        below, above = np.maximum(value - low, 0), np.maximum(high - value, 0)
+        slope = below * above / (high - low)
+        free = at.undetermined(tangents, slope)
+        with np.errstate(all="ignore"):
+            odds = np.exp(-z * error / slope)
+            lower = np.where(slope > 0, below * odds / (below * odds + above), below / (high - low))
+            upper = np.where(slope > 0, below / (below + above * odds), below / (high - low))
+        lower, upper = low + (high - low) * lower, low + (high - low) * upper
+    return np.where(free, np.nan, error), np.where(free, low, lower), np.where(free, high, upper)
+
+
+def band_variance(at: Linearised, by_cut: Floats, which: str, scores: Floats) -> Floats | float:
+    """Give the variance due to the cut-points' own noise, where they are too many for tangents."""
+    if at.band is None:
+        return 0.0
+    size = at.band.diagonal.size
+    cut = (cut_places(at) - 1).clip(0, size - 1)
+    if which == "mean":
+        weights = np.zeros((size, len(by_cut)))
+        np.add.at(weights, cut, (by_cut * score_mix(scores)).T)
+        return (weights * at.band.solve(weights)).sum(axis=0)[:, None]
+    inverse = at.band.inverse_band()
+    own = by_cut**2 * inverse.diagonal[cut]
+    if which == "cumprob":
+        return own
+    shared = np.where(np.diff(cut), inverse.beside[cut[1:] - 1], inverse.diagonal[cut[1:]])
+    own[:, 1:] = own[:, 1:] + own[:, :-1] - 2 * by_cut[:, 1:] * by_cut[:, :-1] * shared
+    return np.maximum(own, 0)

@@ -1,0 +1,159 @@
+"""Predictions for the fit's own rows or for new ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.new_rows import Encoded, new_rows, own_rows
+from clmpy.errors import ClmError, check_choice, quote, warn
+from clmpy.inference.normal import critical_value
+from clmpy.likelihood.row_kernel import LOG_P
+from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.prediction.intervals import band_variance, limits
+from clmpy.prediction.probabilities import Distribution, cut_places, measure, score_mix
+from clmpy.prediction.shifts import Locator, Treatment
+from clmpy.prediction.tangents import Linearised
+
+_BATCH_CELLS = 40_000  # rows × levels
+MAX_CELLS = 1e9
+
+
+def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> Any:
+    """Give a table of probabilities, or a Series of classes, mean scores or latent values."""
+    check_choice("which", which, ["prob", "cumprob", "class", "mean", "latent"])
+    response = analysis.design.observations.response
+    encoded = _encode(analysis, data, treatment, which)
+    at = Linearised.of(analysis.fit, tangents=False)
+    locate = Locator(at, treatment)
+
+    def compute(part: slice) -> tuple[Floats, Mask]:
+        rows = encoded.rows.take(part)
+        if which == "latent":
+            return locate(rows).mean.value[:, None], np.zeros(len(rows), dtype=bool)
+        distribution = Distribution(at, rows, locate(rows))
+        if which == "class":  # a tie goes to the lower level
+            modal = distribution.probabilities().round(12).argmax(axis=1)
+            return modal[:, None].astype(float), distribution.crossed
+        return measure(distribution, which, response.scores, False).value, distribution.crossed
+
+    values = _by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
+    if which in ("prob", "cumprob"):
+        return pd.DataFrame(values, encoded.index, response.levels, copy=False)
+    if which == "class":
+        codes = np.nan_to_num(values[:, 0], nan=-1).astype(int)
+        classes = pd.Categorical.from_codes(codes, response.levels, ordered=True)
+        return pd.Series(classes, encoded.index, name=response.name)
+    return pd.Series(values[:, 0], encoded.index, name=which)
+
+
+def predict_ci(
+    analysis: Analysis, data: Any, which: str, alpha: float, treatment: Treatment
+) -> pd.DataFrame:
+    """Give predictions with standard errors and limits, as a long table."""
+    if which == "class":
+        raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
+    check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
+    response, z = analysis.design.observations.response, critical_value(alpha)
+    encoded, at = _encode(analysis, data, treatment, which), Linearised.of(analysis.fit)
+    locate = Locator(at, treatment)
+    own_variance = locate.own_variance(encoded.rows)
+
+    def compute(part: slice) -> tuple[Floats, Mask]:
+        rows = encoded.rows.take(part)
+        location, variance = locate(rows), own_variance[part, None]
+        if which == "latent":
+            value, tangents = location.mean.value[:, None], location.mean.tangents[:, None]
+            crossed = np.zeros(len(rows), dtype=bool)
+        else:
+            distribution = Distribution(at, rows, location)
+            value, tangents = measure(distribution, which, response.scores, True)
+            slope = by_cut = distribution.by_cut()
+            if which != "cumprob":
+                mean_slope = by_cut @ score_mix(response.scores)[:, None]
+                slope = mean_slope if which == "mean" else np.diff(by_cut, axis=1, prepend=0)
+            variance = variance * slope**2 + band_variance(at, by_cut, which, response.scores)
+            crossed = distribution.crossed
+        found = limits(at, which, response.scores, value, tangents, variance, z)
+        return np.stack([value, *found], axis=-1), crossed
+
+    width = len(response.levels) * max(1, at.n_directions // 8)
+    values = _by_row(analysis, encoded, compute, width)
+    n, outcomes, _ = values.shape
+    table = pd.DataFrame(values.reshape(-1, 4), columns=["estimate", "std_error", "lower", "upper"])
+    codes = np.tile(np.arange(outcomes) if which in ("prob", "cumprob") else [-1], n)
+    table.insert(0, "level", pd.Categorical.from_codes(codes, response.levels, ordered=True))
+    table.insert(0, "row", encoded.index.to_flat_index().repeat(outcomes))
+    return table
+
+
+def fitted_values(analysis: Analysis) -> pd.Series:
+    """Give each row's probability of its own answer, with groups at their modes."""
+    encoded, at = own_rows(analysis.design), Linearised.of(analysis.fit, tangents=False)
+    rows, cuts = encoded.rows, at.cuts.value
+    table = np.pad(cuts, [(0, 0), (1, 1)])
+    table[0, 0], table[0, -1] = -np.inf, np.inf
+    places = np.concatenate([[0], cut_places(at)])[[rows.level + 1, rows.level]]
+    bounds = np.einsum("ai,aki->ki", rows.nominal, table[:, places])
+    bounds -= Locator(at, Treatment("conditional"))(rows).mean.value
+    log_scale = at.scale.value @ rows.scale + (
+        0 if rows.scale_offset is None else rows.scale_offset
+    )
+    with np.errstate(all="ignore"):
+        terms = analysis.fit.model.family.terms(
+            at.free.value, np.ascontiguousarray(bounds), np.exp(-log_scale), np.ones(len(rows))
+        )
+    values = np.exp(terms[LOG_P])
+    return pd.Series(values if encoded.row_of is None else values[encoded.row_of], encoded.index)
+
+
+def _encode(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> Encoded:
+    design = analysis.design
+    if data is None:
+        encoded = own_rows(design)
+    else:
+        encoded = new_rows(design, data, treatment.needs_slopes, treatment.needs_groups)
+    if encoded.unseen and treatment.unseen == "raise":
+        group, strangers = next(iter(encoded.unseen.items()))
+        raise ClmError(
+            f"The fit has not seen these groups of {group!r}: {quote(strangers)}. Correct them, "
+            "or pass unseen='marginal' to average over the effects of new groups."
+        )
+    cells = len(encoded.index) * analysis.fit.problem.n_levels
+    if which in ("prob", "cumprob") and cells > MAX_CELLS:
+        raise ClmError(
+            f"That table would need {8e-9 * cells:,.0f} GB. Predict fewer rows at a time, or ask "
+            "for which='mean'."
+        )
+    return encoded
+
+
+def _by_row(
+    analysis: Analysis,
+    encoded: Encoded,
+    compute: Callable[[slice], tuple[Floats, Mask]],
+    width: int,
+) -> Floats:
+    """Compute in batches, and give NaN, with the reason, where there is no answer."""
+    fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
+    slices = even_slices(len(rows), max(2, _BATCH_CELLS // width))
+    values, crossed = map(
+        np.concatenate, zip(*map_batches(compute, slices, fit.task.threads), strict=True)
+    )
+    reasons = {
+        "the nominal effects put the thresholds out of order there": crossed,
+        "they depend on a parameter that is not estimable, as an empty cell does": (
+            ~fit.coordinates.estimable(rows)
+        ),
+    }
+    for reason, mask in reasons.items():
+        if mask.any():
+            values[mask] = np.nan
+            labels = encoded.index[mask if row_of is None else np.append(mask, False)[row_of]]
+            warn(f"The rows {quote(labels.tolist())} are predicted as NaN: {reason}.")
+    if row_of is None:
+        return values
+    return np.concatenate([values, np.full_like(values[:1], np.nan)]).take(row_of, axis=0)

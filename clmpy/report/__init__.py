@@ -1,0 +1,1 @@
+"""The one place where results become text, HTML and LaTeX."""
