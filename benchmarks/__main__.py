@@ -1,0 +1,111 @@
+"""Time clmpy beside its peers and print a Markdown table.
+
+A time is the median, after one warm-up, from a fresh copy of a data frame to a converged fit
+with standard errors. clmpy gets the frame as pandas.read_csv returns it; R gets factors. A
+follow-up task, such as drop1, is timed from a new fit. Contenders run one after the other, each
+in its own process and free to use every core. Peak memory is that of clmpy's whole process,
+imports, the frame and its copy included (Linux only).
+
+The ratio is the peer's time over clmpy's. It meets its target only if clmpy converged to a
+log-likelihood no lower than the peer's, less 0.001. The stand-in is glmmTMB's binomial fit with
+the same terms, on the response cut at its middle level: a smaller job, whose log-likelihood is
+not comparable. Mixed fits are checked against clmm, or against a recorded value, which holds
+for real data and for seed 1.
+
+Needs tabulate; the peers need statsmodels and R with ordinal, rms, glmmTMB, jsonlite and
+data.table.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import report
+from benchmarks.timing import Measurement, measure
+from benchmarks.workloads import STATSMODELS, WORKLOADS, Peer
+
+PYTHON_WORKER = (sys.executable, "-m", "benchmarks.worker")
+R_WORKER = Path(__file__).resolve().with_name("worker.R")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(WORKLOADS)}")
+    add("--seed", type=int, default=1, metavar="N", help="of the simulated data (default: 1)")
+    add("--rscript", default="Rscript", metavar="PATH", help="default: Rscript from PATH")
+    add("--slow-peers", action="store_true", help="run clmm and statsmodels on large data too")
+    add(
+        "--cap",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="stop a peer when one call, with its set-up, takes longer (default: 300; 0: never)",
+    )
+    add("--no-peers", action="store_true", help="time clmpy alone")
+    args = parser.parse_intermixed_args()
+    if unknown := [name for name in args.names if name not in WORKLOADS]:
+        parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    return args
+
+
+def measure_peer(peer: Peer, name: str, csv: Path, args: argparse.Namespace) -> Measurement:
+    if peer.excuse:
+        return Measurement(problem=peer.excuse)
+    if peer.name == STATSMODELS:
+        return measure([*PYTHON_WORKER, peer.name, name, str(csv)], is_peer=True, cap=args.cap)
+    if not (rscript := shutil.which(args.rscript)):
+        return Measurement(problem=f"unable: {args.rscript} not found (see --rscript)")
+    workload = WORKLOADS[name]
+    job = {
+        "peer": peer.name,
+        "csv": str(csv),
+        "formula": workload.formula,
+        "options": workload.options,
+        "task": workload.task and workload.task.r,
+        "cores": os.cpu_count(),
+    }
+    job_file = csv.with_suffix(".json")
+    job_file.write_text(json.dumps(job))
+    command = [os.path.abspath(rscript), str(R_WORKER), str(job_file)]
+    return measure(command, is_peer=True, cap=args.cap)
+
+
+def run(name: str, csv: Path, args: argparse.Namespace) -> list[dict[str, str]]:
+    workload = WORKLOADS[name]
+    workload.make_data(np.random.default_rng(args.seed)).to_csv(csv, index=False)
+    ours = measure([*PYTHON_WORKER, "clmpy", name, str(csv)], is_peer=False, cap=args.cap)
+    show_progress(name, "clmpy", ours)
+    peers = {}
+    for peer in () if args.no_peers else workload.peers:
+        if args.slow_peers or not peer.slow:
+            peers[peer] = measure_peer(peer, name, csv, args)
+            show_progress(name, peer.name, peers[peer])
+    return report.rows(name, workload, args.seed, ours, peers)
+
+
+def show_progress(name: str, contender: str, result: Measurement) -> None:
+    outcome = f"{report.figure(result.seconds, ' s')} {result.problem}".strip()
+    print(f"{name}, {contender}: {outcome}", file=sys.stderr)
+
+
+def main() -> None:
+    args = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        csv = Path(folder, "data.csv")
+        table = [row for name in args.names or WORKLOADS for row in run(name, csv, args)]
+    print(report.markdown(table))
+
+
+if __name__ == "__main__":
+    main()

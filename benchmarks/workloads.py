@@ -1,0 +1,196 @@
+"""What is timed: each workload's data, model, peers and target ratios."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+from numpy.random import Generator
+
+from benchmarks import data
+
+CLM = "ordinal::clm"
+CLMM = "ordinal::clmm"
+ORM = "rms::orm"
+STAND_IN = "glmmTMB binomial (stand-in)"
+STATSMODELS = "statsmodels OrderedModel"
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A rival on one workload."""
+
+    name: str
+    target: float | None = None  # the least ratio of its time to clmpy's
+    slow: bool = False  # runs only with --slow-peers
+    excuse: str = ""  # why it is never run
+
+
+@dataclass(frozen=True)
+class Task:
+    """Work that starts from an existing `fit`, in clmpy and in R."""
+
+    python: Callable[[Any], object]
+    r: str
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A log-likelihood on file, for when `clmm` is too slow to run."""
+
+    loglik: float
+    seed: int | None = 1  # None for real data, which no seed changes
+    source: str = "clmm"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model to fit; with a `task`, the task is timed and the fit is not."""
+
+    function: str
+    make_data: Callable[[Generator], pd.DataFrame]
+    formula: str
+    peers: tuple[Peer, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    recorded: Recorded | None = None
+    task: Task | None = None
+
+
+def xs(p: int) -> str:
+    return "y ~ " + " + ".join(f"x{j}" for j in range(p))
+
+
+def large_fixed_peers(target: float) -> tuple[Peer, ...]:
+    return Peer(CLM), Peer(ORM, target), Peer(STATSMODELS, 2, slow=True)
+
+
+def large_mixed_peers(target: float) -> tuple[Peer, ...]:
+    return Peer(STAND_IN, target), Peer(CLMM, slow=True)
+
+
+def follow_up(model: Workload, task: Task, target: float = 10) -> Workload:
+    """Time `task` from a fit of `model`, against the same task in R's ordinal."""
+    return replace(model, task=task, peers=(Peer(f"ordinal::{model.function}", target),))
+
+
+FITS = {
+    "clm_wine": Workload(
+        "clm",
+        lambda _: data.real("wine.csv", "rating"),
+        "y ~ temp + contact",
+        (Peer(CLM, 2), Peer(ORM), Peer(STATSMODELS)),
+    ),
+    "clm_10k": Workload(
+        "clm",
+        lambda rng: data.dense(rng, 10_000),
+        xs(10),
+        (Peer(CLM, 12), Peer(ORM), Peer(STATSMODELS, 2)),
+    ),
+    "clm_1m": Workload(
+        "clm", lambda rng: data.dense(rng, 1_000_000), xs(10), large_fixed_peers(40)
+    ),
+    "clm_1m_probit": Workload(
+        "clm",
+        lambda rng: data.dense(rng, 1_000_000),
+        xs(10),
+        large_fixed_peers(25),
+        options={"link": "probit"},
+    ),
+    "clm_wide": Workload(
+        "clm", lambda rng: data.dense(rng, 100_000, p=100), xs(100), large_fixed_peers(15)
+    ),
+    "clm_survey": Workload(
+        "clm",
+        lambda rng: data.survey(rng, 1_000_000),
+        "y ~ f0 + f1 + f2 + f3",
+        large_fixed_peers(80),
+    ),
+    "clm_scale_nominal": Workload(
+        "clm",
+        lambda rng: data.unequal_spread(rng, 200_000),
+        xs(6),
+        (Peer(CLM, 25), Peer(ORM, excuse="unable: no scale or nominal effects")),
+        options={"scale": "~ x0", "nominal": "~ f0"},
+    ),
+    "clm_levels": Workload(
+        "clm",
+        lambda rng: data.dense(rng, 20_000, p=5, k=20_000),
+        xs(5),
+        (Peer(CLM, excuse="not tried: its Hessian would be dense, 20,000 square"), Peer(ORM, 4)),
+    ),
+    "clmm_wine": Workload(
+        "clmm",
+        lambda _: data.real("wine.csv", "rating", ["judge"]),
+        "y ~ temp + contact + (1 | judge)",
+        (Peer(STAND_IN), Peer(CLMM, 6)),
+        recorded=Recorded(-81.5654, seed=None),
+    ),
+    "clmm_soup": Workload(
+        "clmm",
+        lambda _: data.real("soup.csv", "SURENESS", ["RESP"]),
+        "y ~ PROD + (1 + PROD | RESP)",
+        large_mixed_peers(8),
+        options={"link": "probit"},
+        recorded=Recorded(-2663.3780, seed=None),
+    ),
+    "clmm_50k": Workload(
+        "clmm",
+        lambda rng: data.grouped(rng, 50_000, 2_500),
+        xs(5) + " + (1 | g)",
+        large_mixed_peers(50),
+        recorded=Recorded(-74334.0711),
+    ),
+    "clmm_50k_agq": Workload(
+        "clmm",
+        lambda rng: data.grouped(rng, 50_000, 2_500),
+        xs(5) + " + (1 | g)",
+        large_mixed_peers(15),
+        options={"nAGQ": 10},
+        recorded=Recorded(-74323.8812, source="lower bound by brute-force integration"),
+    ),
+    "clmm_slopes": Workload(
+        "clmm",
+        lambda rng: data.grouped(rng, 20_000, 1_000, slope=True),
+        xs(5) + " + (1 + x0 | g)",
+        large_mixed_peers(25),
+        recorded=Recorded(-29511.7821),
+    ),
+    "clmm_nested": Workload(
+        "clmm",
+        lambda rng: data.nested(rng, 30_000, 200, 10),
+        xs(5) + " + (1 | school/room)",
+        large_mixed_peers(30),
+        recorded=Recorded(-44251.9619),
+    ),
+    "clmm_crossed": Workload(
+        "clmm",
+        lambda rng: data.subjects_by_items(rng, 100, 60),
+        xs(3) + " + (1 + x0 | subject) + (1 + x0 | item)",
+        large_mixed_peers(10),
+        recorded=Recorded(-10348.3712),
+    ),
+    "clmm_insteval": Workload(
+        "clmm",
+        lambda _: data.real("insteval.csv.gz", "y", ["s", "d", "dept"]),
+        "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
+        large_mixed_peers(8),
+        recorded=Recorded(-110474.0495, seed=None),
+    ),
+}
+
+SOUP = Workload(
+    "clm", lambda _: data.real("soup.csv", "SURENESS", ["DAY"]), "y ~ PROD + DAY + SOUPTYPE"
+)
+
+# R profiles the slopes only; clmpy profiles the thresholds too.
+PROFILE = Task(lambda fit: fit.conf_int(method="profile"), "confint(fit)")
+NOMINAL_TEST = Task(lambda fit: fit.nominal_test(), "nominal_test(fit)")
+DROP1 = Task(lambda fit: fit.drop1(), 'drop1(fit, test = "Chisq")')
+
+WORKLOADS = FITS | {
+    "profile_soup": follow_up(SOUP, PROFILE),
+    "profile_10k": follow_up(FITS["clm_10k"], PROFILE),
+    "nominal_test_soup": follow_up(SOUP, NOMINAL_TEST),
+    "nominal_test_10k": follow_up(FITS["clm_10k"], NOMINAL_TEST),
+    "drop1_clmm_soup": follow_up(FITS["clmm_soup"], DROP1),
+}
