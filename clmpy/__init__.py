@@ -4,7 +4,7 @@ from clmpy import datasets, links
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
 from clmpy.fitting.control import Control
 from clmpy.models.fitting import clm, clmm
-from clmpy.models.results import CLMMResult, CLMResult
+from clmpy.models.results import CLMMResult, CLMResult, anova
 
 __version__ = "0.1.0"
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "ClmWarning",
     "Control",
     "ConvergenceWarning",
+    "anova",
     "clm",
     "clmm",
     "datasets",

@@ -60,11 +60,9 @@ class Analysis:
         """The options, with the node count that "auto" chose."""
         return replace(self.fit.problem.choices, nodes=self.fit.task.nodes)
 
-    def refit(
-        self, formulas: Formulas, *, sum_to_zero: bool = False, errors: bool = False
-    ) -> "Analysis":
+    def refit(self, formulas: Formulas, errors: bool = False) -> "Analysis":
         """Fit other terms to the stored variables, starting from this fit."""
-        design = make_design(self.design.observations, formulas, sum_to_zero)
+        design = make_design(self.design.observations, formulas)
         return analyse(design, self.settled_choices, self.starter(design), errors)
 
     def starter(self, design: Design) -> Starter:

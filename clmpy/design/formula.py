@@ -24,25 +24,31 @@ Token = str | Variable  # an operator, a whole number or "."; or a variable
 Item = Term | Variable | RandomTerm  # a lone variable is an offset
 
 
-@functools.lru_cache(maxsize=128)
 def parse_formula(
     text: str, dot: Side = Side(), response: Variable | None = None
 ) -> tuple[Variable, Side]:
     """Read ``response ~ terms``. A dot stands for `dot`, or on the left for `response`."""
     tokens = _tokens(text)
     left = tokens[: tokens.index("~")] if "~" in tokens else None
-    if left in ([], ["."]) and response:
-        return response, _Parser(text, tokens[len(left or []) + 1 :], dot).side()
+    if left is not None and left in ((), (".",)) and response:
+        return response, _side(text, len(left) + 1, dot)
     if not left or len(left) > 1 or not isinstance(left[0], Variable):
         _refuse(text, "it needs one response, then ~, then the terms, as in 'rating ~ temp'")
-    return left[0], _Parser(text, tokens[2:], dot).side()
+    return left[0], _side(text, 2, dot)
+
+
+def parse_side(text: str, dot: Side = Side()) -> Side:
+    """Read a one-sided formula, with or without its ``~``."""
+    return _side(text, int(_tokens(text)[:1] == ("~",)), dot)
+
+
+def _side(text: str, start: int, dot: Side) -> Side:
+    return _Parser(text, _tokens(text)[start:], dot).side() if dot else _plain_side(text, start)
 
 
 @functools.lru_cache(maxsize=128)
-def parse_side(text: str, dot: Side = Side()) -> Side:
-    """Read a one-sided formula, with or without its ``~``."""
-    tokens = _tokens(text)
-    return _Parser(text, tokens[1:] if tokens[:1] == ["~"] else tokens, dot).side()
+def _plain_side(text: str, start: int) -> Side:
+    return _Parser(text, _tokens(text)[start:], Side()).side()
 
 
 @functools.lru_cache(maxsize=128)
@@ -56,10 +62,11 @@ def _refuse(text: str, reason: str) -> NoReturn:
     raise ClmError(f"The formula {shown!r} cannot be read: {reason}.")
 
 
-def _tokens(text: str) -> list[Token]:
+@functools.lru_cache(maxsize=128)
+def _tokens(text: str) -> tuple[Token, ...]:
     if len(text) > MAX_LENGTH:
         _refuse(text, f"it is longer than {MAX_LENGTH:,} characters; '.' stands for all columns")
-    return list(_scan(text))
+    return tuple(_scan(text))
 
 
 def _scan(text: str) -> Iterator[Token]:
@@ -118,7 +125,7 @@ class _Parser:
 
     def side(self) -> Side:
         # Offsets and random terms behind a dot stay in the model, but join no interaction.
-        carried = [*self._dot.offsets, *self._dot.random] if "." in self._rest else []
+        carried: list[Item] = [*self._dot.offsets, *self._dot.random] if "." in self._rest else []
         items = self._sum(carried)
         if self._rest[-1] in ("|", "||"):
             _refuse(self._text, "a random term needs its own brackets, as in (1 | judge)")

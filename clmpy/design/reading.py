@@ -64,18 +64,33 @@ def read_data(
 
 
 def extend(
-    known: Observations, formulas: Formulas, data: Any, namespace: Namespace, levels: Any
+    known: Observations,
+    formulas: Formulas,
+    data: Any,
+    namespace: Namespace,
+    refresh: bool = False,
+    **changes: Any,
 ) -> Observations:
-    """Observe other formulas on the same rows, taking any new column from `data`."""
-    source, sample = None if data is None else Source(data), known.sample
-    variables = _variables(formulas)
-    names = {*sample.columns, *(source.names if source else ())}
-    expressions = _resolve(variables, known.expressions, names, namespace, len(sample))
+    """Observe other formulas on the same rows, taking any new column from `data`.
+
+    With `refresh`, the columns already held are read again too. `changes` may give other
+    weights, cluster or levels.
+    """
+    sample, variables = known.sample, _variables(formulas)
+    source = None if data is None else Source(data)
+    offered = source.names if source else {}
+    stale = {name for name in sample.columns if refresh and name in offered}
+    kept = {v: e for v, e in known.expressions.items() if stale.isdisjoint(e.columns.values())}
+    expressions = _resolve(variables, kept, {*sample.columns, *offered}, namespace, len(sample))
     needed = source_columns(variables, expressions)
-    if source:
-        sample = sample.with_columns(source, needed)
-    elif new := [name for name in needed if name not in sample.columns]:
-        raise ClmError(f"The fit does not hold the column {new[0]!r}. Pass the frame as data=.")
+    sample = sample.revised(
+        source,
+        [name for name in needed if name in stale or name not in sample.columns],
+        {name: changes[name] for name in ("weights", "cluster") if name in changes},
+    )
+    response = known.response
+    same_response = response.declared and response.name == formulas.response.name
+    levels = changes.get("levels", response.levels if same_response else None)
     return observe(formulas, sample, expressions, levels)
 
 

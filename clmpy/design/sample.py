@@ -28,19 +28,48 @@ class Sample:
     def __len__(self) -> int:
         return len(self.index)
 
-    def with_columns(self, source: Source, names: Iterable[str]) -> "Sample":
-        """Add columns from a frame that holds these same rows."""
-        if not (new := [name for name in names if name not in self.columns]):
-            return self
-        rows = self._positions_in(source.index)
-        columns = {name: take(source.column(name), rows) for name in new}
-        for name, column in columns.items():
+    def revised(
+        self, source: Source | None, names: Iterable[str], arguments: Mapping[str, Any]
+    ) -> "Sample":
+        """Read columns, weights or clusters for these same rows; none may be missing there."""
+        rows = None if source is None else self._positions_in(source.index)
+
+        def read(name: str, values: Any) -> Column:
+            if source is not None and rows is not None:
+                column = take(source.aligned(name, values), rows)
+            elif not isinstance(values, str):
+                whole = self.kept is not None and not isinstance(values, pd.Series)
+                values = (
+                    np.asarray(values)[self.kept] if whole and len(values) > len(self) else values
+                )
+                column = take(
+                    Source(pd.DataFrame(index=self.index)).aligned(name, values),
+                    np.arange(len(self)),
+                )
+            elif values in self.columns:
+                column = self.columns[values]
+            else:
+                raise ClmError(
+                    f"The fit does not hold the column {values!r}. Pass the frame as data=."
+                )
             if (gaps := missing(column)) is not None:
                 raise ClmError(
                     f"{name!r} is missing in {gaps.sum()} of the rows of this fit, so the two "
                     "fits could not be compared. Drop those rows and fit both models anew."
                 )
-        return replace(self, columns=self.columns | _owned(columns, None))
+            return column
+
+        changes: dict[str, Any] = {
+            k: None if v is None else read(k, v) for k, v in arguments.items()
+        }
+        if changes.get("weights") is not None:
+            changes["weights"] = _checked_weights(
+                "weights", as_numbers("weights", changes["weights"])
+            )
+        if changes.get("cluster") is not None:
+            changes["cluster"] = as_factor(changes["cluster"])
+        columns = self.columns | _owned({name: read(name, name) for name in names}, None)
+        return replace(self, columns=columns, **changes)
 
     def _positions_in(self, index: pd.Index) -> Indices:
         if self.kept is not None and len(index) == len(self) + self.n_dropped:

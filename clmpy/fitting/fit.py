@@ -89,14 +89,24 @@ class Fit:
     @cached_property
     def undetermined(self) -> Mask:
         """The reported parameters that move along a direction in which the likelihood is flat."""
+        drift, ordinary = self._drifts
+        return (
+            np.abs(drift).sum(axis=1) > 1e-4 * np.abs(ordinary).mean(axis=1)
+        ) & ~self.on_boundary
+
+    def determines(self, matrix: Floats) -> Mask:
+        """Mark the lines of a matrix whose product with the reported parameters is determined."""
+        drift, ordinary = (np.abs(matrix @ np.nan_to_num(moves)) for moves in self._drifts)
+        return drift.sum(axis=1) <= 1e-4 * ordinary.mean(axis=1)
+
+    @cached_property
+    def _drifts(self) -> tuple[Floats, Floats]:
+        """How the reported parameters move along the flat directions, and along random ones."""
         flat = self.covariance.flat
         if not flat.size:
-            return np.zeros(self.coordinates.full.size, dtype=bool)
-        # Random directions measure how much a parameter moves with an ordinary step.
+            return (still := np.zeros((self.coordinates.full.size, 1))), still
         probes = np.random.default_rng(0).standard_normal((self.x.size, 8))
-        ordinary = np.abs(self.coordinates.push(self.x, probes)).mean(axis=1)
-        drift = np.abs(self.coordinates.push(self.x, flat)).sum(axis=1)
-        return (drift > 1e-4 * ordinary) & ~self.on_boundary
+        return self.coordinates.push(self.x, flat), self.coordinates.push(self.x, probes)
 
     @cached_property
     def has_error(self) -> Mask:

@@ -10,12 +10,13 @@ from clmpy.fitting.ordering import in_order, ordered_maximum
 from clmpy.fitting.starts import thresholds_only
 from clmpy.fitting.task import Task
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.numerics.information import Covariance, Information, dense, invert, stiffened
+from clmpy.numerics.information import Covariance, Information, invert, plus_trailing
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Optimum, Search, maximise
 from clmpy.numerics.wrappers import Restricted
 
 _NEAR_BOUNDARY = 3e-3
+_CHEAP_ROWS = 2_000  # below this, the information is worth taking again after the last step
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ def climb(
         tied = bool(len(ties))
     x, optimum, plane, basis = found
     x, on_boundary = _snapped(task, objective, x, optimum.value)
+    rough = np.abs(optimum.step).max(initial=0) > 1e-8 and len(task.rows) < _CHEAP_ROWS
+    if confirm and rough and optimum.settled and plane.exact_information:
+        optimum = replace(optimum, information=plane(optimum.x, information=True).information)
     covariance = _covariance(plane, optimum, on_boundary, basis)
     rises = bool(len(held)) or _keeps_rising(objective, x, optimum.value, covariance.flat)
     if len(held):
@@ -114,11 +118,12 @@ def _covariance(
     """Invert the information. A parameter on its boundary is uncorrelated with the rest."""
 
     def inverse(information: Information, floor: float, noise: float) -> Covariance:
-        if on_boundary.size and basis is None:
-            information = stiffened(information, on_boundary, objective.size)
-        elif on_boundary.size and basis is not None:
-            across = basis[on_boundary]
-            information = dense(information) + objective.size * across.T @ across
+        if on_boundary.size:
+            first = on_boundary[0]
+            across = (np.eye(optimum.x.size - first) if basis is None else basis[first:])[
+                on_boundary - first
+            ]
+            information = plus_trailing(information, objective.size * across.T @ across)
         return invert(information, floor, noise)
 
     floor = 0.0 if optimum.settled else 1e-9 * objective.size

@@ -73,13 +73,15 @@ def whiten(
     # Squares would lose half the digits here, so centre the columns and use QR.
     centre = np.concatenate([part @ (weights / total) for part in parts]) * constant
     centre[0] = 0
-    triangles = map_batches(
-        lambda rows: np.linalg.qr(weighted(rows, centre).T, "r"), slices, threads
-    )
-    factor, kept = _left_to_right(np.linalg.qr(np.vstack(triangles), mode="r"), centre)
+    triangles = map_batches(lambda rows: _triangle(weighted(rows, centre).T), slices, threads)
+    factor, kept = _left_to_right(_triangle(np.vstack(triangles)), centre)
     return Whitening.from_factor(
         factor + np.outer(factor[:, 0], centre) if constant else factor, kept
     )
+
+
+def _triangle(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def _left_to_right(columns: Floats, centre: Floats) -> tuple[Floats, Mask]:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError
-from clmpy.inference.normal import critical_value, two_sided
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.information import Covariance
+from clmpy.numerics.normal import critical_value, two_sided
 
 Transform = Callable[[Floats], Floats]
 

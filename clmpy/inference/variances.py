@@ -6,9 +6,9 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import label
 from clmpy.errors import ClmError
-from clmpy.inference.normal import critical_value
 from clmpy.likelihood import bounds as chain
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.normal import critical_value
 
 
 def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:

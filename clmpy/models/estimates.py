@@ -1,17 +1,20 @@
 """A result's estimates and their description."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import notes_of, warnings_of
+from clmpy.errors import check_choice
 from clmpy.inference import estimates
 from clmpy.inference.convergence import Convergence, convergence
-from clmpy.inference.normal import two_sided
+from clmpy.inference.profiles import confidence_limits
 from clmpy.links import Link
 from clmpy.models.summary import Summary, summarise
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.normal import two_sided
 
 
 class Estimates:
@@ -133,9 +136,29 @@ class Estimates:
         table = estimates.coefficients(self._analysis, alpha)
         return estimates.exponentiated(self._analysis, table) if exponentiate else table
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
-        """Give confidence limits."""
-        return estimates.coefficients(self._analysis, alpha)[["lower", "upper"]]
+    def conf_int(
+        self, alpha: float = 0.05, method: str = "wald", params: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Give confidence limits for every parameter, sds and correlations included.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - alpha.
+        method : {"wald", "profile"}
+            Wald limits are formed on the log of an sd or df, atanh of a correlation and logit
+            of `guessing`; a parameter on its boundary has none, and is profiled instead. A
+            profile limit that is never reached is the end of the range, which may be infinite.
+        params : str or list of str, optional
+            The parameters to give. By default, all.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, by name.
+        """
+        check_choice("method", method, ["wald", "profile"])
+        return confidence_limits(self._analysis, alpha, method, params)
 
     def model_matrices(self) -> dict[str, pd.DataFrame]:
         """Give the designs, without intercepts, under `location`, `scale` and `nominal`."""

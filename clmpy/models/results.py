@@ -1,20 +1,76 @@
 """The results of `clm` and `clmm`."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import warnings_of
-from clmpy.errors import warn
+from clmpy.errors import ClmError, warn
 from clmpy.inference import variances
+from clmpy.inference.comparison import compare
+from clmpy.inference.selection import stepwise
+from clmpy.models.arguments import callers_namespace
 from clmpy.models.estimates import Estimates
+from clmpy.models.hypotheses import Hypotheses
 from clmpy.models.predictions import Predictions
+from clmpy.models.updating import updated
 
 
-class Result(Estimates, Predictions):
+class Result(Estimates, Predictions, Hypotheses):
     """What every fit offers. It holds its own copy of the data, and never changes."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
+
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
+        """Refit on the same rows, with changes.
+
+        Parameters
+        ----------
+        formula : str, optional
+            A dot stands for what was there, as in ``". ~ . - temp"``. Adding or dropping random
+            terms turns one kind of result into the other.
+        data : data frame, optional
+            The original rows, needed for a column that the fit does not use. That column may not
+            be missing in any of them.
+        **changes
+            Other arguments of `clm` or `clmm`, such as ``link="probit"`` or ``scale="temp"``.
+
+        Returns
+        -------
+        CLMResult or CLMMResult
+        """
+        return result_of(updated(self._analysis, formula, data, changes, callers_namespace()))
+
+    def step(
+        self,
+        scope: str | Sequence[str] = ".",
+        data: Any = None,
+        *,
+        direction: str = "both",
+        criterion: str = "aic",
+    ) -> Any:
+        """Drop and add location terms one at a time, for as long as the criterion falls.
+
+        A term is never in the model without its margins. The chosen fit's p-values and intervals
+        make no allowance for the search.
+
+        Parameters
+        ----------
+        scope, data
+            The terms that may be added besides the model's own, as in `add1`.
+        direction : {"both", "backward", "forward"}
+        criterion : {"aic", "bic"}
+
+        Returns
+        -------
+        CLMResult or CLMMResult
+            The chosen fit.
+        """
+        analysis, terms = self._with_scope(scope, data, callers_namespace())
+        return result_of(stepwise(analysis, terms, direction, criterion))
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
@@ -77,6 +133,28 @@ class CLMMResult(Result):
             By grouping factor: `estimate`, `std_error`, `lower`, `upper` and `note`.
         """
         return variances.intraclass_correlations(self._analysis, alpha)
+
+
+def anova(*fits: Result) -> pd.DataFrame:
+    """Compare fits of the same answers by likelihood ratio, fixed with mixed included.
+
+    A test of one variance uses the boundary mixture of chi-squares, and says so. Fits that are
+    not nested get their AIC and BIC but no p-value.
+
+    Parameters
+    ----------
+    *fits : CLMResult or CLMMResult
+        Two or more, with the same rows, weights and response.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit, smallest first, tested against the one above: `model`, `n_params`,
+        `llf`, `aic`, `bic`, `df`, `statistic`, `p_value` and `note`.
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
+        raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
+    return compare([fit._analysis for fit in fits])
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:

@@ -8,8 +8,8 @@ import numpy as np
 from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import notes_of, warnings_of
 from clmpy.inference.estimates import wald_limits, z_values
-from clmpy.inference.normal import two_sided
 from clmpy.inference.variances import variance_table
+from clmpy.numerics.normal import two_sided
 from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import formatted, number
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.arrays import Floats
 
 # On a matrix scaled to a unit diagonal, a smaller pivot or eigenvalue is rounding noise.
 _NOISE = 1e-11
@@ -159,13 +159,13 @@ def invert(information: Information, floor: float = 0.0, noise: float = _NOISE) 
     return Covariance(vectors[:, curved] / np.sqrt(values[curved]), vectors[:, ~curved])
 
 
-def stiffened(information: Information, entries: Indices, amount: float) -> Information:
-    """Add to some diagonal entries, none of them in a band."""
-    if isinstance(information, Bordered):
-        corner = stiffened(information.corner, entries - len(information.border), amount)
-        return Bordered(information.band, information.border, dense(corner))
-    result = information.copy()
-    result[entries, entries] += amount
+def plus_trailing(information: Information, matrix: Floats) -> Information:
+    """Add a matrix to the last rows and columns."""
+    if isinstance(information, Bordered) and len(matrix) <= len(information.corner):
+        corner = dense(plus_trailing(information.corner, matrix))
+        return Bordered(information.band, information.border, corner)
+    result, start = dense(information).copy(), -len(matrix)
+    result[start:, start:] += matrix
     return result
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import dense
+from clmpy.numerics.information import dense, plus_trailing
 from clmpy.numerics.objective import Evaluation, Objective, impossible
 
-# A function of x: its value, its gradient, and minus its Hessian.
+# A function of x: its value, its gradient, and minus its Hessian in the last so many entries.
 Addend = Callable[[Floats], tuple[float, Floats, Floats]]
 
 
@@ -39,7 +39,7 @@ class Penalised:
         if not value > -np.inf:
             return impossible(x)
         point = self._objective(x, information)
-        total = None if point.information is None else dense(point.information) + matrix
+        total = None if point.information is None else plus_trailing(point.information, matrix)
         return Evaluation(x, point.value + value, point.gradient + gradient, total)
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.new_rows import Encoded, new_rows, own_rows
 from clmpy.errors import ClmError, check_choice, quote, warn
-from clmpy.inference.normal import critical_value
 from clmpy.likelihood.row_kernel import LOG_P
 from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.intervals import band_variance, limits
 from clmpy.prediction.probabilities import Distribution, cut_places, measure, score_mix

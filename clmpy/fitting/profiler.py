@@ -1,0 +1,142 @@
+"""The profile likelihood of any smooth function of the parameters.
+
+A stiff quadratic penalty pulls the function toward a target. Wherever the penalised maximum
+lands, it is exactly a point of the profile, and the penalty's pull is the profile's slope there.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.objective import Objective
+from clmpy.numerics.wrappers import Penalised
+
+# Maximises an objective from a start: the point and the value, or None for a failure.
+Climber = Callable[[Objective, Floats], tuple[Floats, float] | None]
+
+_STIFFNESS = 300.0  # times the profile's own curvature
+_HORIZON = 3_000  # steps; a profile that is still level this far out is taken never to fall
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A function to profile, with its gradient, a natural step such as its sd, and its range."""
+
+    measure: Callable[[Floats], tuple[float, Floats]]
+    step: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+class Point(NamedTuple):
+    """A point of the profile."""
+
+    value: float
+    drop: float  # of the log-likelihood from its maximum
+    slope: float  # of the drop
+    x: Floats
+
+    @property
+    def root(self) -> float:
+        """The likelihood root, without its sign."""
+        return math.sqrt(2 * max(self.drop, 0))
+
+
+class Profile:
+    """The profile of one quantity, about the maximum `top`.
+
+    `trace` is how x moves per unit of the quantity near the top, if that is known.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        climber: Climber,
+        quantity: Quantity,
+        top: tuple[Floats, float],
+        trace: Floats | float = 0.0,
+    ) -> None:
+        self._objective, self._climber, self.quantity = objective, climber, quantity
+        self._maximum, self._trace = top[1], trace
+        self.top = Point(quantity.measure(top[0])[0], 0.0, 0.0, top[0])
+
+    def at(self, target: float, near: Point, slope: float = 0.0) -> Point | None:
+        """Find the point at `target` or very near it, given the `slope` that is expected there."""
+        quantity, top = self.quantity, self.top
+        trace = self._trace
+        if abs(near.value - top.value) > 1e-3 * quantity.step:
+            trace = (near.x - top.x) / (near.value - top.value)
+        starts = [near.x + (target - near.value) * trace, near.x]
+        stiffness = _STIFFNESS / quantity.step**2
+        at_end = target in (quantity.low, quantity.high)
+        for _ in range(6):
+            # A correlation flattens out toward ±1, so it must be pulled from beyond.
+            aim = target * 1.02 if at_end else target + slope / stiffness
+            penalised = Penalised(self._objective, _penalty(quantity, aim, stiffness))
+            if not (
+                found := next(filter(None, (self._climber(penalised, x) for x in starts)), None)
+            ):
+                return None
+            x, total = found
+            value = quantity.measure(x)[0]
+            pull = stiffness * (aim - value)
+            point = Point(value, self._maximum - total - pull * (aim - value) / 2, pull, x)
+            slack = 1e-4 * quantity.step if at_end else 0.2 * abs(target - near.value)
+            if abs(value - target) <= slack + 1e-7 * quantity.step:
+                break
+            starts, stiffness, slope = [x], stiffness * 30, pull
+        return point
+
+    def limit(self, z: float, side: int) -> float:
+        """Give where the likelihood root reaches z on one side (±1); NaN if that fails.
+
+        If it never does, give the end of the range.
+        """
+        quantity, origin = self.quantity, self.top.value
+        end = quantity.high if side > 0 else quantity.low
+        reach = side * (end - origin)
+        inside, outside, last = 0.0, math.inf, self.top
+        near, distance, slope = self.top, z * quantity.step, z / quantity.step
+        for _ in range(80):
+            if inside >= reach - 1e-4 * quantity.step or inside > _HORIZON * quantity.step:
+                return end
+            target = end if distance >= reach else origin + side * distance
+            if not (point := self.at(target, last, side * slope)):
+                if distance - inside < 1e-3 * quantity.step:
+                    return math.nan
+                last, distance, slope = near, (inside + min(distance, reach)) / 2, 0.0
+                continue
+            distance, rate = (
+                side * (point.value - origin),
+                side * point.slope / (point.root + 1e-300),
+            )
+            if point.root < z:
+                near, inside = point, distance
+            else:
+                outside = distance
+            miss = (z - point.root) / rate if rate > 0 and target != end else math.inf
+            if abs(z - point.root) < 3e-4 and abs(miss) < 1e-3 * quantity.step:
+                return point.value + side * miss
+            if outside - inside < 1e-7 * quantity.step:
+                return point.value
+            last, slope, distance = point, max(rate, 0) * z, distance + miss
+            if not inside < distance < min(outside, 4 * inside + z * quantity.step):
+                distance = min((inside + outside) / 2, 4 * inside + z * quantity.step)
+                last, slope = near, 0.0
+        return math.nan
+
+
+def _penalty(
+    quantity: Quantity, aim: float, stiffness: float
+) -> Callable[[Floats], tuple[float, Floats, Floats]]:
+    def addend(x: Floats) -> tuple[float, Floats, Floats]:
+        value, gradient = quantity.measure(x)
+        moving = gradient[np.argmax(gradient != 0) :]
+        pull = stiffness * (aim - value)
+        return pull * (value - aim) / 2, pull * gradient, stiffness * moving[:, None] * moving
+
+    return addend

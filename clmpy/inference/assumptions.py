@@ -1,0 +1,124 @@
+"""Tests of the assumptions that effects are parallel and that the scale is constant."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.problem import MAX_PARAMETERS, Choices, Problem
+from clmpy.fitting.robust import independent_units
+from clmpy.fitting.solve import solve
+from clmpy.inference.selection import single_changes
+from clmpy.inference.terms import Placed
+from clmpy.inference.tests import Test, chi_square_tail, method_note, tabulated
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.indexed import scatter
+from clmpy.report.tables import Table
+
+
+def nominal_test(analysis: Analysis, test: str) -> pd.DataFrame:
+    """Let each location or scale term act on each threshold separately."""
+    formulas = analysis.formulas
+    terms = [
+        t for t in formulas.location.terms + formulas.scale.terms if t not in formulas.nominal.terms
+    ]
+    changes = {Placed("nominal", term): True for term in terms}
+    return single_changes(analysis, changes, test, "Tests of nominal effects")
+
+
+def scale_test(analysis: Analysis, test: str) -> pd.DataFrame:
+    """Let each location term act on the scale too."""
+    formulas = analysis.formulas
+    terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]
+    changes = {Placed("scale", term): True for term in terms}
+    return single_changes(analysis, changes, test, "Tests of scale effects")
+
+
+def brant_test(analysis: Analysis) -> pd.DataFrame:
+    """Compare the slopes of separate binary fits, one at each threshold (Brant 1990)."""
+    fit, model, rows = analysis.fit, analysis.fit.model, analysis.fit.task.rows
+    _check_brant(fit)
+    cuts = np.unique(rows.level)[:-1]
+    choices = Choices(fit.link, control=fit.problem.choices.control)
+    splits = [
+        solve(Problem(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, choices))
+        for cut in cuts
+    ]
+    slopes = np.concatenate([split.estimates[1:] for split in splits])
+    covariance = _joint_covariance(fit, splits)
+    # The binary fits ran on the fit's inner columns; this turns their slopes into the caller's.
+    to_caller = fit.coordinates.mean.forward[1:, 1:].T
+    differences = np.diff(np.eye(cuts.size), axis=0)
+
+    def test(lines: Floats) -> Test:
+        lines = lines[lines.any(axis=1)]
+        df, padded = len(lines) * len(differences), np.pad(lines, [(0, 0), (1, 0)])
+        if not df:
+            return Test(0, note="It is aliased, so there is nothing to test.")
+        for split, cut in zip(splits, cuts, strict=True):
+            if not (split.at_supremum and split.determines(padded).all()):
+                name = analysis.parameters.cut_names[cut]
+                return Test(df, note=f"The binary fit at {name} is separated. Use nominal_test().")
+        if fit.n_clusters and df >= fit.n_clusters:
+            return Test(df, note=f"There are too few clusters for a test on {df} df.")
+        matrix = np.kron(differences, np.linalg.qr(lines.T)[0].T)
+        distance = matrix @ slopes
+        statistic = float(distance @ np.linalg.solve(matrix @ covariance @ matrix.T, distance))
+        if statistic < 0:
+            return Test(
+                df, note="The binary fits cross, which voids this test. Use nominal_test()."
+            )
+        return Test(df, statistic, chi_square_tail(statistic, df))
+
+    tests = {"Omnibus": test(np.eye(model.n_location))}
+    for term in analysis.formulas.location.terms:
+        tests[term.name] = test(to_caller[analysis.design.location.columns_of(term)])
+    title = f"Brant's test of parallel effects: {analysis.formulas}"
+    return Table.of(tabulated(tests), title, [method_note(analysis, "Wald")])
+
+
+def _check_brant(fit: Fit) -> None:
+    model, full = fit.model, fit.coordinates.full
+    scaled = full.n_scale or fit.task.rows.scale_offset is not None
+    if model.blocks or scaled or full.n_nominal > 1 or model.family.guessing != 0:
+        raise ClmError(
+            "Brant's test rests on plain binary fits of independent answers, so it cannot keep "
+            "random, scale or nominal terms, or guessing. Use nominal_test(), which keeps them."
+        )
+    if np.unique(fit.task.rows.level).size < 3 or not model.n_location:
+        raise ClmError("Brant's test needs a location term and at least three response levels.")
+    if model.thresholds.n_cuts > 100 or model.thresholds.n_cuts * model.n_location > MAX_PARAMETERS:
+        raise ClmError("Brant's test takes too many binary fits here. Round the response.")
+
+
+def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
+    """Give the covariance of all the slopes, from that of the binary fits' scores."""
+    rows = fit.task.rows
+    columns = np.concatenate([-rows.nominal, rows.location])
+    higher, lower, influence = [], [], []
+    for split in splits:
+        t = -(split.estimates @ columns + (0 if rows.offset is None else rows.offset))
+        above, below, density = fit.link.sf(t), fit.link.cdf(t), fit.link.pdf(t)
+        gain = density / np.maximum(above * below, 1e-300)  # score = gain × (answer - above) × x
+        information = (columns * (rows.weights * gain * density)) @ columns.T
+        influence.append(np.linalg.pinv(information, 1e-10, hermitian=True)[1:] @ (columns * gain))
+        higher.append(above)
+        lower.append(below)
+    if fit.problem.choices.cov_type == "nonrobust":
+        blocks = [
+            [
+                (first * (rows.weights * higher[max(j, k)] * lower[min(j, k)])) @ second.T
+                for k, second in enumerate(influence)
+            ]
+            for j, first in enumerate(influence)
+        ]
+        return np.block(blocks)
+    residuals = (s.problem.rows.level - above for s, above in zip(splits, higher, strict=True))
+    scores = np.concatenate([line * r for line, r in zip(influence, residuals, strict=True)])
+    if (clusters := independent_units(fit.problem, fit.task)) is None:
+        return (scores * rows.weights) @ scores.T
+    scatter(clusters, scores, rows.weights, sums := np.zeros((clusters.max() + 1, len(scores))))
+    return sums.T @ sums

@@ -1,0 +1,50 @@
+"""A Wald test of the caller's own hypothesis."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.hypotheses import linear_hypothesis
+from clmpy.errors import ClmError, quote
+from clmpy.fitting.whitening import whiten
+from clmpy.inference.estimates import ranges
+from clmpy.inference.terms import placed_terms
+from clmpy.inference.tests import method_note, tabulated, wald
+from clmpy.report.tables import Table
+
+
+def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
+    """Test all the equations jointly; a term's name stands for all its coefficients being zero."""
+    fit, parameters = analysis.fit, analysis.parameters
+    names, aliased = parameters.names[parameters.fixed], fit.coordinates.aliased
+    label = hypothesis if isinstance(hypothesis, str) else "hypothesis"
+    for placed in placed_terms(analysis.formulas):
+        if isinstance(hypothesis, str) and hypothesis.strip() == placed.name:
+            hypothesis = {names[j]: 0 for j in parameters.of_term(*placed) if not aliased[j]}
+            hypothesis = hypothesis or label
+    matrix, value = linear_hypothesis(hypothesis, names)
+    matrix = np.pad(matrix, [(0, 0), (0, aliased.size - len(names))])
+    involved = matrix.any(axis=0)
+    at_end = (ranges(analysis)[0] == 0) & matrix[value == 0].any(axis=0)
+    for mask, reason in [
+        (involved & aliased, "is aliased, and so has no estimate"),
+        (involved & (fit.on_boundary | at_end), "is at the end of its range: compare two fits"),
+    ]:
+        if mask.any():
+            raise ClmError(f"{quote(parameters.names[j] for j in np.flatnonzero(mask))} {reason}.")
+    ones = np.ones(matrix.shape[1] + 1)
+    independent = whiten([matrix], ones[1:], False, True, 1).kept
+    if (
+        whiten([np.column_stack([matrix, value])], ones, False, True, 1).kept.sum()
+        > independent.sum()
+    ):
+        raise ClmError("The equations of the hypothesis contradict one another.")
+    matrix, value = matrix[independent], value[independent]
+    table = tabulated({label: wald(analysis, matrix, value)})
+    if len(matrix) == 1:
+        error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
+        table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)
+        table.insert(1, "std_error", error if fit.determines(matrix)[0] else np.nan)
+    return Table.of(table, "Wald test", [method_note(analysis, "Wald")])

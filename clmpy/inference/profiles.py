@@ -1,0 +1,240 @@
+"""Profile likelihoods of a fit's parameters: intervals and curves."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError, quote, suggest, warn
+from clmpy.fitting.ordering import in_order
+from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
+from clmpy.fitting.profiler import Profile, Quantity
+from clmpy.fitting.starts import off_boundaries
+from clmpy.fitting.summit import climb
+from clmpy.inference.estimates import ranges, wald_limits
+from clmpy.inference.tests import require_likelihood
+from clmpy.likelihood.family import guessing_at
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.normal import critical_value
+from clmpy.numerics.objective import Objective
+from clmpy.numerics.optimiser import Search, maximise
+
+_POINTS_PER_SIDE = 12
+
+
+def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
+    """Give the places of the named parameters, or of all."""
+    parameters = analysis.parameters
+    if params is None:
+        return parameters.order.tolist()
+    place = {name: j for j, name in enumerate(parameters.names)}
+    for name in (names := [params] if isinstance(params, str) else list(params)):
+        if name not in place:
+            raise ClmError(f"There is no parameter {name!r}. {suggest(name, place)}")
+    return [place[name] for name in names]
+
+
+def confidence_limits(
+    analysis: Analysis, alpha: float, method: str, params: str | Sequence[str] | None
+) -> pd.DataFrame:
+    """Give Wald or profile limits. On a boundary there is no Wald interval, so it is profiled."""
+    fit, chosen = analysis.fit, chosen_parameters(analysis, params)
+    limits = np.column_stack(wald_limits(analysis, alpha))[chosen]
+    if method == "profile":
+        require_likelihood(analysis, "A profile", "method='wald'")
+    can_profile = fit.at_supremum and fit.problem.choices.cov_type == "nonrobust"
+    profiler, z, failed = Profiler(analysis), critical_value(alpha), []
+    for row, j in enumerate(chosen):
+        wanted = method == "profile" or (fit.on_boundary[j] and can_profile)
+        if wanted and not fit.coordinates.aliased[j]:
+            limits[row] = profiler.limits(j, z)
+            failed += [analysis.parameters.names[j]] * bool(np.isnan(limits[row]).any())
+    if failed:
+        warn(f"A profile limit of {quote(failed)} is NaN: refits near it did not converge.")
+    if profiler.beaten:
+        warn("Profiling found a higher likelihood: the fit is a local maximum. Try another start=.")
+    return pd.DataFrame(limits, [analysis.parameters.names[j] for j in chosen], ["lower", "upper"])
+
+
+def profile_table(
+    analysis: Analysis, params: str | Sequence[str] | None, alpha: float
+) -> pd.DataFrame:
+    """Trace each profile out to the limits for `alpha`, or a way toward an infinite one."""
+    require_likelihood(analysis, "A profile", "conf_int()")
+    fit, profiler, z, rows = analysis.fit, Profiler(analysis), critical_value(alpha), []
+    for j in chosen_parameters(analysis, params):
+        if np.isnan(fit.estimates[j]):
+            continue
+        profile, to_reported = profiler.profile(j)
+        points = [profile.top]
+        for side in (-1, 1):
+            end, near = profile.limit(z, side), profile.top
+            end = end if math.isfinite(end) else near.value + side * 3 * z * profile.quantity.step
+            targets = np.linspace(near.value, end, _POINTS_PER_SIDE + 1)[1:]
+            for target in targets if end != near.value else ():
+                points.append(near := profile.at(target, near, near.slope) or near)
+        centre = to_reported(profile.top.value)
+        for value, drop in sorted({(to_reported(p.value), max(p.drop, 0)) for p in points}):
+            root = math.copysign(math.sqrt(2 * drop), value - centre)
+            rows.append((analysis.parameters.names[j], value, fit.loglik - drop, root))
+    return pd.DataFrame(rows, columns=["parameter", "value", "llf", "statistic"])
+
+
+class Profiler:
+    """Profiles of one fit. They share an objective, and so its warm modes."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._fit = analysis, analysis.fit
+        self._limits: dict[tuple[int, float], list[float]] = {}
+        self._search = Search(1e-12, self._fit.problem.choices.control.max_iterations)
+        self.beaten = False
+
+    def limits(self, j: int, z: float) -> list[float]:
+        """Give the limits of the reported parameter j at the likelihood root z."""
+        if (j, z) not in self._limits:
+            if any(self.limits(sd, z)[0] == 0 for sd in self._sds_behind(j)):
+                self._limits[j, z] = [-1.0, 1.0]  # with no variance, any correlation fits alike
+            else:
+                profile, to_reported = self.profile(j)
+                ends = [to_reported(profile.limit(z, side)) for side in (-1, 1)]
+                self._limits[j, z] = ends[:: -1 if to_reported(1) > to_reported(2) else 1]
+        return self._limits[j, z]
+
+    def profile(self, j: int) -> tuple[Profile, Callable[[float], float]]:
+        """Set up the profile of the reported parameter j, with the map from its working scale."""
+        fit, layout = self._fit, self._fit.coordinates.full.layout
+        if j < layout.thresholds.stop and fit.x.size > MAX_MIXED_PARAMETERS:
+            raise ClmError("There are too many thresholds to profile. Name others in params=.")
+        if layout.family.start <= j < layout.family.stop:
+            return self._of_family(j)
+        low, high = (ends[j] for ends in self._ranges)
+        if j < layout.scale.stop and not (fit.model.n_scale and j < layout.scale.start):
+            gradient = self._gradient(fit.x, j)
+            return self.of(lambda x: (float(gradient @ x), gradient), low, high), float
+
+        def measure(x: Floats) -> tuple[float, Floats]:
+            return float(fit.coordinates.report(x)[j]), self._gradient(x, j)
+
+        return self.of(measure, low, high, fit.has_error[j]), float
+
+    def of(
+        self,
+        measure: Callable[[Floats], tuple[float, Floats]],
+        low: float = -math.inf,
+        high: float = math.inf,
+        interior: bool = True,
+        x: Floats | None = None,
+    ) -> Profile:
+        """Set up the profile of any function of the inner parameters, given with its gradient."""
+        fit, covariance = self._fit, self._fit.covariance
+        x = fit.x if x is None else x
+        value, gradient = measure(x if interior else off_boundaries(fit.model, x))
+        length = float(np.linalg.norm(gradient))
+        trace: Floats | float = 0.0
+        if np.abs(gradient @ covariance.flat).sum() > 1e-4 * length:
+            step = max(length, abs(value) / 10)
+        elif interior and (variance := gradient @ (moves := covariance.times(gradient))) > 0:
+            step, trace = min(math.sqrt(variance), 3 * length + abs(value)), moves / variance
+        else:
+            step = min(length, 1.0 if high < math.inf else math.inf) / 4
+        quantity = Quantity(measure, step, low, high)
+        return Profile(self._objective, self._climb, quantity, (x, fit.loglik), trace)
+
+    def _of_family(self, j: int) -> tuple[Profile, Callable[[float], float]]:
+        """Work on the free number, where a boundary is an ordinary point."""
+        fit, shaped = self._fit, self._fit.model.family.shaped
+        entry = j - fit.coordinates.full.layout.family.start + fit.model.layout.family.start
+        is_shape = shaped is not None and entry == fit.model.layout.family.start
+        forward = shaped.shape_at if shaped and is_shape else guessing_at
+        low = -math.inf if self._ranges[0][j] < 0 else 0.0
+        gradient = np.eye(1, fit.x.size, entry)[0]
+
+        def measure(x: Floats) -> tuple[float, Floats]:
+            sign = -1.0 if low == 0 and x[entry] < 0 else 1.0
+            return sign * x[entry], sign * gradient
+
+        def to_reported(free: float) -> float:
+            with np.errstate(divide="ignore"):
+                return (
+                    1.0 if free == math.inf and not is_shape else float(forward(np.float64(free)))
+                )
+
+        return self.of(measure, low, math.inf, fit.has_error[j]), to_reported
+
+    def _sds_behind(self, j: int) -> list[int]:
+        full = self._fit.coordinates.full
+        (rows, columns), entry = full.factor_entries, j - full.layout.random.start
+        if entry < 0 or rows[entry] == columns[entry]:
+            return []
+        sds = full.layout.random.start + np.flatnonzero(rows == columns)
+        return [int(sds[rows[entry]]), int(sds[columns[entry]])]
+
+    def _gradient(self, x: Floats, j: int) -> Floats:
+        fit = self._fit
+        first = (
+            0
+            if j < fit.coordinates.full.layout.thresholds.stop
+            else fit.model.layout.location.start
+        )
+        gradient = np.zeros(x.size)
+        gradient[first:] = fit.coordinates.push(x, np.eye(x.size, x.size - first, -first))[j]
+        return np.nan_to_num(gradient)
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return self._fit.task.objective()
+
+    @cached_property
+    def _ranges(self) -> tuple[Floats, Floats]:
+        return ranges(self._analysis)
+
+    def _climb(self, objective: Objective, x: Floats) -> tuple[Floats, float] | None:
+        task, search = self._fit.task, self._search
+        if task.model.blocks:
+            search = replace(search, tolerance=1e-13)
+        start = objective(off_boundaries(task.model, x), information=True)
+        if not start.value > -np.inf:
+            return None
+        optimum = maximise(objective, start, search, confirm=False)
+        x = optimum.x
+        if not in_order(task, x):
+            if not (summit := climb(task, objective, start.x, search, confirm=False)):
+                return None
+            x, optimum = summit.x, summit.optimum
+        self.beaten |= optimum.value > self._fit.loglik + 1e-3
+        return (x, optimum.value) if optimum.status == "converged" else None
+
+
+def slice_table(
+    analysis: Analysis, params: str | Sequence[str] | None, width: float, points: int
+) -> pd.DataFrame:
+    """Move each parameter alone, `width` of its conditional sds to either side."""
+    fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
+    objective, centre = fit.task.objective(), np.nan_to_num(fit.estimates, posinf=1e16)
+
+    def loglik(j: int, value: float) -> float:
+        moved = centre.copy()
+        moved[j] = value
+        try:
+            with np.errstate(all="ignore"):
+                return float(objective(fit.coordinates.inside(moved)).value)
+        except np.linalg.LinAlgError:  # correlations that no covariance matrix has
+            return -math.inf
+
+    for j in chosen_parameters(analysis, params):
+        if fit.has_error[j]:
+            step = 0.01 * fit.standard_errors[j]
+            while math.isinf(
+                fall := 2 * fit.loglik - loglik(j, centre[j] - step) - loglik(j, centre[j] + step)
+            ):
+                step /= 4
+            sd = step / math.sqrt(max(fall, 1e-12))
+            for u in np.linspace(-width, width, points):
+                if low[j] <= (value := centre[j] + u * sd) <= high[j]:
+                    name, quadratic = analysis.parameters.names[j], fit.loglik - u * u / 2
+                    rows.append((name, value, loglik(j, value), quadratic))
+    return pd.DataFrame(rows, columns=["parameter", "value", "llf", "quadratic"])

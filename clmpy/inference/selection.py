@@ -1,0 +1,99 @@
+"""Dropping and adding location terms one at a time, with marginality respected."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis, analyse
+from clmpy.design.design import make_design
+from clmpy.design.observations import Observations
+from clmpy.design.terms import Formulas, Term
+from clmpy.errors import ClmError, check_choice
+from clmpy.inference.terms import Placed, Refits, chosen_test, including, wald_between, without
+from clmpy.inference.tests import (
+    Test,
+    attempted,
+    likelihood_ratio,
+    method_note,
+    require_likelihood,
+    tabulated,
+)
+from clmpy.report.tables import Table
+
+
+def droppable(formulas: Formulas) -> list[Term]:
+    """List the terms that no other contains."""
+    terms = formulas.location.terms
+    return [term for term in terms if not any(other.contains(term) for other in terms)]
+
+
+def addable(formulas: Formulas, scope: Sequence[Term]) -> list[Term]:
+    """List the absent terms of the scope that contain no other absent one."""
+    absent = [term for term in scope if term not in formulas.location.terms]
+    return [term for term in absent if not any(term.contains(other) for other in absent)]
+
+
+def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
+    """Give the same fit on observations that hold more variables."""
+    design = make_design(observations, analysis.formulas)
+    return analyse(design, analysis.settled_choices, analysis.starter(design), errors=False)
+
+
+def drop_one(analysis: Analysis, test: str) -> pd.DataFrame:
+    """Test each term that can be dropped."""
+    changes = {Placed("location", term): False for term in droppable(analysis.formulas)}
+    return single_changes(analysis, changes, test, "Dropping one term")
+
+
+def add_one(analysis: Analysis, scope: Sequence[Term], test: str) -> pd.DataFrame:
+    """Test each term that can be added."""
+    changes = {Placed("location", term): True for term in addable(analysis.formulas, scope)}
+    if not changes:
+        raise ClmError("The scope has no term that the model lacks. Name some, as in '. + a:b'.")
+    return single_changes(analysis, changes, test, "Adding one term")
+
+
+def single_changes(
+    analysis: Analysis, changes: Mapping[Placed, bool], test: str, title: str
+) -> pd.DataFrame:
+    """Test each term by adding it (True) or dropping it (False)."""
+    test = chosen_test(analysis, test, "A likelihood-ratio test")
+    formulas, fitted = analysis.formulas, {}
+
+    def row(placed: Placed, add: bool) -> Test:
+        changed = (including if add else without)(formulas, *placed)
+        if test == "LR":
+            other = analysis.refit(changed)
+            fitted[placed.term.name] = other.fit.loglik, other.aic
+            return likelihood_ratio(analysis, other) if add else likelihood_ratio(other, analysis)
+        larger = analysis.refit(changed, errors=True) if add else analysis
+        smaller = make_design(analysis.design.observations, formulas if add else changed)
+        return wald_between(larger, placed, smaller, larger.design)
+
+    table = tabulated({p.term.name: attempted(lambda: row(p, add)) for p, add in changes.items()})  # noqa: B023
+    notes = [method_note(analysis, test)]
+    if test == "LR":
+        figures = np.array([fitted.get(name, (np.nan, np.nan)) for name in table.index])
+        for place, name in enumerate(["llf", "aic"]):
+            table.insert(place, name, figures.reshape(-1, 2)[:, place])
+        notes[0] += f" The fit itself has llf {analysis.fit.loglik:.3f} and AIC {analysis.aic:.3f}."
+    return Table.of(table, f"{title}: {formulas}", notes)
+
+
+def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterion: str) -> Analysis:
+    """Make the best single change for as long as that lowers the criterion."""
+    check_choice("direction", direction, ["both", "backward", "forward"])
+    check_choice("criterion", criterion, ["aic", "bic"])
+    require_likelihood(analysis, "Selection by AIC or BIC", "anova(test='Wald')")
+    scope, best = [*analysis.formulas.location.terms, *scope], analysis
+    while True:
+        formulas, refits = best.formulas, Refits(best)
+        drops = [without(formulas, "location", term) for term in droppable(formulas)]
+        adds = [including(formulas, "location", term) for term in addable(formulas, scope)]
+        moves = {"both": drops + adds, "backward": drops, "forward": adds}[direction]
+        fits = (fit for fit in map(refits, moves) if fit.fit.at_supremum)
+        rival = min(fits, key=lambda fit: getattr(fit, criterion), default=best)
+        if getattr(rival, criterion) >= getattr(best, criterion) - 1e-6:
+            return best.refit(best.formulas, errors=True)
+        best = best.refit(rival.formulas)

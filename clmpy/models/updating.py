@@ -1,0 +1,58 @@
+"""A fit with changes, on the same rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from clmpy.analysis.analysis import Analysis, analyse, given_start
+from clmpy.design.design import make_design
+from clmpy.design.reading import extend, read_formulas
+from clmpy.errors import ClmError, suggest
+from clmpy.models.arguments import read_choices
+
+
+def updated(
+    analysis: Analysis,
+    formula: str | None,
+    data: Any,
+    changes: Mapping[str, Any],
+    namespace: Mapping[str, Any],
+) -> Analysis:
+    """Refit with some arguments of `clm` or `clmm` changed."""
+    old, seen = analysis.settled_choices, analysis.design.observations
+    options = {
+        "link": old.link,
+        "threshold": old.threshold,
+        "guessing": True if old.guessing is None else old.guessing,
+        "nAGQ": old.nodes,
+        "cov_type": None if "cluster" in changes else old.cov_type,
+        "control": old.control,
+    }
+    others = ["scale", "nominal", "weights", "cluster", "levels", "start"]
+    for name in changes:
+        if name not in (known := [*options, *others]):
+            raise ClmError(f"update() cannot change {name!r}. {suggest(name, known)}")
+    options |= {name: changes[name] for name in options if name in changes}
+    keeps_clusters = seen.cluster is not None and options["cov_type"] in (None, "cluster")
+    clustered = changes["cluster"] is not None if "cluster" in changes else keeps_clusters
+    choices = read_choices(clustered=clustered, **options)
+
+    formulas = read_formulas(
+        formula or ". ~ .",
+        changes.get("scale", "."),
+        changes.get("nominal", "."),
+        analysis.formulas,
+    )
+    data_changes = {
+        name: changes[name] for name in ("weights", "cluster", "levels") if name in changes
+    }
+    same_rows = (
+        data is None and not data_changes and formulas.response == analysis.formulas.response
+    )
+    grouped_by = {variable for group in formulas.groups for variable in group.variables}
+    observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
+    if not (same_rows and observed):
+        seen = extend(seen, formulas, data, namespace, refresh=True, **data_changes)
+    design = make_design(seen, formulas)
+    start = changes.get("start")
+    # The fit takes the same route as a new one, so that it cannot depend on its history.
+    return analyse(design, choices, None if start is None else given_start(design, start))
