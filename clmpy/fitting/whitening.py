@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.moments import moments
 from clmpy.numerics.threads import even_slices, map_batches
 
 _ALIASED = 1e-7  # of a centred column's length, as is usual for linear models
@@ -52,14 +53,15 @@ def whiten(
         return Whitening.none(size)
     slices, total = even_slices(weights.size, BATCH_ROWS), weights.sum()
 
-    def weighted(rows: slice, centre: Floats | None = None) -> Floats:
-        columns = np.concatenate([part[:, rows] for part in parts])
-        if centre is not None:
-            columns -= centre[:, None]
-        columns *= np.sqrt(weights[rows] / total)
-        return columns
+    def squares_of(rows: slice) -> Floats:
+        last, own = parts[-1][:, rows], weights[rows]
+        head = np.concatenate([last[:0], *(part[:, rows] for part in parts[:-1])])
+        k, gram = len(head), np.empty((size, size))
+        gram[k:, k:], gram[:k, k:] = moments(last, own, head * own)
+        gram[:k, :k], gram[k:, :k] = moments(head, own, head[:0])[0], gram[:k, k:].T
+        return gram / total
 
-    gram = sum(map_batches(lambda rows: (w := weighted(rows)) @ w.T, slices, threads))
+    gram = sum(map_batches(squares_of, slices, threads))
     factor, failed = lapack.dpotrf(gram)
     squares = np.diagonal(gram)
     low, high = squares.min(), squares.max()
@@ -73,7 +75,12 @@ def whiten(
     # Squares would lose half the digits here, so centre the columns and use QR.
     centre = np.concatenate([part @ (weights / total) for part in parts]) * constant
     centre[0] = 0
-    triangles = map_batches(lambda rows: _triangle(weighted(rows, centre).T), slices, threads)
+
+    def triangle_of(rows: slice) -> Floats:
+        columns = np.concatenate([part[:, rows] for part in parts]) - centre[:, None]
+        return _triangle((columns * np.sqrt(weights[rows] / total)).T)
+
+    triangles = map_batches(triangle_of, slices, threads)
     factor, kept = _left_to_right(_triangle(np.vstack(triangles)), centre)
     return Whitening.from_factor(
         factor + np.outer(factor[:, 0], centre) if constant else factor, kept

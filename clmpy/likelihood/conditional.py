@@ -1,5 +1,8 @@
 """A batch's log-likelihood at given bounds, with its derivatives in the fixed parameters."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
@@ -7,11 +10,14 @@ from clmpy.likelihood.bounds import Slopes
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import CROSS, FIRST, LOG_P, SECOND
 from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.compiled import CODES, MATRIX, OUT_MATRIX, STRIDED_MATRIX, kernel
 from clmpy.numerics.indexed import scatter
 from clmpy.numerics.information import Bordered, Information, Tridiagonal
+from clmpy.numerics.moments import moments
 
 BANDED_FROM = 150  # cut-points; from here on the threshold block is kept tridiagonal
+_FEW_CUTS = 12
 
 
 class Conditional:
@@ -83,31 +89,55 @@ class Conditional:
 
     def _beyond_thresholds(self) -> tuple[Floats, Floats]:
         """The other parameters' information with the cut-points, and among themselves."""
-        model, rows, terms = self.model, self.rows, self.terms
+        model, rows, terms, ends = self.model, self.rows, self.terms, self.finite_bounds
         # For each kind of parameter: its columns, and how it lowers ∂ℓ/∂bound.
         kinds = [(rows.location, terms[SECOND])]
-        if (ends := self.finite_bounds) is not None:
+        # How location and scale turn derivatives in the bounds into their own.
+        chains: list[Callable[[Floats], Floats]] = [lambda by_bound: -by_bound[0] - by_bound[1]]
+        if ends is not None:
             pull = ends * terms[SECOND] + (ends[::-1] - ends) * terms[CROSS]
             kinds.append((rows.scale, terms[FIRST] + pull))
+            chains.append(partial(chain.log_scale_slope, ends))
         kinds += [(rows.nominal[:1], -slopes[FIRST]) for slopes in self.by_family]
 
-        size = model.layout.random.start - model.layout.location.start
+        size, start = model.layout.random.start - model.layout.location.start, 0
         edge = np.empty((model.n_nominal, model.thresholds.n_cuts, size))
         corner = np.empty((size, size))
-        location, scale = (
-            slice(0, model.n_location),
-            slice(model.n_location, size - len(self.by_family)),
-        )
-        start = 0
-        for columns, lowered in kinds:
+        for k, (columns, lowered) in enumerate(kinds):
             own = slice(start, start := start + len(columns))
-            for a, nominal in enumerate(rows.nominal):
-                weighted = lowered * nominal if a else lowered
-                edge[a, :, own] = chain.by_cut(rows.level, edge.shape[1], columns, weighted)
-            corner[own, location] = (columns * -(lowered[0] + lowered[1])) @ rows.location.T
-            corner[location, own] = corner[own, location].T
-            if ends is not None and own.start >= scale.start and own.stop > scale.start:
-                corner[own, scale] = (columns * chain.log_scale_slope(ends, lowered)) @ rows.scale.T
-                corner[scale, own] = corner[own, scale].T
-        corner[scale.stop :, scale.stop :] = -self._family_hessian
+            # With few cut-points, a dense line for each is quicker than scattering.
+            spread_out = k < len(chains) and edge.shape[1] <= min(_FEW_CUTS, 2 * len(columns))
+            if not spread_out:
+                for a, nominal in enumerate(rows.nominal):
+                    weighted = lowered * nominal if a else lowered
+                    edge[a, :, own] = chain.by_cut(rows.level, edge.shape[1], columns, weighted)
+            if k < len(chains):
+                lines = [later * chains[k](by_bound) for later, by_bound in kinds[k + 1 :]]
+                lines += [self._cut_lines(lowered)] if spread_out else [columns[:0]]
+                others = np.concatenate(lines) if lines[1:] else lines[0]
+                corner[own, own], products = moments(columns, chains[k](lowered), others)
+                corner[start:, own] = products[: size - start]
+                corner[own, start:] = products[: size - start].T
+                if spread_out:
+                    edge[:, :, own] = products[size - start :].reshape(*edge.shape[:2], -1)
+        if model.family.n_free:
+            corner[-model.family.n_free :, -model.family.n_free :] = -self._family_hessian
         return edge, corner
+
+    def _cut_lines(self, by_bound: Floats) -> Floats:
+        lines = np.empty((self.model.n_nominal * self.model.thresholds.n_cuts, len(self.rows)))
+        _spread_over_cuts(self.rows.level, self.rows.nominal, by_bound, lines)
+        return lines
+
+
+@kernel(CODES, STRIDED_MATRIX, MATRIX, OUT_MATRIX)
+def _spread_over_cuts(level: Codes, nominal: Floats, by_bound: Floats, lines: Floats) -> None:
+    """Fill a line for each nominal column and cut-point with the slopes of the rows it bounds."""
+    n_cuts = len(lines) // len(nominal)
+    for a in range(len(nominal)):
+        column = np.ascontiguousarray(nominal[a])
+        for cut in range(n_cuts):
+            for i in range(level.size):
+                upper, lower = by_bound[0, i], by_bound[1, i]
+                slope = upper if level[i] == cut else lower if level[i] == cut + 1 else 0.0
+                lines[a * n_cuts + cut, i] = slope * column[i]

@@ -10,7 +10,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.objective import Evaluation, add_up, impossible
 from clmpy.numerics.threads import even_slices, map_batches
 
-BATCH_ROWS = 12_000  # enough to hide Python's share, few enough to stay in cache
+BATCH_ROWS = 32_000  # enough to hide Python's share and the waking of threads
 
 
 class FixedLikelihood:

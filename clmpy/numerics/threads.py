@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -28,12 +29,34 @@ def map_batches(
         with np.errstate(all="ignore"):
             return function(batch)
 
-    if len(batches) == 1:
-        return [quietly(batches[0])]
     # Numba's count follows CPU affinity, and the limit that joblib sets in its workers.
-    workers = _workers(os.getpid(), threads or numba.config.NUMBA_NUM_THREADS)
+    threads = threads or numba.config.NUMBA_NUM_THREADS
+    if len(batches) == 1 or threads == 1:
+        return [quietly(batch) for batch in batches]
+    waiting, results = deque(enumerate(batches)), {}
+
+    def work() -> None:
+        while task := _next(waiting):
+            results[task[0]] = quietly(task[1])
+
+    # The caller works too, so a helper that is slow to wake costs nothing.
+    pool = _helpers(os.getpid(), threads - 1)
     with _blas(os.getpid()).on_one_thread():
-        return list(workers.map(quietly, batches))
+        helpers = [pool.submit(work) for _ in range(min(threads, len(batches)) - 1)]
+        try:
+            work()
+        finally:
+            waiting.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[k] for k in range(len(batches))]
+
+
+def _next(waiting: deque[tuple[int, Batch]]) -> tuple[int, Batch] | None:
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
+    return None
 
 
 def even_slices(length: int, most: int) -> list[slice]:
@@ -43,7 +66,7 @@ def even_slices(length: int, most: int) -> list[slice]:
 
 
 @functools.cache
-def _workers(_process: int, threads: int) -> ThreadPoolExecutor:
+def _helpers(_process: int, threads: int) -> ThreadPoolExecutor:
     """One pool per process, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads, thread_name_prefix="clmpy")
 
