@@ -14,6 +14,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.mixed.cholesky import Factor
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.laplace import follow_mode, laplace
+from clmpy.mixed.location_block import location_information
 from clmpy.mixed.modes import Integrand, Mode, find_mode
 from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.quadrature import Quadrature
@@ -24,6 +25,7 @@ from clmpy.numerics.objective import Evaluation, add_up, impossible
 from clmpy.numerics.threads import even_slices, map_batches
 
 MAX_CROSSED = 15_000  # effects in the dense block
+_BLOCK_FROM = 4  # location columns
 
 
 class GroupEffects(NamedTuple):
@@ -53,7 +55,7 @@ class MarginalLikelihood:
     def __init__(
         self, model: Model, rows: Rows, grouping: Grouping, nodes: int, threads: int | None = None
     ) -> None:
-        self.model, self.threads = model, threads
+        self.model, self.threads, self._nodes = model, threads, nodes
         self.size = float(rows.weights.sum())
         grid = abs(nodes) ** model.n_effects
         slices = even_slices(len(rows), max(BATCH_ROWS * 10 // max(grid, 10), 100))
@@ -74,6 +76,19 @@ class MarginalLikelihood:
             pull = -total.gradient[pivots] * x[pivots] / (x[pivots] ** 2 + 1e-12)
             total.information[pivots, pivots] += np.maximum(pull, 0)
         return total
+
+    def known_block(self, x: Floats) -> tuple[slice, Floats] | None:
+        """Give a diagonal block of the exact information, where that beats differencing."""
+        if self._nodes != 1 or self.model.n_location < _BLOCK_FROM:
+            return None
+
+        def share(batch: _Batch) -> Floats | None:
+            integrand, mode = batch.settle(x)
+            return mode and location_information(integrand, mode)
+
+        parts = [p for p in map_batches(share, self.batches, self.threads) if p is not None]
+        complete = len(parts) == len(self.batches)
+        return (self.model.layout.location, np.sum(parts, axis=0)) if complete else None
 
     def group_effects(self, x: Floats, n_groups: list[int]) -> list[GroupEffects]:
         """Give each factor's conditional modes; a group without rows keeps its prior."""

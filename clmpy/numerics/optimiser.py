@@ -81,17 +81,25 @@ def maximise(
 def differenced_information(
     objective: Objective, x: Floats, report: Callable[[float], None] = lambda _value: None
 ) -> Floats:
-    """Take minus the Hessian from forward differences of the exact gradient."""
+    """Take minus the Hessian from forward differences of the exact gradient.
+
+    An objective may spare some of them with a `known_block`.
+    """
     point = objective(x)  # afresh, as an objective with an inner search sharpens on a second visit
     columns = np.zeros((point.x.size, point.x.size))
-    for j, column in enumerate(columns):
+    known = objective.known_block(x) if hasattr(objective, "known_block") else None
+    spared = known[0] if known else slice(0, 0)
+    for j in np.r_[: spared.start, spared.stop : x.size]:
         for step in (_DIFFERENCE, -_DIFFERENCE):  # backward at the edge of the model
             moved = x.copy()
             moved[j] += step
             if (beside := objective(moved)).value > -np.inf:
-                column[:] = (point.gradient - beside.gradient) / step
+                columns[j] = (point.gradient - beside.gradient) / step
                 break
         report(point.value)
+    if known:
+        columns[spared] = columns[:, spared].T
+        columns[spared, spared] = known[1]
     return (columns + columns.T) / 2
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from clmpy.mixed import marginal, pattern, quadrature
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
+from clmpy.numerics.optimiser import differenced_information
 from tests import oracles
 from tests.core.problems import LINKS, as_oracle, problem
 
@@ -118,6 +119,19 @@ def test_batches_and_slabs_change_nothing(structure, nodes, monkeypatch):
     assert_allclose(parts.value, whole.value, rtol=1e-12)
     assert_allclose(parts.gradient, whole.gradient, atol=1e-6)
     assert_allclose(parts.information, whole.information, atol=1e-3)
+
+
+@pytest.mark.parametrize("link", ["logit", "cloglog", "t"])
+@pytest.mark.parametrize("structure", ["intercept", "nested slopes", "partly crossed"])
+def test_location_block_equals_differences_of_the_gradient(structure, link, monkeypatch):
+    monkeypatch.setattr(marginal, "_BLOCK_FROM", 1)
+    model, rows, x = problem(link, **STRUCTURES[structure])
+    objective = likelihood(model, rows)
+    hessian = oracles.gradient(lambda x: objective(x).gradient, x)
+    assert objective.known_block(x)
+    assert_allclose(differenced_information(objective, x), -hessian, rtol=1e-4, atol=1e-3)
+    place, block = objective.known_block(x)
+    assert_allclose(block, -hessian[place, place], rtol=1e-5, atol=1e-5)
 
 
 def test_cluster_scores_are_each_clusters_own_gradient():
