@@ -49,9 +49,13 @@ def dense_laplace(model, rows, x):
     return oracles.laplace(*as_oracle(model, rows, x), *oracles.random_design(terms))
 
 
+def exact_gradient(objective, x):
+    objective(x)  # the second visit starts from the first one's modes
+    return objective(x).gradient
+
+
 def assert_exact_gradient(objective, x):
-    objective(x)
-    exact = objective(x).gradient
+    exact = exact_gradient(objective, x)
     assert_allclose(exact, oracles.gradient(lambda x: objective(x).value, x, 1e-4), atol=2e-7)
 
 
@@ -127,7 +131,7 @@ def test_location_block_equals_differences_of_the_gradient(structure, link, monk
     monkeypatch.setattr(marginal, "_BLOCK_FROM", 1)
     model, rows, x = problem(link, **STRUCTURES[structure])
     objective = likelihood(model, rows)
-    hessian = oracles.gradient(lambda x: objective(x).gradient, x)
+    hessian = oracles.gradient(lambda x: exact_gradient(objective, x), x)
     assert objective.known_block(x)
     assert_allclose(differenced_information(objective, x), -hessian, rtol=1e-4, atol=1e-3)
     place, block = objective.known_block(x)
