@@ -187,7 +187,27 @@ PROFILE = Task(lambda fit: fit.conf_int(method="profile"), "confint(fit)")
 NOMINAL_TEST = Task(lambda fit: fit.nominal_test(), "nominal_test(fit)")
 DROP1 = Task(lambda fit: fit.drop1(), 'drop1(fit, test = "Chisq")')
 
+
+def bootstrap_task(function: str) -> Task:
+    """1,000 parametric refits. R loops over draws and refits, with no Hessian if it can."""
+    mixed = function == "clmm"
+    shift = "rnorm(nlevels(frame$judge), 0, fit$ST[[1]][1])[frame$judge]" if mixed else "0"
+    return Task(
+        lambda fit: fit.bootstrap(1000, seed=1),
+        f"""{{
+          eta <- drop(model.matrix(~ temp + contact, frame)[, -1] %*% fit$beta)
+          for (i in 1:1000) {{
+            latent <- eta + {shift} + rlogis(nrow(frame))
+            drawn <- transform(frame, y = factor(findInterval(latent, fit$alpha), ordered = TRUE))
+            try(suppressWarnings(coef(update(fit, data = drawn{", Hess = FALSE" * mixed}))))
+          }}
+        }}""",
+    )
+
+
 WORKLOADS = FITS | {
+    "bootstrap_wine": follow_up(FITS["clm_wine"], bootstrap_task("clm"), 20),
+    "bootstrap_clmm_wine": follow_up(FITS["clmm_wine"], bootstrap_task("clmm"), 15),
     "profile_soup": follow_up(SOUP, PROFILE),
     "profile_10k": follow_up(FITS["clm_10k"], PROFILE),
     "nominal_test_soup": follow_up(SOUP, NOMINAL_TEST),

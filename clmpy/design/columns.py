@@ -1,6 +1,7 @@
 """One plain form for a column, however the caller stored it: numbers, or a `Factor`."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -15,6 +16,8 @@ from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NUMBER_WITH_MARKS = re.compile(r"[+\-−]?[$€£]?\s?[\d.,'’\s]*\d\s?[%$€£]?")
+_NO_ANSWER = re.compile(r"(?i)\W+|#.*|n[./]?[ad]\.?|nan|null|none|missing|[+-]?inf")
+_INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Factor:
     def matched(self, levels: list[Any]) -> tuple["Factor", list[Any]]:
         """Recode to other levels by label, and list those here that have no match."""
         place: dict[Any, int] = {}
-        for spelling in (_value, lambda level: label(level).strip(), label):  # the last is best
+        for spelling in (_value, lambda level: tidy(label(level)), label):  # the last is best
             place.update({spelling(level): code for code, level in enumerate(levels)})
         own = self.compact()
         codes = [place.get(label(level), place.get(_value(level), -1)) for level in own.levels]
@@ -61,6 +64,13 @@ Column: TypeAlias = NDArray[Any] | Factor  # an array is float or integer, and m
 def label(level: Any) -> str:
     """Write a level as text; whole numbers have no decimal point."""
     return str(plain(level)) if type(level) not in (str, int) else str(level)
+
+
+def tidy(text: str) -> str:
+    """Remove what no reader can see: outer spaces, odd spaces, and how accents are stored."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return text.strip()
 
 
 def plain(level: Any) -> Any:
@@ -80,7 +90,7 @@ def number(level: Any) -> float | None:
 
 def read_column(name: str, values: Any) -> Column:
     """Normalise a Series or an array. Numbers may still share the caller's memory."""
-    if not hasattr(values, "dtype") or not isinstance(values, np.ndarray | pd.Series):
+    if type(values) is not np.ndarray and not isinstance(values, pd.Series):
         values = pd.Series(values)
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
@@ -100,18 +110,24 @@ def read_column(name: str, values: Any) -> Column:
         raise ClmError(
             f"The column {name!r} holds lists or other containers. Give it one value per row."
         ) from None
-    levels = [v.strip() if isinstance(v, str) else plain(v) for v in found.tolist()]
+    levels = [tidy(v) if isinstance(v, str) else plain(v) for v in found.tolist()]
     distinct = {label(level): level for level in levels if label(level)}
     order = sorted(distinct.values(), key=_sorting_key)
     place = {label(level): code for code, level in enumerate(order)}
     return Factor(codes, levels).recoded([place.get(label(v), -1) for v in levels], order)
 
 
-def take(column: Column, rows: Indices) -> Column:
+def take(column: Column, rows: Indices | slice) -> Column:
     """Select rows."""
     if isinstance(column, Factor):
-        return replace(column, codes=column.codes.take(rows))
-    return column.take(rows, axis=-1)
+        return replace(column, codes=column.codes[rows])
+    return column[..., rows] if isinstance(rows, slice) else column.take(rows, axis=-1)
+
+
+def same_values(first: Column, second: Column) -> bool:
+    """Say whether two columns hold the same values, however they are stored."""
+    known = as_factor(first)
+    return np.array_equal(as_factor(second).matched(known.levels)[0].codes, known.codes)
 
 
 def missing(column: Column) -> Mask | None:
@@ -153,13 +169,16 @@ def as_meant(name: str, column: Column, strict: bool = True) -> Column:
     odd = [level for level in column.levels if number(level) is None]
     if not odd:
         return as_numbers(name, column)
-    if strict and any(hasattr(level, "isoformat") for level in odd):
+    if not strict:
+        return column
+    if any(hasattr(level, "isoformat") for level in odd):
         raise ClmError(
             f"{name!r} holds dates or times. Convert it to a number, such as days since the "
             f"start, or write C({name}) to treat each as a level."
         )
     words = [level for level in odd if not _NUMBER_WITH_MARKS.fullmatch(str(level))]
-    if strict and 2 * len(words) <= len(column.levels):
+    n_numbers = len(column.levels) - len(words)
+    if n_numbers >= max(1, sum(not _NO_ANSWER.fullmatch(str(w)) for w in words)):
         raise ClmError(
             f"{name!r} looks numeric, but it also holds {quote(words or odd)}. Correct those "
             "cells or make them missing (read_csv has decimal=, thousands= and na_values=). "

@@ -1,6 +1,7 @@
 """Comparing fits. Whether one is nested in another is read from their arrays, not their names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -47,7 +48,7 @@ def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
 
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     """Say whether the larger model can give every distribution that the smaller can."""
-    small, large = _aligned(smaller, larger)
+    small, large = aligned_rows(smaller, larger)
     inner, outer = smaller.fit.coordinates.full, larger.fit.coordinates.full
     if inner.thresholds.n_cuts != outer.thresholds.n_cuts:
         return False
@@ -58,6 +59,8 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
 
     absorbs = outer.thresholds.shift is not None
     location = [large.nominal[: None if absorbs else 0], large.location]
+    # A constant in the scale only changes the latent unit, unless an offset has fixed that.
+    free_unit = spans(location, _gap(None, large.offset, ones), constant=absorbs)
     same_cuts = outer.thresholds.flexible or _spans(
         outer.thresholds.basis.T, inner.thresholds.basis.T, np.ones(inner.thresholds.n_cuts), False
     )
@@ -69,7 +72,10 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
             location, small.location, _gap(small.offset, large.offset, ones), constant=absorbs
         )
         and spans(
-            [ones, large.scale], small.scale, _gap(small.scale_offset, large.scale_offset, ones)
+            [ones[: int(free_unit)], large.scale],
+            small.scale,
+            _gap(small.scale_offset, large.scale_offset, ones),
+            constant=free_unit,
         )
         and all(
             any(
@@ -83,7 +89,7 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     )
 
 
-def _aligned(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
+def aligned_rows(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
     """Give both designs row for row, or refuse fits of different data."""
     a, b = first.design.observations, second.design.observations
     here, there = a.sample.index, b.sample.index
@@ -116,9 +122,14 @@ def _aligned(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
     if (np.diff(ranks[ranks >= 0]) < 0).any():
         raise ClmError("The responses have their levels in different orders. Use one levels=.")
     keep = np.flatnonzero(weights_a)
+    weights = weights_a[keep]
     if a.row_of is not None and b.row_of is not None:
-        keep = keep[distinct_rows([rows_a[keep], rows_b[keep]])[1]]
-    return first.design.rows.take(rows_a[keep]), second.design.rows.take(rows_b[keep])
+        row_of, examples = distinct_rows([rows_a[keep], rows_b[keep]])
+        keep, weights = keep[examples], np.bincount(row_of, weights)
+    return (
+        replace(first.design.rows.take(rows_a[keep]), weights=weights),
+        replace(second.design.rows.take(rows_b[keep]), weights=weights),
+    )
 
 
 def _spans(base: Floats, extra: Floats, weights: Floats, constant: bool) -> bool:
@@ -154,12 +165,7 @@ def _family_within(inner: Family, outer: Family) -> bool:
 
 def _described(analysis: Analysis, everyone: Sequence[Analysis]) -> str:
     """Give the formulas, and those options in which the fits differ."""
-    formulas, parts = analysis.formulas, [str(analysis.formulas)]
-    parts += [
-        f"{name} ~ {getattr(formulas, name)}"
-        for name in ("scale", "nominal")
-        if getattr(formulas, name)
-    ]
+    parts = [analysis.description]
     for option in ("link", "threshold", "guessing"):
         if len({getattr(other.fit.problem.choices, option) for other in everyone}) > 1:
             value = getattr(analysis.fit.problem.choices, option)

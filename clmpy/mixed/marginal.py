@@ -60,7 +60,7 @@ class MarginalLikelihood:
         grid = abs(nodes) ** model.n_effects
         slices = even_slices(len(rows), max(BATCH_ROWS * 10 // max(grid, 10), 100))
         self.batches = map_batches(
-            lambda part: _Batch(model, rows.take(part), grouping, nodes),
+            lambda part: Batch(model, rows.take(part), grouping, nodes),
             grouping.batches(rows.groups, len(slices)),
             threads,
         )
@@ -82,9 +82,9 @@ class MarginalLikelihood:
         if self._nodes != 1 or self.model.n_location < _BLOCK_FROM:
             return None
 
-        def share(batch: _Batch) -> Floats | None:
+        def share(batch: Batch) -> Floats | None:
             integrand, mode = batch.settle(x)
-            return mode and location_information(integrand, mode)
+            return location_information(integrand, mode) if mode else None
 
         parts = [p for p in map_batches(share, self.batches, self.threads) if p is not None]
         complete = len(parts) == len(self.batches)
@@ -110,19 +110,18 @@ class MarginalLikelihood:
 
     def scores(self, x: Floats, factor: int, cluster_of_group: Codes) -> Floats:
         """Give the gradient of each cluster, a union of groups of the outermost factor."""
-        model, n_clusters = self.model, int(cluster_of_group.max()) + 1
-        result = np.zeros((n_clusters, model.size))
-        row, column = model.factor_entries
+        n_clusters = int(cluster_of_group.max()) + 1
+        result = np.zeros((n_clusters, self.model.size))
         for batch in self.batches:
-            rows, found = batch.rows, batch.derivatives(*batch.settle(x))
-            cluster, ones = cluster_of_group[rows.groups[factor]], rows.nominal[0]
-            result += chain.gradient_by_group(model, rows, found.slopes, cluster, n_clusters, ones)
-            by_entry = rows.effects[row] * found.by_loading[column]
-            scatter(cluster, by_entry, ones, result[:, model.layout.random])
+            found, cluster = (
+                batch.derivatives(*batch.settle(x)),
+                cluster_of_group[batch.rows.groups[factor]],
+            )
+            result += batch.gradient_by_unit(found, cluster, n_clusters)
         return result
 
 
-class _Batch:
+class Batch:
     """Whole groups of rows, with the last mode found for them."""
 
     def __init__(self, model: Model, rows: Rows, grouping: Grouping, nodes: int) -> None:
@@ -143,12 +142,24 @@ class _Batch:
         self._factor: Factor | None = None
 
     def settle(self, x: Floats) -> tuple[Integrand, Mode | None]:
-        """Find the mode at `x`, starting from the last one."""
-        integrand = Integrand(self.model, self.rows, self.pattern, x)
-        near = bool(np.abs(x - self._x).max() < 1e-3)
+        """Find the mode at `x`."""
+        integrand = Integrand.of(self.model, self.rows, self.pattern, x)
+        return integrand, self.mode_of(integrand)
+
+    def mode_of(self, integrand: Integrand) -> Mode | None:
+        """Find the mode, starting from the last one."""
+        near = bool(np.abs(integrand.x - self._x).max() < 1e-3)
         if mode := find_mode(integrand, self._b, self._factor, near):
-            self._x, self._b, self._factor = x, mode.point.b + mode.step, mode.factor
-        return integrand, mode
+            self._x, self._b, self._factor = integrand.x, mode.point.b + mode.step, mode.factor
+        return mode
+
+    def gradient_by_unit(self, found: Derivatives, unit: Codes, n_units: int) -> Floats:
+        """Sum the gradient within units, each of which holds whole groups."""
+        model, rows, (row, column) = self.model, self.rows, self.model.factor_entries
+        result = chain.gradient_by_group(model, rows, found.slopes, unit, n_units, rows.nominal[0])
+        by_entry = rows.effects[row] * found.by_loading[column]
+        scatter(unit, by_entry, rows.nominal[0], result[:, model.layout.random])
+        return result
 
     def derivatives(self, integrand: Integrand, mode: Mode | None) -> Derivatives:
         """Integrate, about the mode if the rule is adaptive."""
@@ -171,7 +182,7 @@ class _Batch:
             if mode is None:
                 return impossible(x)
         else:
-            integrand, mode = Integrand(model, rows, self.pattern, x), None
+            integrand, mode = Integrand.of(model, rows, self.pattern, x), None
         value, slopes, by_loading = self.derivatives(integrand, mode)
         gradient = chain.gradient(model, rows, slopes)
         gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.factor_entries]

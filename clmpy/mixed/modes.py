@@ -19,16 +19,30 @@ _MAX_ITERATIONS = 200
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
 
+@dataclass
 class Integrand:
     """A batch's joint log-density of answers and random effects, at given parameters."""
 
-    def __init__(self, model: Model, rows: Rows, pattern: Pattern, x: Floats) -> None:
-        self.model, self.rows, self.pattern, self.x = model, rows, pattern, x
-        self.bounds = chain.bounds(model, rows, x)
-        self.precision = chain.precision(model, rows, x)
-        self.free = x[model.layout.family]
+    model: Model
+    rows: Rows
+    pattern: Pattern
+    x: Floats
+    bounds: Floats  # without the random shift
+    precision: Floats | None
+    loadings: Floats  # A
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows, pattern: Pattern, x: Floats) -> "Integrand":
+        """Work out what the parameters mean for each row."""
         factor = model.factor(x)
-        self.loadings = factor * rows.effects if factor.size == 1 else factor.T @ rows.effects
+        loadings = factor * rows.effects if factor.size == 1 else factor.T @ rows.effects
+        bounds, precision = chain.bounds(model, rows, x), chain.precision(model, rows, x)
+        return cls(model, rows, pattern, x, bounds, precision, loadings)
+
+    @property
+    def free(self) -> Floats:
+        """The family's free numbers."""
+        return self.x[self.model.layout.family]
 
     def at(self, b: Floats) -> "Point":
         """Run the row kernel with the random effects at `b`."""

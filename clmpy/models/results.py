@@ -11,6 +11,8 @@ from clmpy.errors import ClmError, warn
 from clmpy.inference import variances
 from clmpy.inference.comparison import compare
 from clmpy.inference.selection import stepwise
+from clmpy.models.afterwards import Afterwards
+from clmpy.models.anchoring import Anchored
 from clmpy.models.arguments import callers_namespace
 from clmpy.models.estimates import Estimates
 from clmpy.models.hypotheses import Hypotheses
@@ -18,7 +20,7 @@ from clmpy.models.predictions import Predictions
 from clmpy.models.updating import updated
 
 
-class Result(Estimates, Predictions, Hypotheses):
+class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
     """What every fit offers. It holds its own copy of the data, and never changes."""
 
     def __init__(self, analysis: Analysis) -> None:
@@ -125,7 +127,8 @@ class CLMMResult(Result):
         Parameters
         ----------
         alpha : float
-            The Wald intervals, on the logit scale, have the confidence level 1 - alpha.
+            The confidence level is 1 - alpha. The intervals are Wald's on the logit scale, or
+            profiled for a share of zero.
 
         Returns
         -------
@@ -155,6 +158,35 @@ def anova(*fits: Result) -> pd.DataFrame:
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
     return compare([fit._analysis for fit in fits])
+
+
+def bootstrap_anova(
+    first: Result, second: Result, n: int = 1000, seed: Any = None, n_jobs: int | None = None
+) -> pd.DataFrame:
+    """Compare two nested fits by likelihood ratio, with a parametric bootstrap p-value.
+
+    It holds where the chi-square is doubtful: small samples, and several variances at once.
+
+    Parameters
+    ----------
+    first, second : CLMResult or CLMMResult
+        In either order.
+    n : int
+        How many sets of answers to draw from the smaller fit.
+    seed : int or Generator, optional
+    n_jobs : int, optional
+        Workers, as in joblib. The result does not depend on it.
+
+    Returns
+    -------
+    DataFrame
+        As from `anova`.
+    """
+    from clmpy.resampling.ratio import bootstrap_ratio
+
+    if not (isinstance(first, Result) and isinstance(second, Result)):
+        raise ClmError("bootstrap_anova compares two fits.")
+    return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:

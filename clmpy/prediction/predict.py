@@ -14,7 +14,13 @@ from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.intervals import band_variance, limits
-from clmpy.prediction.probabilities import Distribution, cut_places, measure, score_mix
+from clmpy.prediction.probabilities import (
+    Distribution,
+    measure,
+    own_bounds,
+    precision_of,
+    score_mix,
+)
 from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
@@ -93,25 +99,18 @@ def predict_ci(
 def fitted_values(analysis: Analysis) -> pd.Series:
     """Give each row's probability of its own answer, with groups at their modes."""
     encoded, at = own_rows(analysis.design), Linearised.of(analysis.fit, tangents=False)
-    rows, cuts = encoded.rows, at.cuts.value
-    table = np.pad(cuts, [(0, 0), (1, 1)])
-    table[0, 0], table[0, -1] = -np.inf, np.inf
-    places = np.concatenate([[0], cut_places(at)])[[rows.level + 1, rows.level]]
-    bounds = np.einsum("ai,aki->ki", rows.nominal, table[:, places])
-    bounds -= Locator(at, Treatment("conditional"))(rows).mean.value
-    log_scale = at.scale.value @ rows.scale + (
-        0 if rows.scale_offset is None else rows.scale_offset
-    )
+    rows, family = encoded.rows, analysis.fit.model.family
+    bounds = own_bounds(at, rows, Locator(at, Treatment("conditional"))(rows))
     with np.errstate(all="ignore"):
-        terms = analysis.fit.model.family.terms(
-            at.free.value, np.ascontiguousarray(bounds), np.exp(-log_scale), np.ones(len(rows))
-        )
+        terms = family.terms(at.free.value, bounds, precision_of(at, rows), np.ones(len(rows)))
     values = np.exp(terms[LOG_P])
     return pd.Series(values if encoded.row_of is None else values[encoded.row_of], encoded.index)
 
 
 def _encode(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> Encoded:
     design = analysis.design
+    if isinstance(data, str):
+        raise ClmError(f"The first argument is the new data. Did you mean which={data!r}?")
     if data is None:
         encoded = own_rows(design)
     else:

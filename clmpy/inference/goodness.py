@@ -1,0 +1,79 @@
+"""Goodness of fit: pseudo-R², and tests against the saturated model or against score groups."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.terms import Formulas, Side
+from clmpy.fitting.solve import solve
+from clmpy.fitting.warm import projected
+from clmpy.inference.patterns import Patterns
+from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, tabulated
+from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.prediction.probabilities import Distribution
+from clmpy.prediction.shifts import Locator, Treatment
+from clmpy.prediction.tangents import Linearised
+from clmpy.report.tables import Table
+
+_MOST_GROUPS, _FEWEST_GROUPS = 10, 6
+
+
+def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
+    """Tabulate three pseudo-R², then the tests that the design allows."""
+    require_likelihood(analysis, "Goodness of fit", "residuals()")
+    formulas, loglik = analysis.formulas, analysis.fit.loglik
+    offsets = Side(offsets=formulas.location.offsets), Side(offsets=formulas.scale.offsets)
+    null = analysis.refit(Formulas(formulas.response, *offsets)).fit.loglik
+    cox_snell = -np.expm1(2 * (null - loglik) / analysis.nobs)
+    shares = {
+        "McFadden R²": 1 - loglik / null,
+        "Cox-Snell R²": cox_snell,
+        "Nagelkerke R²": cox_snell / -np.expm1(2 * null / analysis.nobs),
+    }
+    if patterns := Patterns.of(analysis):
+        squares = (patterns.observed - patterns.expected) ** 2 / patterns.expected.clip(1e-300)
+        tests = {
+            "Pearson": patterns.test(float(squares.sum()), analysis),
+            "Deviance": patterns.deviance(analysis),
+        }
+        sparse = "Expected counts are sparse, so the p-value is rough." * patterns.sparse
+        tests = {name: test._replace(note=test.note or sparse) for name, test in tests.items()}
+        how = f"The tests compare counts in {len(patterns.observed):,} covariate patterns."
+    else:
+        tests = {"Lipsitz": attempted(lambda: _lipsitz(analysis))}
+        how = "Lipsitz's test adds an effect for each group of rows with like predicted scores."
+    table = tabulated(dict.fromkeys(shares, Test()) | tests)
+    table.insert(0, "estimate", pd.Series(shares))
+    note = f"Each R² is against the model with thresholds only. {how} A small p-value means misfit."
+    return Table.of(table, f"Goodness of fit: {formulas}", [note])
+
+
+def _lipsitz(analysis: Analysis) -> Test:
+    """Lipsitz, Fitzmaurice and Molenberghs (1996). Random terms stay, but not in the score."""
+    fit, rows = analysis.fit, analysis.design.rows
+    roomy = int(analysis.nobs // (5 * fit.placed_levels.size))
+    count = min(max(roomy, _FEWEST_GROUPS), _MOST_GROUPS)
+    at = Linearised.of(fit, tangents=False)
+    locate = Locator(at, Treatment())
+
+    def ranking(part: slice) -> np.ndarray:
+        own = rows.take(part)
+        if not (len(own.scale) or len(own.nominal) > 1 or own.scale_offset is not None):
+            return locate(own).mean.value  # the mean score rises with it
+        return Distribution(at, own, locate(own)).above.sum(axis=1)
+
+    slices = even_slices(len(rows), max(2, 100_000 // fit.problem.n_levels))
+    score = np.concatenate(map_batches(ranking, slices, fit.task.threads))
+    tied = np.unique((score / (np.abs(score).max() or 1)).round(10), return_inverse=True)[1]
+    sizes = np.bincount(tied, rows.weights)
+    group = (
+        ((sizes.cumsum() - sizes / 2) * count / sizes.sum()).astype(int).clip(max=count - 1)[tied]
+    )
+    wider = replace(rows, location=np.vstack([rows.location, np.unique(group)[1:, None] == group]))
+    problem = replace(fit.problem, rows=wider, choices=analysis.settled_choices)
+    larger = solve(problem, projected(fit, range(fit.model.n_effects)), errors=False)
+    test = likelihood_ratio(analysis, Analysis(analysis.design, larger))
+    few = "There are few answers in each group, so the p-value is rough." * (roomy < count)
+    return test._replace(note=test.note or few)

@@ -1,0 +1,1 @@
+"""Simulated answers, and the bootstraps that refit them."""

@@ -1,0 +1,114 @@
+"""Drawing answers from a fit."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Codes, Floats, Indices
+from clmpy.prediction.probabilities import Distribution, precision_of
+from clmpy.prediction.shifts import Locator, Treatment
+from clmpy.prediction.tangents import Linearised, Moving
+
+MAX_ANSWERS = 500_000_000
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """Read `seed=`."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ClmError(
+            f"seed= must be a whole number or a NumPy Generator, not {seed!r}."
+        ) from None
+
+
+def check_count(n: Any) -> None:
+    """Refuse an `n=` that is no count."""
+    if not (isinstance(n, Integral) and int(n) > 0):
+        raise ClmError(f"n= must be a whole number above 0, not {n!r}.")
+
+
+def answer_counts(analysis: Analysis, what: str) -> Indices:
+    """Give the number of answers in each of the sample's rows; fractions are refused."""
+    sample = analysis.design.observations.sample
+    if sample.weights is None:
+        return np.ones(len(sample), dtype=np.int64)
+    if (sample.weights % 1).any():
+        raise ClmError(f"{what} treats each answer singly, so the weights must be whole numbers.")
+    return sample.weights.astype(np.int64)
+
+
+def sample_rows(analysis: Analysis, what: str) -> Rows:
+    """Give a row for each of the sample's, with none merged."""
+    rows, row_of = analysis.design.rows, analysis.design.observations.row_of
+    weights = answer_counts(analysis, what).astype(float)
+    return replace(rows if row_of is None else rows.take(row_of), weights=weights)
+
+
+def copies(rows: Rows, count: int) -> Rows:
+    """Repeat the rows, with groups of its own for each copy."""
+    stack = rows.take(np.tile(np.arange(len(rows)), count))
+    copy = np.arange(count, dtype=np.int32).repeat(len(rows))
+    return replace(stack, groups=stack.groups + copy * (rows.groups.max(axis=1, keepdims=True) + 1))
+
+
+def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices, Codes, Floats]:
+    """Draw new effects for the groups, then as many answers as each row's weight.
+
+    Gives the row, level and count of each kind of answer, in the order of the rows.
+    """
+    fit, n = at.fit, len(rows)
+    location = Locator(at, Treatment())(rows)
+    mean, loadings = location.mean.value, at.root.value.T @ rows.effects
+    for codes, effects in zip(rows.groups, fit.model.effects_of, strict=True):
+        draws = rng.standard_normal((len(effects), codes.max() + 1))
+        mean = mean + np.einsum("xi,xi->i", loadings[effects], draws[:, codes])
+    if len(rows.nominal) > 1 or rows.weights.max() > 1:
+        with np.errstate(all="ignore"):
+            given = location._replace(mean=Moving(mean, location.mean.tangents))
+            shares = Distribution(at, rows, given).probabilities()
+        counts = rng.multinomial(
+            rows.weights.astype(np.int64), shares / shares.sum(axis=1, keepdims=True)
+        )
+        row, level = np.nonzero(counts)
+        return row, level.astype(np.int32), counts[row, level].astype(float)
+    # Cutting a latent draw takes time in proportion to the rows, however many the levels.
+    error, precision = fit.link.ppf(rng.random(n)), precision_of(at, rows)
+    latent = mean + (error if precision is None else error / precision)
+    level = fit.placed_levels[np.searchsorted(at.cuts.value[0], latent)].astype(np.intp)
+    if rate := fit.model.family.guessing_at(at.free.value):
+        level = np.where(rng.random(n) < rate, rng.integers(fit.problem.n_levels, size=n), level)
+    row = np.flatnonzero(rows.weights)
+    return row, level[row].astype(np.int32), np.ones(row.size)
+
+
+def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
+    """Give n columns of new answers; a row of weight w appears w times."""
+    check_count(n)
+    rows, seen, rng = (
+        sample_rows(analysis, "Simulation"),
+        analysis.design.observations,
+        generator(seed),
+    )
+    if (total := n * analysis.nobs) > MAX_ANSWERS:
+        raise ClmError(
+            f"That is {total:,} answers; the limit is {MAX_ANSWERS:,}. Ask for fewer at a time."
+        )
+    at, step = Linearised.of(analysis.fit, tangents=False), max(1, 100_000 // len(rows))
+    kind, columns = pd.CategoricalDtype(seen.response.levels, ordered=True), []
+    for start in range(0, n, step):
+        row, level, count = draw(at, copies(rows, size := min(step, n - start)), rng)
+        row, level = row.repeat(count.astype(np.int64)), level.repeat(count.astype(np.int64))
+        if row.size > size * np.count_nonzero(rows.weights):  # a row's answers came out sorted
+            level = level[np.argsort(row + rng.random(row.size) / 2)]
+        columns += [
+            pd.Categorical.from_codes(codes, dtype=kind) for codes in level.reshape(size, -1)
+        ]
+    index = seen.sample.index.repeat(rows.weights.astype(np.int64))
+    return pd.DataFrame(dict(enumerate(columns)), index)

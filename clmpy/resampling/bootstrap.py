@@ -1,0 +1,156 @@
+"""The bootstrap of a fit's parameters."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError, warn
+from clmpy.fitting import together
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.problem import Problem
+from clmpy.fitting.solve import solve
+from clmpy.fitting.warm import same_estimates
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.normal import critical_value
+from clmpy.report.document import Document, Printable
+from clmpy.report.tables import Table
+from clmpy.resampling.answers import answer_counts
+from clmpy.resampling.parallel import in_chunks
+from clmpy.resampling.schemes import Scheme, scheme_for
+
+_STACKED_ROWS = 18_000
+_MANY_FAILURES = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class Bootstrap(Printable):
+    """Estimates from refits of resampled data.
+
+    Attributes
+    ----------
+    draws : DataFrame
+        A row for each resample that gave a proper fit, by its number; a column for each
+        parameter, sds and correlations included.
+    failures : dict
+        How many resamples were left out, by cause.
+    estimates : Series
+        The original fit's parameters.
+    kind : str
+        How the data were resampled.
+    """
+
+    draws: pd.DataFrame
+    failures: dict[str, int]
+    estimates: pd.Series
+    kind: str
+
+    @property
+    def n_failed(self) -> int:
+        """How many resamples were left out."""
+        return sum(self.failures.values())
+
+    @property
+    def bse(self) -> pd.Series:
+        """The sd of each parameter's draws; infinite if some are, as a t's df can be."""
+        finite = self.draws.replace(np.inf, np.nan)
+        return finite.std().mask(np.isinf(self.draws).any(), np.inf)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Give percentile intervals.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, by name.
+        """
+        critical_value(alpha)
+        limits = self.draws.clip(upper=1e300).quantile([alpha / 2, 1 - alpha / 2]).T
+        return limits.mask(limits > 1e200, np.inf).set_axis(["lower", "upper"], axis=1)
+
+    def document(self) -> Document:
+        """Lay out the estimates with their bootstrap errors and intervals."""
+        table = pd.DataFrame({"estimate": self.estimates, "std_error": self.bse}).join(
+            self.conf_int()
+        )
+        title = f"{self.kind.capitalize()} bootstrap, {len(self.draws) + self.n_failed:,} resamples"
+        return Table.of(
+            table, title, ["95% percentile intervals.", left_out(self.failures)]
+        ).document()
+
+
+def left_out(failures: dict[str, int]) -> str:
+    """Say which resamples failed."""
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in failures.items())
+    return f"Resamples left out: {causes or 'none'}."
+
+
+def quiet_problem(analysis: Analysis) -> Problem:
+    """Give the fit's problem as a refit should solve it."""
+    choices = analysis.settled_choices
+    choices = replace(
+        choices, cov_type="nonrobust", control=replace(choices.control, progress=False)
+    )
+    return replace(analysis.fit.problem, choices=choices, cluster=None)
+
+
+def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | None) -> Bootstrap:
+    """Resample, refit, and keep the proper fits."""
+    fit, parameters = analysis.fit, analysis.parameters
+    answer_counts(analysis, "The bootstrap")
+    if not fit.converged:
+        raise ClmError("The bootstrap needs a fit that converged. See convergence().")
+    stacked = together.suits(fit.task) and fit.placed_levels.size == fit.problem.n_levels
+    work = partial(_refits, fit, quiet_problem(analysis), scheme_for(fit, kind), stacked)
+    size = max(1, min(_STACKED_ROWS // len(fit.task.rows), 250 if stacked else 10))
+    chunks = in_chunks(work, n, size, seed, n_jobs, fit.problem.choices.control.progress)
+    causes = [cause for _, own in chunks for cause in own]
+    draws = pd.DataFrame(np.concatenate([values for values, _ in chunks]), columns=parameters.names)
+    draws = draws.iloc[[not cause for cause in causes], parameters.order]
+    estimates = pd.Series(fit.estimates, parameters.names).iloc[parameters.order]
+    result = Bootstrap(draws, dict(Counter(filter(None, causes))), estimates, kind)
+    if result.n_failed > _MANY_FAILURES * n:
+        warn(f"{left_out(result.failures)} That is enough of the {n:,} to bias the intervals.")
+    return result
+
+
+def _refits(
+    fit: Fit, problem: Problem, scheme: Scheme, stacked: bool, count: int, rng: np.random.Generator
+) -> tuple[Floats, list[str]]:
+    stack = scheme(count, rng)
+    values, causes = np.full((count, fit.estimates.size), np.nan), [""] * count
+    if stacked:
+        task = replace(fit.task, rows=fit.coordinates.rows(stack.rows))
+        with np.errstate(all="ignore"):
+            values = fit.coordinates.report(together.refit_together(task, fit.x, stack.resample))
+        values[:, fit.coordinates.aliased] = np.nan
+    for k in np.flatnonzero(np.isnan(values[:, 0])).tolist():
+        values[k], causes[k] = _refit(fit, problem, stack.part(k))
+    return values, causes
+
+
+def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]:
+    used = np.count_nonzero(np.bincount(rows.level))
+    if used < (fit.placed_levels.size if fit.model.thresholds.flexible else 2):
+        return np.nan, "lost a response level"
+    try:
+        refit = solve(replace(problem, rows=rows), same_estimates(fit), errors=False)
+    except ClmError:
+        return np.nan, "could not be fitted"
+    if not np.array_equal(refit.placed_levels, fit.placed_levels):
+        return np.nan, "used another set of levels"
+    if refit.model.size < fit.model.size:
+        return np.nan, "lost a predictor's level or variation"
+    if not refit.converged:
+        return np.nan, "were separated" if refit.summit.runaway else "did not converge"
+    return refit.estimates, ""

@@ -1,0 +1,98 @@
+"""Ways to resample a fit's rows. Each makes many resamples at once, stacked end to end."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from clmpy.errors import ClmError, check_choice
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.robust import independent_units
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Codes, Indices
+from clmpy.prediction.tangents import Linearised
+from clmpy.resampling.answers import copies, draw
+
+
+class Stack(NamedTuple):
+    """Resamples end to end, in the caller's units. No two share a group."""
+
+    rows: Rows
+    resample: Codes  # of each row, ascending
+
+    def part(self, k: int) -> Rows:
+        """Give one resample, with its groups numbered from zero."""
+        rows = self.rows.take(np.arange(*np.searchsorted(self.resample, [k, k + 1])))
+        return replace(rows, groups=rows.groups - rows.groups.min(axis=1, keepdims=True))
+
+
+Scheme = Callable[[int, np.random.Generator], Stack]
+
+
+def scheme_for(fit: Fit, kind: str) -> Scheme:
+    """Choose how to resample."""
+    check_choice("kind", kind, ["parametric", "case", "cluster"])
+    rows = fit.problem.rows
+    rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+    clustered = fit.problem.choices.cov_type == "cluster"
+    if clustered and kind != "cluster":
+        raise ClmError(f"kind={kind!r} would ignore this fit's clusters. Use kind='cluster'.")
+    if kind == "parametric":
+        return partial(
+            _parametric, Linearised.of(fit, tangents=False), _merged(rows, by_level=False)
+        )
+    if fit.task.grouping and fit.task.grouping.outermost is None:
+        raise ClmError(
+            "Crossed groups leave no independent units to resample. Use kind='parametric'."
+        )
+    # In a mixed model, the independent case is an outermost group.
+    if (clusters := independent_units(fit.problem, fit.task)) is not None:
+        return partial(
+            _clusters, rows.take(np.argsort(clusters, kind="stable")), np.bincount(clusters)
+        )
+    if kind == "cluster":
+        raise ClmError("kind='cluster' needs to know the clusters. Fit with cluster=.")
+    return partial(_cases, _merged(rows, by_level=True))
+
+
+def _merged(rows: Rows, by_level: bool) -> Rows:
+    """Merge the repeats among a few rows; among many, the design has done that already."""
+    if len(rows) > 1_000 or len(rows.groups):
+        return rows
+    offsets = [offset for offset in (rows.offset, rows.scale_offset) if offset is not None]
+    lines = np.vstack([rows.level * by_level, rows.nominal, rows.location, rows.scale, *offsets])
+    _, first, row_of = np.unique(lines, axis=1, return_index=True, return_inverse=True)
+    return replace(rows.take(first), weights=np.bincount(row_of.ravel(), rows.weights))
+
+
+def _parametric(at: Linearised, rows: Rows, count: int, rng: np.random.Generator) -> Stack:
+    stack = copies(rows, count)
+    row, level, weights = draw(at, stack, rng)
+    return Stack(replace(stack.take(row), level=level, weights=weights), _codes(row // len(rows)))
+
+
+def _cases(rows: Rows, count: int, rng: np.random.Generator) -> Stack:
+    total = rows.weights.sum()
+    counts = rng.multinomial(round(total), rows.weights / total, size=count)
+    resample, row = np.nonzero(counts)
+    return Stack(
+        replace(rows.take(row), weights=counts[resample, row].astype(float)), _codes(resample)
+    )
+
+
+def _clusters(rows: Rows, sizes: Indices, count: int, rng: np.random.Generator) -> Stack:
+    """The rows are sorted by cluster. A cluster drawn twice counts as two."""
+    drawn = rng.integers(sizes.size, size=count * sizes.size)
+    lengths, draw_number = sizes[drawn], np.arange(drawn.size).repeat(sizes[drawn])
+    stack = rows.take(
+        np.arange(lengths.sum()) + (sizes.cumsum()[drawn] - lengths.cumsum())[draw_number]
+    )
+    for codes in stack.groups:
+        codes[:] = np.unique(draw_number * (codes.max() + 1) + codes, return_inverse=True)[1]
+    return Stack(stack, _codes(draw_number // sizes.size))
+
+
+def _codes(values: Indices) -> Codes:
+    return values.astype(np.int32)

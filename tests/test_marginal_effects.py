@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from clmpy import clm, clmm
+from tests import oracles
+
+RNG = np.random.default_rng(4)
+N = 400
+DATA = pd.DataFrame(
+    {
+        **{name: RNG.normal(size=N) for name in "xuvz"},
+        "arm": RNG.choice(["control", "drug"], N),
+        "g": np.arange(N) % 25,
+        "w": RNG.integers(1, 4, N),
+    }
+)
+DATA["y"] = np.digitize(
+    DATA.eval("x + 0.3 * u + (arm == 'drug')")
+    + RNG.normal(size=25)[DATA["g"]]
+    + RNG.logistic(size=N),
+    [-1, 0.5, 2],
+)
+
+
+def oracle_shares(params, data, mixed_sd=0.0):
+    """The weighted mean of each level's probability, from the independent likelihood."""
+    drug = (data["arm"] == "drug").to_numpy(float)
+    location = np.column_stack([data["x"], data["u"], data["u"] ** 2, drug])
+    model = oracles.Model(data["y"], 4, location, data[["v"]], data[["z"]], guessing=0.05)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40 if mixed_sd else 1)
+    shares = oracles.probabilities(model, params, mixed_sd * nodes[:, None])
+    return np.einsum("q,i,qik->k", weights / weights.sum(), data["w"] / data["w"].sum(), shares)
+
+
+def oracle_effects(params, mixed_sd):
+    def shares(**changes):
+        return oracle_shares(params, DATA.assign(**changes), mixed_sd)
+
+    changes = [
+        (shares(**{n: DATA[n] + 1e-3}) - shares(**{n: DATA[n] - 1e-3})) / 2e-3 for n in "xuvz"
+    ]
+    drug, control = shares(arm="drug"), shares(arm="control")
+    pairs = np.outer(drug, control)
+    superiority = np.tril(pairs, -1).sum() + np.trace(pairs) / 2
+    rows = [[*change, change @ np.arange(4)] for change in [*changes, drug - control]]
+    return np.append(rows, superiority)
+
+
+OPTIONS = {"scale": "v", "nominal": "z", "weights": "w", "guessing": 0.05}
+
+
+def test_effects_and_their_errors_equal_numerical_derivatives():
+    fit = clm("y ~ x + u + I(u^2) + arm", DATA, **OPTIONS)
+    table = fit.marginal_effects(["x", "u", "v", "z", "arm"])
+    assert_allclose(table["estimate"], oracle_effects(fit.params.to_numpy(), 0), atol=1e-7)
+    jacobian = oracles.gradient(lambda params: oracle_effects(params, 0), fit.params)
+    errors = np.sqrt(np.diag(jacobian @ fit.cov_params() @ jacobian.T))
+    assert_allclose(table["std_error"], errors, rtol=1e-5)
+    assert table["contrast"].iloc[[0, -1]].tolist() == ["slope", "drug - control"]
+    assert set(fit.marginal_effects()["term"]) == {"x", "u", "v", "z", "arm"}
+
+
+def test_mixed_effects_are_averaged_over_the_population():
+    fit = clmm("y ~ x + u + I(u^2) + arm + (1 | g)", DATA, **OPTIONS)
+    params, sd = fit.params.to_numpy(), fit.varcorr()["sd"].iloc[0]
+    for random, spread in [("marginal", sd), ("zero", 0)]:
+        table = fit.marginal_effects(["x", "u", "v", "z", "arm"], random=random)
+        assert_allclose(table["estimate"], oracle_effects(params, spread), atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"link": "log-gamma"}, {"guessing": True}])
+def test_level_differences_carry_the_error_of_variances_and_shapes(options):
+    fit = clmm("y ~ arm + x + (1 | g)", DATA, **options)
+    means = fit.marginal_means("arm", at={"x": 0.5}, which="mean", random="marginal").table
+    predicted = fit.predict_ci({"arm": ["control", "drug"], "x": 0.5}, "mean", random="marginal")
+    assert_allclose(means["std_error"], predicted["std_error"])
+    effect = fit.marginal_effects("arm").query("which == 'mean'")
+    everywhere = fit.marginal_means("arm", at={"x": DATA["x"]}, which="mean", random="marginal")
+    assert_allclose(effect["std_error"], everywhere.contrasts()["std_error"])
+
+
+def test_weights_equal_repeated_rows_when_rows_are_merged():
+    data = DATA.assign(x=DATA["x"].round())
+    weighted = clm("y ~ I(x^2) + arm", data, weights="w").marginal_effects()
+    repeated = clm("y ~ I(x^2) + arm", data.loc[data.index.repeat(data["w"])]).marginal_effects()
+    assert_allclose(weighted[["estimate", "std_error"]], repeated[["estimate", "std_error"]], 1e-5)

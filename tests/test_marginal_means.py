@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from clmpy import ClmError, clm, clmm, datasets
+from clmpy.effects.multiplicity import adjusted, letter_groups
+from tests import references
+from tests.references import cases
+
+WINE, HOUSING = datasets.load_wine(), datasets.load_housing()
+
+
+@cases("inference", "marginal_means")
+def test_means_and_tukey_contrasts_equal_emmeans(case):
+    fit, within = references.fit(case), 1e-3 if "|" in case["formula"] else 1e-6
+    means = fit.marginal_means(
+        case["factors"], case["by"], case["at"], case["which"], weights=case["weights"]
+    )
+    centre = fit.thresholds["estimate"].mean() if case["which"] == "latent" else 0
+    for name in case["factors"]:
+        assert means.table[name].astype(str).tolist() == case["means"][name]
+    assert_allclose(means.table["estimate"] - centre, case["means"]["estimate"], atol=within)
+    if case["which"] != "latent":  # emmeans' centring adds the thresholds' error
+        assert_allclose(means.table["std_error"], case["means"]["std_error"], atol=within)
+    contrasts = means.contrasts()
+    for name in ("estimate", "std_error", "p_value", "lower", "upper"):
+        assert_allclose(contrasts[name], case["contrasts"][name], atol=within, err_msg=name)
+
+
+@pytest.mark.parametrize("which", ["latent", "prob", "mean"])
+@pytest.mark.parametrize("random", ["zero", "marginal"])
+def test_a_cell_with_nothing_to_average_is_a_prediction(which, random):
+    fit = clmm("rating ~ temp + (1 | judge)", WINE, scale="temp", guessing=0.02)
+    ours = fit.marginal_means("temp", which=which, random=random).table
+    predicted = fit.predict_ci({"temp": ["cold", "warm"]}, which, random=random)
+    columns = ["estimate", "std_error", "lower", "upper"]
+    assert_allclose(ours.sort_values("temp", kind="stable")[columns], predicted[columns], atol=1e-9)
+
+
+@pytest.mark.parametrize("which", ["prob", "mean"])
+def test_many_levels_keep_the_thresholds_uncertainty(which):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"arm": rng.choice(["a", "b"], 200), "y": rng.normal(size=200)})
+    fit = clm("y ~ arm", data)
+    ours = fit.marginal_means("arm", which=which).table.sort_values("arm", kind="stable")
+    assert_allclose(ours["std_error"], fit.predict_ci({"arm": ["a", "b"]}, which)["std_error"])
+
+
+def test_control_and_custom_contrasts_and_odds_ratios():
+    fit = clm("Sat ~ Infl + Type + Cont", HOUSING, weights="Freq")
+    means = fit.marginal_means("Infl")
+    control = means.contrasts("control", "none")
+    assert control["contrast"].tolist() == ["Medium - Low", "High - Low"]
+    assert_allclose(control["p_value"], fit.pvalues[["Infl[T.Medium]", "Infl[T.High]"]])
+    custom = means.contrasts({"trend": [-1, 0, 1], "top": {"High": 1, "Low": -1}})
+    assert_allclose(custom["estimate"], fit.params["Infl[T.High]"])
+    ratios = means.contrasts("control", "none", control="Low", exponentiate=True)
+    expected = fit.tidy(exponentiate=True).loc[["Infl[T.Medium]", "Infl[T.High]"]]
+    assert_allclose(
+        ratios[["estimate", "lower", "upper"]], expected[["estimate", "lower", "upper"]]
+    )
+    with pytest.raises(ClmError, match="logit"):
+        fit.update(link="probit").marginal_means("Infl").contrasts(exponentiate=True)
+
+
+def test_adjustments():
+    z = np.array([2.5, -1.0, 3.1, 0.2, 2.0, 4.0])
+    p = 2 * stats.norm.sf(np.abs(z))
+    assert_allclose(adjusted(z, "bonferroni", 0.05)[0], np.minimum(6 * p, 1))
+    assert_allclose(adjusted(z, "holm", 0.05)[0], p * [4, 2, 5, 1, 3, 6])
+    tukey, reach = adjusted(z, "tukey", 0.05)
+    assert_allclose(tukey, stats.studentized_range.sf(np.abs(z) * 2**0.5, 4, np.inf), rtol=1e-7)
+    assert_allclose(reach * 2**0.5, 3.633, atol=5e-4)  # the tabled q(0.05; 4, ∞)
+
+
+def test_cells_share_a_letter_unless_they_differ():
+    assert letter_groups([0, 1, 2], [(0, 2)]) == {0: "a", 1: "ab", 2: "b"}
+    means = clm("Sat ~ Infl + Type", HOUSING, weights="Freq").marginal_means("Type")
+    letters = means.letters().set_index("Type")["letters"]
+    for contrast, p in means.contrasts()[["contrast", "p_value"]].to_numpy():
+        first, second = letters[contrast.split(" - ")]
+        assert bool(set(first) & set(second)) == (p >= 0.05)
+
+
+def test_an_empty_cell_is_marked_and_the_rest_keep_their_intervals():
+    data = WINE[(WINE["temp"] == "cold") | (WINE["contact"] == "no")]
+    fit = clm("rating ~ temp * contact", data)
+    cells = fit.marginal_means(["temp", "contact"])
+    assert cells.table["note"].tolist() == ["", "", "", "not estimable"]
+    assert cells.table["upper"].isna().tolist() == [False, False, False, True]
+    assert cells.contrasts()["p_value"].notna().sum() == 3
+    assert fit.marginal_means("temp", which="mean").table["estimate"].isna().tolist() == [
+        False,
+        True,
+    ]
+
+
+def test_weights_equal_repeated_rows():
+    data = HOUSING.assign(x=np.arange(72) % 5)
+    tables = [
+        clm("Sat ~ Infl + Type + x", frame, weights=weights)
+        .marginal_means("Infl", which="prob", weights="proportional")
+        .table[["estimate", "std_error"]]
+        for frame, weights in [(data, "Freq"), (data.loc[data.index.repeat(data["Freq"])], None)]
+    ]
+    assert_allclose(*tables, rtol=1e-6)
+
+
+def test_the_table_says_what_it_shows():
+    fit = clmm("rating ~ temp + contact + (1 | judge)", WINE)
+    text = " ".join(repr(fit.marginal_means("temp", which="mean", random="marginal")).split())
+    assert "mean-score scale" in text
+    assert "Averaged over contact with equal weights" in text
+    assert "averaged over the random effects" in text
+
+
+def test_refusals():
+    fit = clm("rating ~ temp + log(x)", WINE.assign(x=np.arange(1, 73)), nominal="contact")
+    with pytest.raises(ClmError, match="Did you mean 'temp'"):
+        fit.marginal_means("tmp")
+    with pytest.raises(ClmError, match="latent scale would hide"):
+        fit.marginal_means("contact")
+    with pytest.raises(ClmError, match="'x' is continuous"):
+        fit.marginal_means("x")
+    with pytest.raises(ClmError, match="no level 'hot'"):
+        fit.marginal_means("temp", at={"temp": "hot"})
+    at = fit.marginal_means("x", at={"x": [1, np.e]}).contrasts()
+    assert_allclose(at["estimate"], -fit.params["log(x)"])

@@ -1,0 +1,151 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import clmpy
+from clmpy import ClmError, ClmWarning, clm, clmm, datasets
+from clmpy.fitting import together
+
+WINE, HOUSING = datasets.load_wine(), datasets.load_housing()
+
+
+def ratings(n=1500, curve=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x, g = rng.normal(size=n), np.arange(n) % 30
+    latent = x + curve * x**2 + rng.logistic(size=n)
+    cuts = [-1.5, 0, 1, 2.5]
+    grouped = latent + rng.normal(size=30)[g]
+    return pd.DataFrame(
+        {"x": x, "g": g, "y": np.digitize(latent, cuts), "yg": np.digitize(grouped, cuts)}
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "temp", "guessing": 0.2}, {"nominal": "contact", "link": "cloglog"}]
+)
+def test_simulated_answers_follow_the_population_probabilities(options):
+    fit = clmm("rating ~ temp + (1 | judge)", WINE, **options)
+    answers = fit.simulate(1500, seed=1).to_numpy()
+    shares = np.stack([(answers == level).mean(axis=1) for level in fit.levels], axis=1)
+    gaps = pd.DataFrame(shares - fit.predict(random="marginal").to_numpy())
+    assert (
+        gaps.groupby([WINE["temp"], WINE["contact"]], observed=True).mean().abs().max().max()
+        < 0.015
+    )
+
+
+def test_a_weighted_row_gets_as_many_answers_and_fractions_are_refused():
+    fit = clm("Sat ~ Infl", HOUSING, weights="Freq")
+    answers = fit.simulate(2, seed=0)
+    assert answers.index.equals(HOUSING.index.repeat(HOUSING["Freq"]))
+    assert answers.equals(fit.simulate(2, seed=0))
+    assert len(fit.residuals()) == 1681
+    fractional = clm("income ~ year", datasets.load_income(), weights="pct")
+    for method in (fractional.simulate, fractional.bootstrap, fractional.residuals):
+        with pytest.raises(ClmError, match="whole numbers"):
+            method()
+
+
+@pytest.mark.parametrize("kind", ["parametric", "case"])
+def test_bootstrap_errors_match_the_information_in_a_large_sample(kind):
+    fit = clm("Sat ~ Infl + Cont", HOUSING, weights="Freq")
+    result = fit.bootstrap(1500, kind, seed=0)
+    assert result.n_failed == 0
+    assert_allclose(result.bse, fit.bse, rtol=0.07)
+    assert_allclose(result.conf_int(), fit.conf_int(), atol=0.03)
+
+
+def test_cluster_bootstrap_matches_the_clustered_sandwich():
+    fit = clm("yg ~ x", ratings(600), cluster="g")
+    assert_allclose(fit.bootstrap(400, "cluster", seed=0).bse, fit.bse, rtol=0.15)
+    with pytest.raises(ClmError, match="ignore this fit's clusters"):
+        fit.bootstrap()
+
+
+@pytest.mark.parametrize("kind", ["parametric", "case"])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("rating ~ temp + contact", {"scale": "temp", "link": "probit"}),
+        ("rating ~ temp + contact + (1 | judge)", {}),
+        ("rating ~ temp + (1 | judge)", {"nAGQ": 5, "threshold": "equidistant"}),
+        ("rating ~ temp + (contact | judge)", {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Resamples left out")
+def test_refitting_together_equals_refitting_one_by_one(formula, options, kind, monkeypatch):
+    fit = (clmm if "|" in formula else clm)(formula, WINE, **options)
+    assert together.suits(fit._analysis.fit.task)
+    stacked = fit.bootstrap(40, kind, seed=3)
+    monkeypatch.setattr(together, "_ITERATIONS", 0)
+    singly = fit.bootstrap(40, kind, seed=3)
+    assert stacked.failures == singly.failures
+    assert_allclose(stacked.draws, singly.draws, atol=2e-3)
+
+
+def test_the_result_does_not_depend_on_the_workers():
+    fit = clmm("yg ~ x + (1 | g)", ratings(900))
+    one, two = (fit.bootstrap(24, seed=5, n_jobs=n_jobs).draws for n_jobs in (1, 2))
+    assert_allclose(one, two, rtol=1e-10)
+
+
+def test_a_lost_level_is_counted_and_never_averaged_in():
+    data = ratings(60).assign(y=lambda d: d["y"].clip(upper=3))
+    data.loc[0, "y"] = 4
+    with pytest.warns(ClmWarning, match="lost a response level"):
+        result = clm("y ~ x", data).bootstrap(300, "case", seed=0)
+    assert result.failures["lost a response level"] == pytest.approx(300 / np.e, rel=0.25)
+    assert len(result.draws) + result.n_failed == 300
+    assert result.draws.abs().max().max() < 15
+    assert "lost a response level" in " ".join(repr(result).split())
+
+
+def test_bootstrap_p_value_is_near_the_chi_square_where_that_holds():
+    data = ratings(300).assign(noise=np.random.default_rng(4).normal(size=300))
+    small, large = clm("y ~ x", data), clm("y ~ x + noise", data)
+    p_value = clmpy.bootstrap_anova(large, small, n=400, seed=0)["p_value"].iloc[1]
+    assert p_value == pytest.approx(clmpy.anova(small, large)["p_value"].iloc[1], abs=0.07)
+    with pytest.raises(ClmError, match="not nested"):
+        clmpy.bootstrap_anova(small, clm("y ~ noise + I(noise^2)", data))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ x", {}), ("y ~ x", {"guessing": 0.01}), ("yg ~ x + (1 | g)", {})]
+)
+def test_residuals_follow_their_law_under_the_true_model(formula, options):
+    fit = (clmm if "|" in formula else clm)(formula, ratings(), **options)
+    for kind, law in [("surrogate", "logistic"), ("quantile", "norm"), ("uniform", "uniform")]:
+        assert stats.kstest(fit.residuals(kind, seed=0), law).pvalue > 0.05
+
+
+def test_residuals_and_lipsitz_show_a_missed_quadratic_term():
+    data = ratings(curve=0.6)
+    wrong, right = clm("y ~ x", data), clm("y ~ x + I(x^2)", data)
+    trend = [stats.pearsonr(fit.residuals(seed=0), data["x"] ** 2).pvalue for fit in (wrong, right)]
+    assert trend[0] < 1e-10 < 0.05 < trend[1]
+    lipsitz = [fit.goodness_of_fit().loc["Lipsitz", "p_value"] for fit in (wrong, right)]
+    assert lipsitz[0] < 1e-10 < 0.05 < lipsitz[1]
+
+
+def test_lipsitz_is_the_likelihood_ratio_for_score_deciles():
+    data = ratings(600)
+    fit = clmm("yg ~ x + (1 | g)", data)
+    wider = clmm("yg ~ x + decile + (1 | g)", data.assign(decile=pd.qcut(data["x"], 10)))
+    row = fit.goodness_of_fit().loc["Lipsitz"]
+    assert (row["df"], row["statistic"]) == (9, pytest.approx(2 * (wider.llf - fit.llf), abs=1e-4))
+
+
+def test_goodness_of_fit_where_patterns_repeat():
+    fit = clm("rating ~ temp * contact", WINE)
+    table, cells = fit.goodness_of_fit(), [WINE["temp"], WINE["contact"]]
+    assert table.loc["Deviance", "statistic"] == pytest.approx(4.8012, abs=1e-4)
+    observed, expected = pd.crosstab(cells, WINE["rating"]), fit.predict().groupby(cells).sum()
+    pearson = stats.chisquare(observed.to_numpy().ravel(), expected.to_numpy().ravel()).statistic
+    assert table.loc["Pearson", ["df", "statistic"]].tolist() == [9, pytest.approx(pearson)]
+    null = clm("rating ~ 1", WINE).llf
+    assert table.loc["McFadden R²", "estimate"] == pytest.approx(1 - fit.llf / null)
+    assert table.loc["Cox-Snell R²", "estimate"] == pytest.approx(
+        1 - np.exp(-34.606 / 72), abs=1e-5
+    )
