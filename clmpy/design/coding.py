@@ -13,12 +13,13 @@ from patsy.contrasts import code_contrast_matrix
 from patsy.redundancy import pick_contrasts_for_term
 
 from clmpy.design.columns import Column, Factor
+from clmpy.design.functions import Portable
+from clmpy.design.limits import check_width, memory
 from clmpy.design.terms import Term, Variable
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats
 
-MAX_COLUMNS, MAX_BYTES = 3_000, 16e9
-_MAX_FACTORS = 12  # in one interaction
+MAX_FACTORS = 12  # in one interaction
 
 
 class Piece(NamedTuple):
@@ -56,14 +57,24 @@ class Coding:
         """Give the (columns, n) design."""
         if not self.ones and (block := self._existing_block(values)) is not None:
             return block
-        result = np.empty((len(self.names), n))
+        try:
+            return self._filled(np.empty((len(self.names), n)), values)
+        except MemoryError:
+            raise ClmError(
+                f"A design of {len(self.names):,} columns and {n:,} rows needs at least "
+                f"{memory(8 * len(self.names) * n)}, which is more than is free. Merge levels, "
+                "drop terms or use fewer rows."
+            ) from None
+
+    def _filled(self, result: Floats, values: Mapping[Variable, Column]) -> Floats:
+        n = result.shape[1]
         result[: self.ones] = 1
-        for _, parts, columns in self.pieces:
+        for term, parts, columns in self.pieces:
             block = None
             for variable, contrasts in parts:
                 value: Any = values[variable]
                 part = value.reshape(-1, n) if contrasts is None else contrasts.take(value.codes, 1)
-                block = part if block is None else (part[:, None] * block).reshape(-1, n)
+                block = part if block is None else _products(term, part, block)
             result[columns] = block
         return result
 
@@ -71,7 +82,9 @@ class Coding:
         """Find the matrix ready-made: plain columns that are successive lines of one array."""
         lines: list[Any] = [values[v] for piece in self.pieces for v, _ in piece.parts]
         block = getattr(lines[0], "base", None) if lines else None
-        if block is None or len(lines) != len(self.pieces) or block.shape[1:] != lines[0].shape:
+        if not isinstance(block, np.ndarray):  # after unpickling, a base may be plain bytes
+            return None
+        if len(lines) != len(self.pieces) or block.shape[1:] != lines[0].shape:
             return None
         if not all(
             getattr(line, "base", None) is block and line.flags.contiguous for line in lines
@@ -81,6 +94,15 @@ class Coding:
         first = int(places[0])
         successive = block.flags.c_contiguous and places == [*range(first, first + len(lines))]
         return block[first : first + len(lines)] if successive else None
+
+
+def _products(term: Term, outer: Floats, inner: Floats) -> Floats:
+    """Multiply every line of one (k, n) block by every line of another."""
+    try:
+        with np.errstate(over="raise"):
+            return (outer[:, None] * inner).reshape(-1, inner.shape[1])
+    except FloatingPointError:
+        raise ClmError(f"The product {term.name} overflows. Rescale its columns.") from None
 
 
 def settle(
@@ -120,8 +142,8 @@ def _cached_plan(
     plan = []
     for k, variables in enumerate(orders):
         numeric = frozenset(variables) - factors
-        if len(variables) - len(numeric) > _MAX_FACTORS:
-            raise ClmError(f"An interaction may have at most {_MAX_FACTORS} factors.")
+        if len(variables) - len(numeric) > MAX_FACTORS:
+            raise ClmError(f"An interaction may have at most {MAX_FACTORS} factors. Use fewer.")
         term, used = patsy.Term(variables), spanned.setdefault(numeric, set())
         for full in pick_contrasts_for_term(term, numeric, used):
             present = [(j, v) for j, v in enumerate(variables) if v in numeric or v in full]
@@ -146,10 +168,15 @@ def _code(
     if not isinstance(column, Factor):
         return None, [name] if column.ndim == 1 else [f"{name}[{j}]" for j in range(len(column))]
     contrast = patsy.Sum if sum_to_zero else column.contrast
+    if isinstance(contrast, Portable):
+        contrast = contrast.restored()
     try:
         coded = code_contrast_matrix(full, column.levels, contrast, default=patsy.Treatment)
-    except (patsy.PatsyError, TypeError, ValueError) as error:
-        raise ClmError(f"The contrasts of {name} cannot be built: {error}.") from None
+    except (patsy.PatsyError, AttributeError, TypeError, ValueError) as error:
+        raise ClmError(
+            f"The contrasts of {name} cannot be built: {error}. Give Treatment(reference), Sum, "
+            f"Helmert, Diff, Poly or a matrix, for the levels {quote(column.levels)}."
+        ) from None
     if len(coded.matrix) != len(column.levels):
         raise ClmError(
             f"The contrasts of {name} need a row for each of {len(column.levels)} levels."
@@ -163,12 +190,11 @@ def _check_size(plan: Plan, values: Mapping[Variable, Column], n: int) -> None:
         return len(column.levels) - (not full) if isinstance(column, Factor) else column.size // n
 
     widths = [math.prod(width(values[v], full) for v, full in codings) for _, codings in plan]
-    total = sum(widths)
-    if total > MAX_COLUMNS or 8 * n * total > MAX_BYTES:
+    if widths:
         widest = plan[widths.index(max(widths))][0].name
-        raise ClmError(
-            f"The design would have {total:,} columns, {max(widths):,} of them for {widest!r}, "
-            f"and need {8e-9 * total * (n + 3 * total):,.1f} GB; the limits are {MAX_COLUMNS:,} "
-            f"columns and {MAX_BYTES / 1e9:.0f} GB. Merge levels or drop terms. An ID belongs "
-            "in a random term of clmm, as in (1 | id)."
+        check_width(
+            f"The design, whose widest term is {widest!r},",
+            sum(widths),
+            n,
+            "Merge levels or drop terms. An ID belongs in a random term of clmm, as in (1 | id).",
         )

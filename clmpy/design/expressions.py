@@ -4,16 +4,18 @@ import builtins
 import copy
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Number
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_meant, read_column
+from clmpy.design.columns import Column, Factor, as_meant, as_numbers, read_column
 from clmpy.design.formula import QUOTED, unquote
-from clmpy.design.functions import FALLBACKS, FUNCTIONS, Remembered
+from clmpy.design.functions import FALLBACKS, FUNCTIONS, INSTEAD_OF_R, Portable, Remembered
+from clmpy.design.source import nearest_column
 from clmpy.errors import ClmError, suggest
 
 _PIECE = re.compile(
@@ -22,7 +24,11 @@ _PIECE = re.compile(
 )
 _OPERATOR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
 _PYTHON_WORDS = {*vars(builtins), "lambda"}
-_AS_LABELS = re.compile(r"(?:C|factor|as\.factor)\(\s*$")
+_AS_LABELS = re.compile(r"(?<![\w.])(?:C|factor|as\.factor|ordered)\(\s*$")
+
+
+class UnknownColumnError(ClmError):
+    """An expression names a column that is not on offer."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,17 @@ class Expression:
     columns: dict[str, str]  # by placeholder
     as_labels: frozenset[str]  # placeholders that go straight into C(), and so stay text
     scope: dict[str, Any]
+    _is_text: dict[str, bool] = field(default_factory=dict)  # as on the first call: the fit's
 
     def __call__(self, table: Mapping[str, Column], n: int) -> Column:
         """Evaluate on complete rows."""
         scope = dict(self.scope)
         for placeholder, name in self.columns.items():
             column = table[name]
-            keep = placeholder in self.as_labels
-            scope[placeholder] = _series(column if keep else as_meant(name, column, strict=False))
+            if name not in self._is_text:
+                self._is_text[name] = isinstance(as_meant(name, column, strict=False), Factor)
+            keep = placeholder in self.as_labels or self._is_text[name]
+            scope[placeholder] = _series(column if keep else as_numbers(name, column))
         try:
             with np.errstate(all="ignore"):
                 return _as_column(self.text, eval(self.code, scope), n)
@@ -53,9 +62,13 @@ class Expression:
     def _explain(self, error: Exception, table: Mapping[str, Column]) -> str:
         if isinstance(error, SyntaxError):
             return "it is not valid Python."
+        if isinstance(error, RecursionError | MemoryError):
+            return "it is too long or too large. Compute it as a column first."
         if isinstance(error, TypeError):
             for name in self.columns.values():
                 as_meant(name, table[name])  # stray text in a numeric column is the usual cause
+        if re.search(r"[<>=][^()]*[&|]|[&|][^()]*[<>=]", self.text):
+            return "in Python, each comparison needs its own brackets, as in (a > 0) & (b > 0)."
         return re.sub(r"_column\d+", lambda m: self.columns[m[0]], str(error)).rstrip(".") + "."
 
 
@@ -65,7 +78,8 @@ def resolve(
     """Bind each name to a column, one of our functions, or a copy of the caller's value."""
     columns: dict[tuple[str, bool], str] = {}
     scope: dict[str, Any] = {}
-    local_names = {*re.findall(r"\b(?:lambda|for)\s+(\w+)", text)}
+    bound = re.findall(r"\b(?:lambda|for)\b([\w\s,()]*?)(?::|\bin\b)", text)
+    local_names = {*re.findall(r"\w+", " ".join(bound))}
 
     def column(name: str, match: re.Match[str]) -> str:
         alone = text[match.end() :].lstrip()[:1] in (",", ")")
@@ -98,8 +112,13 @@ def resolve(
             return ".".join([bind(_own_copy(text, word, value, n_rows)), *parts[1:]])
         if parts[0] in _PYTHON_WORDS:
             return word
-        kind, known = ("function", FUNCTIONS) if called else ("column", names)
-        raise ClmError(f"In {text}, there is no {kind} {word!r}. {suggest(word, known)}")
+        if word in INSTEAD_OF_R:
+            raise ClmError(f"In {text}, {word!r} is R's. Write it as in {INSTEAD_OF_R[word]}.")
+        if called:
+            raise ClmError(f"In {text}, there is no function {word!r}. {suggest(word, FUNCTIONS)}")
+        raise UnknownColumnError(
+            f"In {text}, there is no column {word!r}. {nearest_column(word, names)}"
+        )
 
     code = _PIECE.sub(substitute, text)
     by_placeholder = {placeholder: name for (name, _), placeholder in columns.items()}
@@ -115,7 +134,12 @@ def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:
             f"In {text}, {word!r} has a value for each row but is not a column of the data. "
             "Add it to the data, so that the rows stay aligned."
         )
-    return copy.deepcopy(value)
+    try:
+        return copy.deepcopy(Portable.if_needed(value))
+    except (TypeError, NotImplementedError):
+        raise ClmError(
+            f"In {text}, {word!r} cannot be copied into the fit. Compute the term as a column."
+        ) from None
 
 
 def _series(column: Column) -> pd.Series:
@@ -133,6 +157,8 @@ def _as_column(text: str, value: Any, n: int) -> Column:
     shape = np.shape(value)
     if shape[:1] not in [(), (n,)] or len(shape) > 2:
         raise ClmError(f"it gives the shape {shape} for {n} rows")
+    if not shape and not isinstance(value, Number):
+        raise ClmError(f"it gives a {type(value).__name__}, and not a value for each row")
     if len(shape) == 2:
         return np.array(np.transpose(value), dtype=float, order="C")
     return read_column(text, value if shape else np.full(n, value))

@@ -114,6 +114,15 @@ def unquote(text: str) -> str:
         return text[1:-1]
 
 
+def _side_of(items: Sequence[Item], subtracted: tuple[Variable, ...] = ()) -> Side:
+    return Side(
+        by_degree(item for item in items if isinstance(item, Term)),
+        tuple(item for item in items if isinstance(item, Variable)),
+        tuple(item for item in items if isinstance(item, RandomTerm)),
+        subtracted,
+    )
+
+
 class _Parser:
     """Recursive descent, from the loosest operator to the tightest: + -, then * /, :, **."""
 
@@ -122,6 +131,7 @@ class _Parser:
         self._rest: list[Token] = ["", *reversed(tokens)]
         self._depth = 0
         self._intercept = True
+        self._subtracted: list[Item] = []
 
     def side(self) -> Side:
         # Offsets and random terms behind a dot stay in the model, but join no interaction.
@@ -130,11 +140,7 @@ class _Parser:
         if self._rest[-1] in ("|", "||"):
             _refuse(self._text, "a random term needs its own brackets, as in (1 | judge)")
         self._expect("")
-        return Side(
-            by_degree(item for item in items if isinstance(item, Term)),
-            tuple(item for item in items if isinstance(item, Variable)),
-            tuple(item for item in items if isinstance(item, RandomTerm)),
-        )
+        return _side_of(items, tuple(_side_of(self._subtracted).variables()))
 
     def _take(self, *operators: str) -> Token | None:
         return self._rest.pop() if self._rest[-1] in operators else None
@@ -161,6 +167,7 @@ class _Parser:
             else:
                 for item in self._product():
                     total.pop(item, None)
+                    self._subtracted.append(item)
             self._check_count(len(total))
             if not (sign := self._take("+", "-") or ""):
                 return list(total)

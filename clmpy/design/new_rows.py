@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, take
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, same_values, take
 from clmpy.design.design import Design
 from clmpy.design.observations import distinct_rows, evaluate
 from clmpy.design.reading import source_columns
@@ -37,7 +37,8 @@ def own_rows(design: Design) -> Encoded:
 
 def new_rows(design: Design, data: Any, slopes: bool, groups: bool) -> Encoded:
     """Encode new data, with the random slopes' variables and the groups only if asked."""
-    source, formulas = Source(data), design.formulas
+    one_row = isinstance(data, pd.Series)
+    source, formulas = Source(data.to_frame().T if one_row else data), design.formulas
     variables = formulas.predictors() if slopes else list(formulas.fixed_variables())
     group_variables = [v for term in formulas.groups if groups for v in term.variables]
     expressions = design.observations.expressions
@@ -84,7 +85,7 @@ def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n:
     inputs = {}
     for name in seen.expressions[variable].columns.values():
         known, inputs[name] = seen.sample.columns[name], columns[name]
-        if isinstance(known, Factor) and known.declared:  # its order and codes may be used
+        if isinstance(known, Factor):  # its spelling, order and codes may be used
             matched, strangers = as_factor(columns[name]).matched(known.levels)
             inputs[name] = columns[name] if strangers else replace(known, codes=matched.codes)
     return evaluate(variable, seen.expressions, inputs, n)
@@ -94,8 +95,9 @@ def _conformed(design: Design, variable: Variable, column: Column) -> Column:
     known = design.observations.predictors[variable]
     if not isinstance(known, Factor):
         numbers = as_numbers(variable.name, column)
-        if np.isinf(numbers).any():
-            raise ClmError(f"{variable.name!r} is infinite in the new data. Correct those rows.")
+        if not np.isfinite(numbers).all():
+            fault = "infinite" if np.isinf(numbers).any() else "undefined"
+            raise ClmError(f"{variable.name!r} is {fault} in the new data. Correct those rows.")
         return numbers
     factor, strangers = as_factor(column).matched(known.levels)
     if strangers or factor.codes.min() < 0:
@@ -135,7 +137,7 @@ def _require_row_by_row(design: Design, variable: Variable) -> None:
         try:
             again = expression(few, rows.size)
             if isinstance(expected, Factor):
-                same = (as_factor(again).matched(expected.levels)[0].codes == expected.codes).all()
+                same = same_values(expected, again)
             else:
                 size = 1e-9 * np.abs(expected).max()
                 same = np.allclose(as_numbers(variable.name, again), expected, 1e-9, size)

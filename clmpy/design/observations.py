@@ -1,5 +1,6 @@
 """A sample's variables, evaluated once and reduced to their distinct rows."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_meant, label, missing, take
+from clmpy.design.columns import Column, Factor, as_factor, as_meant, label, missing, number, take
 from clmpy.design.expressions import Expression
+from clmpy.design.limits import memory
 from clmpy.design.response import Response, read_response
 from clmpy.design.sample import Sample
 from clmpy.design.terms import Formulas, Term, Variable
@@ -68,12 +70,12 @@ def observe(
             )
         return column
 
-    response, level = read_response(formulas.response.name, value(formulas.response), levels)
+    response, level = read_response(formulas.response, value(formulas.response), levels)
     predictors = {v: _predictor(v, value(v), sample) for v in formulas.predictors()}
-    labels = {v: as_factor(value(v)).compact() for g in formulas.groups for v in g.variables}
+    labels = {v: _labels(v, value(v)) for g in formulas.groups for v in g.variables}
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     cluster = sample.cluster and sample.cluster.compact()
-    warnings = tuple(_case_warnings([*predictors.items(), *labels.items()]))
+    warnings = (*_spelling_warnings([*predictors.items(), *labels.items()]), *_id_warnings(labels))
     whole = Observations(
         sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
     )
@@ -131,7 +133,7 @@ def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
         if len(column.levels) == len(sample) > 30:
             raise ClmError(
                 f"{variable.name!r} has a different label in each of the {len(sample):,} rows, "
-                f"like an ID. As a factor it would need {8e-6 * len(sample) ** 2:,.1f} MB and "
+                f"like an ID. As a factor it would need {memory(8 * len(sample) ** 2)} and "
                 "fit every answer exactly. Leave it out."
             )
     elif np.isinf([column.min(), column.max()]).any():
@@ -143,15 +145,39 @@ def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
     return column
 
 
-def _case_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[str]:
+def _labels(variable: Variable, column: Column) -> Factor:
+    if not isinstance(column, Factor) and column.ndim > 1:
+        raise ClmError(f"{variable.name} has several columns, so it cannot name groups.")
+    factor = as_factor(column).compact()
+    if np.inf in factor.levels[-1:] or -np.inf in factor.levels[:1]:
+        raise ClmError(f"{variable.name!r} names a group by infinity. Correct or drop those rows.")
+    return factor
+
+
+def _spelling_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[str]:
     for variable, column in dict(columns).items():
         if isinstance(column, Factor) and not column.declared:
             spellings: dict[str, list[Any]] = {}
             for level in column.levels:
-                spellings.setdefault(label(level).casefold(), []).append(level)
+                if isinstance(level, str | bool):
+                    words = unicodedata.normalize("NFKC", label(level)).casefold().split()
+                    spellings.setdefault("".join(words).rstrip(".,;"), []).append(level)
             if alike := [level for same in spellings.values() if same[1:] for level in same]:
                 yield (
-                    f"{variable.name!r} has labels that differ only in case: {quote(alike)}. "
-                    "They are kept apart. Correct them, or make the column categorical if that "
-                    "is meant."
+                    f"{variable.name!r} has labels that differ only in case, spacing or a final "
+                    f"stop: {quote(alike)}. They are kept apart. Correct them, or make the column "
+                    "categorical if that is meant."
+                )
+
+
+def _id_warnings(labels: Mapping[Variable, Factor]) -> Iterable[str]:
+    for variable, factor in labels.items():
+        # Numbers sort first, so the last level says whether there are any words.
+        if not factor.declared and number(factor.levels[-1]) is None:
+            words = [level for level in factor.levels if number(level) is None]
+            if 5 * len(words) <= len(factor.levels):
+                yield (
+                    f"The groups of {variable.name!r} are numbers but for {quote(words)}, and "
+                    "each of those counts as a group too. Correct those cells or make them "
+                    "missing, or make the column categorical if that is meant."
                 )

@@ -1,15 +1,17 @@
 """From what the caller typed and passed to formulas and observations."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from clmpy.design.expressions import Expression, resolve
+from clmpy.design.columns import Factor
+from clmpy.design.expressions import Expression, UnknownColumnError, resolve
 from clmpy.design.formula import has_dot, parse_formula, parse_side
 from clmpy.design.observations import Observations, observe
-from clmpy.design.sample import read_sample
+from clmpy.design.sample import Sample, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Side, Term, Variable
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, suggest
 
 Namespace = Mapping[str, Any]
 
@@ -17,7 +19,22 @@ Namespace = Mapping[str, Any]
 def read_formulas(
     formula: str, scale: str | None, nominal: str | None, dots: Formulas | None = None
 ) -> Formulas:
-    """Parse a model's formulas. A dot stands for the same part of `dots`."""
+    """Parse a model's formulas. A dot stands for the same part of an earlier model, `dots`."""
+    formulas = _parsed(formula, scale, nominal, dots)
+    if dots:
+        present = {v: v.name for model in (dots, formulas) for v in _variables(model)}
+        for variable in _subtracted(formulas):
+            if variable not in present:
+                raise ClmError(
+                    f"{variable.name!r} is not in the model, so it cannot be taken out. "
+                    f"{suggest(variable.name, present.values())}"
+                )
+    return formulas
+
+
+def _parsed(
+    formula: str, scale: str | None, nominal: str | None, dots: Formulas | None
+) -> Formulas:
     for argument, text in {"formula": formula, "scale": scale, "nominal": nominal}.items():
         if not (isinstance(text, str) or (text is None and argument != "formula")):
             raise ClmError(f"{argument}= must be a formula as text, not a {type(text).__name__}.")
@@ -32,7 +49,7 @@ def read_formulas(
         raise ClmError("Random terms shift the location only. Move them to the main formula.")
     if formulas.nominal.offsets:
         raise ClmError("nominal= takes no offset. Put it in the main formula.")
-    if response in formulas.predictors():
+    if response in (*formulas.predictors(), *_group_variables(formulas)):
         raise ClmError(f"The response {response.name!r} is also a predictor. Leave it out there.")
     return formulas
 
@@ -56,7 +73,10 @@ def read_data(
         taken = source_columns(jobs, _resolve(jobs, {}, source.names, namespace, len(source.index)))
         taken += [name for name in (weights, cluster) if isinstance(name, str)]
         rest = Side(tuple(Term.of([Variable.column(n)]) for n in source.names if n not in taken))
-        formulas = read_formulas(*texts, Formulas(formulas.response, rest, rest, rest))
+        formulas = _parsed(*texts, Formulas(formulas.response, rest, rest, rest))
+    for variable in _subtracted(formulas):
+        if variable.is_column:
+            source.label_of(variable.name)
     variables = _variables(formulas)
     expressions = _resolve(variables, {}, source.names, namespace, len(source.index))
     sample = read_sample(source, source_columns(variables, expressions), weights, cluster, missing)
@@ -79,19 +99,53 @@ def extend(
     sample, variables = known.sample, _variables(formulas)
     source = None if data is None else Source(data)
     offered = source.names if source else {}
-    stale = {name for name in sample.columns if refresh and name in offered}
-    kept = {v: e for v, e in known.expressions.items() if stale.isdisjoint(e.columns.values())}
-    expressions = _resolve(variables, kept, {*sample.columns, *offered}, namespace, len(sample))
-    needed = source_columns(variables, expressions)
-    sample = sample.revised(
-        source,
-        [name for name in needed if name in stale or name not in sample.columns],
-        {name: changes[name] for name in ("weights", "cluster") if name in changes},
-    )
-    response = known.response
-    same_response = response.declared and response.name == formulas.response.name
-    levels = changes.get("levels", response.levels if same_response else None)
-    return observe(formulas, sample, expressions, levels)
+    arguments: dict[str, Any] = {k: changes[k] for k in ("weights", "cluster") if k in changes}
+    if refresh:
+        arguments = {k: v for k, v in sample.named.items() if v in offered} | arguments
+    if source and not _same_answers(known, source):
+        sample = _emptied(sample, refresh, arguments)
+    held = {name for name in sample.columns if not (refresh and name in offered)}
+    kept = {v: e for v, e in known.expressions.items() if held.issuperset(e.columns.values())}
+    try:
+        names = {*sample.columns, *offered}
+        expressions = _resolve(variables, kept, names, namespace, len(sample))
+    except UnknownColumnError as error:
+        raise ClmError(f"{error}{'' if source else ' For others, pass data=.'}") from None
+    needed = [name for name in source_columns(variables, expressions) if name not in held]
+    levels = changes.get("levels", _listed_levels(known, formulas.response))
+    return observe(formulas, sample.revised(source, needed, arguments), expressions, levels)
+
+
+def _same_answers(known: Observations, source: Source) -> bool:
+    """Compare the responses, since an index that was reset no longer tells which row is which."""
+    names = source_columns([known.response.variable], known.expressions)
+    return all(known.sample.agrees_with(source, name) for name in names if name in source.names)
+
+
+def _emptied(sample: Sample, refresh: bool, arguments: Collection[str]) -> Sample:
+    """Forget the columns, which may not line up with the data; or refuse if they are needed."""
+    stuck = [
+        k for k in ("weights", "cluster") if k not in arguments and getattr(sample, k) is not None
+    ]
+    if stuck or not refresh:
+        raise ClmError(
+            "The response in data= differs from the fit's, so its rows may not be the same. "
+            + (f"Pass {stuck[0]}= again." if refresh else "Pass the original frame, or fit anew.")
+        )
+    return replace(sample, columns={})
+
+
+def _listed_levels(known: Observations, response: Variable) -> list[Any] | None:
+    """Give the levels that the caller listed. An ordered column speaks for itself."""
+    if response != known.response.variable or not known.response.declared:
+        return None
+    column, levels = known.sample.columns.get(response.name), known.response.levels
+    own_order = isinstance(column, Factor) and column.ordered and column.levels == levels
+    return None if own_order else levels
+
+
+def _subtracted(formulas: Formulas) -> tuple[Variable, ...]:
+    return formulas.location.subtracted + formulas.scale.subtracted + formulas.nominal.subtracted
 
 
 def _group_variables(formulas: Formulas) -> list[Variable]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, take
-from clmpy.design.source import Source
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, same_values, take
+from clmpy.design.source import Source, positions, shape_of
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.threads import map_batches
@@ -24,6 +24,7 @@ class Sample:
     cluster: Factor | None
     kept: Indices | None  # positions in the caller's data, if rows were dropped
     n_dropped: int
+    named: dict[str, str]  # the columns that weights= and cluster= named, if they did
 
     def __len__(self) -> int:
         return len(self.index)
@@ -32,44 +33,52 @@ class Sample:
         self, source: Source | None, names: Iterable[str], arguments: Mapping[str, Any]
     ) -> "Sample":
         """Read columns, weights or clusters for these same rows; none may be missing there."""
-        rows = None if source is None else self._positions_in(source.index)
+        changes: dict[str, Any] = dict.fromkeys(arguments)
+        if (weights := arguments.get("weights")) is not None:
+            weights = as_numbers("weights", self._read(source, "weights", weights))
+            changes["weights"] = _checked_weights("weights", weights)
+        if (cluster := arguments.get("cluster")) is not None:
+            changes["cluster"] = as_factor(self._read(source, "cluster", cluster))
+        read = _owned({name: self._read(source, name, name) for name in names}, None)
+        named = _column_names({**self.named, **arguments})
+        return replace(self, columns=self.columns | read, named=named, **changes)
 
-        def read(name: str, values: Any) -> Column:
-            if source is not None and rows is not None:
-                column = take(source.aligned(name, values), rows)
-            elif not isinstance(values, str):
-                whole = self.kept is not None and not isinstance(values, pd.Series)
-                values = (
-                    np.asarray(values)[self.kept] if whole and len(values) > len(self) else values
-                )
-                column = take(
-                    Source(pd.DataFrame(index=self.index)).aligned(name, values),
-                    np.arange(len(self)),
-                )
-            elif values in self.columns:
-                column = self.columns[values]
-            else:
-                raise ClmError(
-                    f"The fit does not hold the column {values!r}. Pass the frame as data=."
-                )
-            if (gaps := missing(column)) is not None:
-                raise ClmError(
-                    f"{name!r} is missing in {gaps.sum()} of the rows of this fit, so the two "
-                    "fits could not be compared. Drop those rows and fit both models anew."
-                )
-            return column
+    def agrees_with(self, source: Source, name: str) -> bool:
+        """Say whether the data still hold these values of a column, in these rows."""
+        theirs = take(source.column(name), self._positions_in(source.index))
+        return same_values(self.columns[name], theirs)
 
-        changes: dict[str, Any] = {
-            k: None if v is None else read(k, v) for k, v in arguments.items()
-        }
-        if changes.get("weights") is not None:
-            changes["weights"] = _checked_weights(
-                "weights", as_numbers("weights", changes["weights"])
+    def _read(self, source: Source | None, name: str, values: Any) -> Column:
+        if isinstance(values, str) and source is None:
+            column = self._held(values)
+        elif isinstance(values, str) and source is not None:
+            column = take(source.column(values), self._positions_in(source.index))
+        else:
+            column = self._aligned(source, name, values)
+        if (gaps := missing(column)) is not None:
+            raise ClmError(
+                f"{name!r} is missing in {gaps.sum()} of the rows of this fit, so the two "
+                "fits could not be compared. Drop those rows and fit both models anew."
             )
-        if changes.get("cluster") is not None:
-            changes["cluster"] = as_factor(changes["cluster"])
-        columns = self.columns | _owned({name: read(name, name) for name in names}, None)
-        return replace(self, columns=columns, **changes)
+        return column
+
+    def _held(self, name: str) -> Column:
+        held = {column: getattr(self, role) for role, column in self.named.items()} | self.columns
+        if name not in held:
+            raise ClmError(f"The fit does not hold the column {name!r}. Pass the frame as data=.")
+        return held[name]
+
+    def _aligned(self, source: Source | None, name: str, values: Any) -> Column:
+        """Read a value for each row: of the data passed, of the original data, or of the fit."""
+        shape, n = shape_of(values), len(self)
+        if source is not None and shape == source.index.shape:
+            return take(source.aligned(name, values), self._positions_in(source.index))
+        if self.kept is not None and shape == (n + self.n_dropped,):
+            if not isinstance(values, pd.Series):
+                values = pd.Series(values).array[self.kept]
+            elif values.index[self.kept].equals(self.index):
+                values = values.iloc[self.kept]
+        return take(Source(pd.DataFrame(index=self.index)).aligned(name, values), np.arange(n))
 
     def _positions_in(self, index: pd.Index) -> Indices:
         if self.kept is not None and len(index) == len(self) + self.n_dropped:
@@ -77,12 +86,12 @@ class Sample:
                 return self.kept
         elif index.equals(self.index):
             return np.arange(len(self))
-        if index.is_unique and self.index.isin(index).all():
-            return index.get_indexer(self.index)
-        raise ClmError(
-            "data= does not hold the rows of this fit, going by its index. Pass the original "
-            "frame with the new columns added, or start a new fit for other rows."
-        )
+        if (rows := positions(self.index, index)) is None:
+            raise ClmError(
+                "data= does not hold the rows of this fit, going by its index. Pass the original "
+                "frame with the new columns added, or start a new fit for other rows."
+            )
+        return rows
 
 
 def read_sample(
@@ -93,14 +102,15 @@ def read_sample(
     if not len(source.index):
         raise ClmError("The data have no rows.")
     columns = {name: source.column(name) for name in names}
+    named = _column_names({"weights": weights, "cluster": cluster})
     extras: dict[str, Column] = {}
     if weights is not None:
-        weights_name = weights if isinstance(weights, str) else "weights"
+        weights_name = named.get("weights", "weights")
         extras[weights_name] = weights = as_numbers(
             weights_name, source.aligned("weights", weights)
         )
     if cluster is not None:
-        cluster_name = cluster if isinstance(cluster, str) else "cluster"
+        cluster_name = named.get("cluster", "cluster")
         extras[cluster_name] = cluster = as_factor(source.aligned("cluster", cluster))
 
     owned = _owned(columns, None)
@@ -113,7 +123,11 @@ def read_sample(
         weights = _checked_weights(weights_name, weights.copy() if kept is None else weights[kept])
     if cluster is not None and kept is not None:
         cluster = take(cluster, kept)
-    return Sample(owned, index, weights, cluster, kept, len(source.index) - len(index))
+    return Sample(owned, index, weights, cluster, kept, len(source.index) - len(index), named)
+
+
+def _column_names(arguments: Mapping[str, Any]) -> dict[str, str]:
+    return {role: value for role, value in arguments.items() if isinstance(value, str)}
 
 
 def find_gaps(columns: Iterable[tuple[str, Column]], policy: str = "keep") -> Mask | None:

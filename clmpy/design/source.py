@@ -1,14 +1,16 @@
 """The caller's data, read one column at a time."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, read_column
-from clmpy.errors import ClmError, suggest
+from clmpy.design.columns import Column, read_column, tidy
+from clmpy.errors import ClmError, quote, suggest
+from clmpy.numerics.arrays import Indices
 
 
 class Source:
@@ -28,14 +30,18 @@ class Source:
     def names(self) -> dict[str, Any]:
         """Each column's label, by its name in formulas. Outer spaces do not count."""
         exact = {str(label): label for label in self._labels}
-        return {name if name.strip() in exact else name.strip(): v for name, v in exact.items()}
+        return {name if tidy(name) in exact else tidy(name): v for name, v in exact.items()}
 
-    def column(self, name: str) -> Column:
-        """Read a column, or refuse an unknown name with the nearest one."""
-        label = self.names.get(name, self.names.get(name.strip()))
+    def label_of(self, name: str) -> Any:
+        """Find a column, or refuse an unknown name with the nearest one."""
+        label = self.names.get(name, self.names.get(tidy(name)))
         if label is None:
             raise ClmError(f"The data have no column {name!r}. {self._advice(name)}")
-        values = self._frame[label]
+        return label
+
+    def column(self, name: str) -> Column:
+        """Read a column."""
+        values = self._frame[self.label_of(name)]
         if values.ndim > 1:
             raise ClmError(f"The data have more than one column {name!r}. Rename or drop one.")
         return read_column(name, values)
@@ -45,16 +51,16 @@ class Source:
         if isinstance(values, str):
             return self.column(values)
         if isinstance(values, pd.Series) and not values.index.equals(self.index):
-            if not (values.index.is_unique and self.index.isin(values.index).all()):
+            if (rows := positions(self.index, values.index)) is None:
                 raise ClmError(
                     f"The index of {argument}= does not match that of the data. Name a column, "
                     "or pass an array in the order of the rows."
                 )
-            values = values.reindex(self.index)
-        if np.shape(values) != (len(self.index),):
+            values = values.iloc[rows]
+        if (shape := shape_of(values)) != (len(self.index),):
             raise ClmError(
                 f"{argument}= must name a column or give one value for each of the "
-                f"{len(self.index)} rows, but its shape is {np.shape(values)}."
+                f"{len(self.index)} rows, but its shape is {shape}."
             )
         return read_column(argument, values)
 
@@ -63,7 +69,34 @@ class Source:
             return "It is in the index: call data.reset_index()."
         if len(self.names) == 1 and name in (only := next(iter(self.names))):
             return f"Its only column is {only[:80]!r}: give read_csv the file's separator, as sep=."
-        return suggest(name, self.names)
+        unnamed = sum(label.startswith("Unnamed: ") for label in self.names)
+        if 2 * unnamed >= len(self.names) > 0 or (len(self.names) == 1 < self.index.nlevels):
+            return (
+                f"Its columns are {quote(self.names, 3)}: if the file has lines above its header, "
+                "give read_csv their number, as skiprows=."
+            )
+        return nearest_column(name, self.names)
+
+
+def nearest_column(name: str, names: Collection[str]) -> str:
+    """Point to the column that was probably meant, which a formula may have split in pieces."""
+    for whole in names:
+        if name != whole and name in re.split(r"[^\w.]+", whole):
+            return f"Did you mean {whole!r}? Write it in backticks: `{whole}`."
+    return suggest(name, names) if names else "There are none."
+
+
+def positions(wanted: pd.Index, offered: pd.Index) -> Indices | None:
+    """Find each wanted label among those offered, if each is there exactly once."""
+    if not offered.is_unique or wanted.nlevels != offered.nlevels:
+        return None
+    found = offered.get_indexer(wanted)
+    return None if (found < 0).any() else found
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Give the shape of an array or of a list, however ragged."""
+    return values.shape if hasattr(values, "shape") else np.array(values, dtype=object).shape
 
 
 def _frame(arrays: Mapping[Any, Any]) -> pd.DataFrame:

@@ -21,7 +21,9 @@ class Variable:
 
     def __str__(self) -> str:
         plain = not self.is_column or re.fullmatch(r"[^\W\d][\w.]*", self.name)
-        return self.name if plain else f"`{self.name}`"
+        if plain:
+            return self.name
+        return f"Q({self.name!r})" if "`" in self.name or not self.name else f"`{self.name}`"
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,18 @@ class Side:
     terms: tuple[Term, ...] = ()
     offsets: tuple[Variable, ...] = ()
     random: tuple[RandomTerm, ...] = ()
+    subtracted: tuple[Variable, ...] = field(default=(), compare=False)  # to check the spelling
 
     def with_terms(self, terms: Iterable[Term]) -> "Side":
         """Put other terms in place of these."""
         return replace(self, terms=by_degree(terms))
+
+    def variables(self) -> Iterator[Variable]:
+        """Yield the variables of the terms, offsets, random slopes and groups."""
+        random = (term for each in self.random for term in (*each.terms, each.group))
+        for term in (*self.terms, *random):
+            yield from term.variables
+        yield from self.offsets
 
     def without(self, *terms: Term) -> "Side":
         """Leave terms out."""
