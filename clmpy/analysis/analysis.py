@@ -14,11 +14,14 @@ from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
 from clmpy.fitting.coordinates import CollinearEffectsError, Coordinates
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.problem import Choices, Problem
+from clmpy.fitting.problem import Choices, Problem, check_size
 from clmpy.fitting.solve import Starter, solve
 from clmpy.fitting.starts import thresholds_only
 from clmpy.fitting.task import Task
 from clmpy.fitting.warm import projected
+from clmpy.likelihood.family import Family
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats, Indices
 
 
@@ -39,11 +42,23 @@ class Analysis:
         """The terms."""
         return self.design.formulas
 
-    @cached_property
+    @property
+    def description(self) -> str:
+        """All the formulas, on one line."""
+        sides = {"scale": self.formulas.scale, "nominal": self.formulas.nominal}
+        others = (f"{name} ~ {side}" for name, side in sides.items() if side)
+        return "; ".join([str(self.formulas), *others])
+
+    @property
     def nobs(self) -> float:
         """The number of answers: the sum of the weights."""
         total = float(self.design.rows.weights.sum())
         return int(total) if total.is_integer() else total
+
+    @property
+    def group_counts(self) -> list[int]:
+        """How many groups each factor has."""
+        return [int(np.count_nonzero(np.bincount(codes))) for codes in self.fit.task.rows.groups]
 
     @property
     def aic(self) -> float:
@@ -76,15 +91,27 @@ def analyse(
 ) -> Analysis:
     """Fit a design."""
     seen = design.observations
-    if choices.threshold != "flexible" and len(seen.response.levels) > 2:
-        seen.response.require_places(f"threshold={choices.threshold!r}")
-    if choices.guessing != 0 and len(seen.response.levels) > 2:
-        seen.response.require_places("guessing")
+    check_places(design, choices)
+    _check_size(design, choices)
     _check_groups(design)
     cluster = seen.cluster.codes if seen.cluster and choices.cov_type == "cluster" else None
     problem = Problem(design.rows, len(seen.response.levels), choices, design.blocks, cluster)
+    return Analysis(design, solved(design, problem, starter, errors))
+
+
+def check_places(design: Design, choices: Choices) -> None:
+    """Refuse options that depend on the levels' places, where those are in doubt."""
+    response = design.observations.response
+    if choices.threshold != "flexible" and len(response.levels) > 2:
+        response.require_places(f"threshold={choices.threshold!r}")
+    if choices.guessing != 0 and len(response.levels) > 2:
+        response.require_places("guessing")
+
+
+def solved(design: Design, problem: Problem, starter: Starter | None, errors: bool) -> Fit:
+    """Solve a design's problem, and put names to a refusal."""
     try:
-        return Analysis(design, solve(problem, starter, errors))
+        return solve(problem, starter, errors)
     except CollinearEffectsError as error:
         group, term = design.effects[error.effect]
         raise ClmError(
@@ -127,6 +154,17 @@ def given_start(design: Design, start: Any) -> Starter:
         return x
 
     return starter
+
+
+def _check_size(design: Design, choices: Choices) -> None:
+    """Refuse a wide nominal or random part before its columns are built."""
+    if len(design.nominal.names) > 10 or len(design.effects) > 10:
+        seen = design.observations
+        count = len(seen.response.levels)
+        placed = np.unique(seen.level).size if choices.threshold == "flexible" else count
+        r, p, s = (len(part.names) for part in (design.nominal, design.location, design.scale))
+        family = Family(choices.link, choices.guessing, count)
+        check_size(Model(Thresholds(choices.threshold, placed - 1), family, r, p, s, design.blocks))
 
 
 def _check_groups(design: Design) -> None:

@@ -68,7 +68,7 @@ def encode_columns(
     """Encode complete columns; list the unseen groups too."""
     formulas = design.formulas
     variables = formulas.predictors() if slopes else dict.fromkeys(formulas.fixed_variables())
-    values = {v: _conformed(design, v, _value(design, v, columns, n)) for v in variables}
+    values = {v: conformed_value(design, v, columns, n) for v in variables}
     codes, unseen = np.empty((len(design.groups) * groups, n), dtype=np.int32), {}
     for line, term, known in zip(codes, formulas.groups, design.groups, strict=False):
         line[:], strangers = _group_codes(design, term, known, columns, n)
@@ -81,7 +81,7 @@ def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n:
     seen = design.observations
     if variable.is_column:
         return columns[variable.name]
-    _require_row_by_row(design, variable)
+    require_row_by_row(design, variable)
     inputs = {}
     for name in seen.expressions[variable].columns.values():
         known, inputs[name] = seen.sample.columns[name], columns[name]
@@ -91,8 +91,11 @@ def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n:
     return evaluate(variable, seen.expressions, inputs, n)
 
 
-def _conformed(design: Design, variable: Variable, column: Column) -> Column:
-    known = design.observations.predictors[variable]
+def conformed_value(
+    design: Design, variable: Variable, columns: Mapping[str, Column], n: int
+) -> Column:
+    """Evaluate a predictor on complete columns, as numbers or with the fit's levels."""
+    known, column = design.observations.predictors[variable], _value(design, variable, columns, n)
     if not isinstance(known, Factor):
         numbers = as_numbers(variable.name, column)
         if not np.isfinite(numbers).all():
@@ -126,7 +129,7 @@ def _group_codes(
     return np.array(codes, dtype=np.int32)[row_of], strangers
 
 
-def _require_row_by_row(design: Design, variable: Variable) -> None:
+def require_row_by_row(design: Design, variable: Variable) -> None:
     """Refuse an expression such as x - x.mean(), which would mean something else on new rows."""
     seen = design.observations
     expression, n = seen.expressions[variable], len(seen.sample)

@@ -66,12 +66,24 @@ def read_data(
 ) -> tuple[Formulas, Observations]:
     """Parse the location, scale and nominal formulas, and observe their variables."""
     source = Source(data)
+    formulas, expressions, names = read_names(texts, source, namespace, [weights, cluster])
+    sample = read_sample(source, names, weights, cluster, missing)
+    return formulas, observe(formulas, sample, expressions, levels)
+
+
+def read_names(
+    texts: tuple[str, str | None, str | None],
+    source: Source,
+    namespace: Namespace,
+    arguments: Iterable[Any],
+) -> tuple[Formulas, dict[Variable, Expression], list[str]]:
+    """Parse the formulas and list the columns they read; `arguments` may name other columns."""
     formulas = read_formulas(*texts)
     if any(has_dot(text) for text in texts if text):
         # A dot is every column that has no other job.
         jobs = [formulas.response, *formulas.location.offsets, *_group_variables(formulas)]
         taken = source_columns(jobs, _resolve(jobs, {}, source.names, namespace, len(source.index)))
-        taken += [name for name in (weights, cluster) if isinstance(name, str)]
+        taken += [name for name in arguments if isinstance(name, str)]
         rest = Side(tuple(Term.of([Variable.column(n)]) for n in source.names if n not in taken))
         formulas = _parsed(*texts, Formulas(formulas.response, rest, rest, rest))
     for variable in _subtracted(formulas):
@@ -79,8 +91,7 @@ def read_data(
             source.label_of(variable.name)
     variables = _variables(formulas)
     expressions = _resolve(variables, {}, source.names, namespace, len(source.index))
-    sample = read_sample(source, source_columns(variables, expressions), weights, cluster, missing)
-    return formulas, observe(formulas, sample, expressions, levels)
+    return formulas, expressions, source_columns(variables, expressions)
 
 
 def extend(

@@ -19,12 +19,14 @@ class Source:
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _frame(data)
-        if not isinstance(data, pd.DataFrame):
-            raise ClmError(
-                f"The data must be a data frame or a dict of arrays, not a {type(data).__name__}."
-            )
-        self._frame, self.index = data, data.index
-        self._labels = data.columns.tolist()
+        self._foreign = None
+        if isinstance(data, pd.DataFrame):
+            self._frame, self.index, self._labels = data, data.index, data.columns.tolist()
+        else:
+            from clmpy.design import foreign  # on use: narwhals slows every start
+
+            self._foreign, self._frame = foreign, foreign.wrapped(data)
+            self.index, self._labels = pd.RangeIndex(len(self._frame)), self._frame.columns
 
     @cached_property
     def names(self) -> dict[str, Any]:
@@ -42,9 +44,20 @@ class Source:
     def column(self, name: str) -> Column:
         """Read a column."""
         values = self._frame[self.label_of(name)]
+        if self._foreign:
+            return self._foreign.read_foreign(name, values)
         if values.ndim > 1:
             raise ClmError(f"The data have more than one column {name!r}. Rename or drop one.")
         return read_column(name, values)
+
+    def as_pandas(self, names: Collection[str]) -> pd.DataFrame:
+        """Give those of the named columns that the data have."""
+        labels = [label for name, label in self.names.items() if name in names]
+        if not self._foreign:
+            return self._frame[labels]
+        return pd.DataFrame(
+            {c: self._foreign.as_pandas(self._frame[c]) for c in labels}, self.index
+        )
 
     def aligned(self, argument: str, values: Any) -> Column:
         """Read an argument that names a column or gives a value for each row."""
@@ -76,6 +89,11 @@ class Source:
                 "give read_csv their number, as skiprows=."
             )
         return nearest_column(name, self.names)
+
+
+def is_partitioned(data: Any) -> bool:
+    """Say whether the data are a Dask frame, without importing Dask."""
+    return hasattr(type(data), "map_partitions")
 
 
 def nearest_column(name: str, names: Collection[str]) -> str:

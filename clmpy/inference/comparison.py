@@ -1,6 +1,6 @@
 """Comparing fits. Whether one is nested in another is read from their arrays, not their names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -23,7 +23,9 @@ from clmpy.report.tables import Table
 _NOT_NESTED = "The fit above is not nested in this one, so there is no test. Compare AIC or BIC."
 
 
-def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
+def compare(
+    analyses: Sequence[Analysis], nesting: Callable[[Analysis, Analysis], bool]
+) -> pd.DataFrame:
     """Give a row to each fit, smallest first, tested against the one before."""
     for analysis in analyses:
         require_likelihood(analysis, "Comparing fits", "wald_test() on the larger fit")
@@ -35,7 +37,7 @@ def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
     ordered = sorted(analyses, key=lambda analysis: analysis.fit.model.size)
     tests = [Test()]
     for smaller, larger in pairwise(ordered):
-        nested = is_nested_in(smaller, larger)
+        nested = nesting(smaller, larger)
         tests.append(likelihood_ratio(smaller, larger) if nested else Test(note=_NOT_NESTED))
     table = tabulated(dict(zip(map(str, range(len(tests))), tests, strict=True)))
     figures = pd.DataFrame(
@@ -50,8 +52,6 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     """Say whether the larger model can give every distribution that the smaller can."""
     small, large = aligned_rows(smaller, larger)
     inner, outer = smaller.fit.coordinates.full, larger.fit.coordinates.full
-    if inner.thresholds.n_cuts != outer.thresholds.n_cuts:
-        return False
     weights, ones = small.weights, small.nominal[:1]
 
     def spans(base: Sequence[Floats], *extra: Floats, constant: bool = True) -> bool:
@@ -61,12 +61,8 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     location = [large.nominal[: None if absorbs else 0], large.location]
     # A constant in the scale only changes the latent unit, unless an offset has fixed that.
     free_unit = spans(location, _gap(None, large.offset, ones), constant=absorbs)
-    same_cuts = outer.thresholds.flexible or _spans(
-        outer.thresholds.basis.T, inner.thresholds.basis.T, np.ones(inner.thresholds.n_cuts), False
-    )
     return (
-        same_cuts
-        and _family_within(inner.family, outer.family)
+        options_within(smaller, larger)
         and spans([large.nominal], small.nominal)
         and spans(
             location, small.location, _gap(small.offset, large.offset, ones), constant=absorbs
@@ -87,6 +83,17 @@ def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
             for f, own in inner.blocks
         )
     )
+
+
+def options_within(smaller: Analysis, larger: Analysis) -> bool:
+    """Say whether the larger model's thresholds, link and guessing include the smaller's."""
+    inner, outer = smaller.fit.model, larger.fit.model
+    if (n_cuts := inner.thresholds.n_cuts) != outer.thresholds.n_cuts:
+        return False
+    same_cuts = outer.thresholds.flexible or _spans(
+        outer.thresholds.basis.T, inner.thresholds.basis.T, np.ones(n_cuts), False
+    )
+    return same_cuts and _family_within(inner.family, outer.family)
 
 
 def aligned_rows(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 from clmpy.analysis.analysis import analyse, given_start
 from clmpy.design.design import make_design
 from clmpy.design.reading import read_data, read_formulas
+from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.links import Link
@@ -39,7 +40,7 @@ def clm(
     ----------
     formula : str
         Such as ``"rating ~ temp * contact + offset(log(dose))"``.
-    data : data frame or dict of arrays
+    data : pandas, polars, pyarrow or Dask frame, or dict of arrays
         It is never changed, and later changes to it do not reach the result.
     scale, nominal : str, optional
         One-sided formulas for the log sd of the error, and for effects on each threshold.
@@ -162,15 +163,15 @@ def _fit(
         raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")
     if mixed and not random:
         raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
-    formulas, observations = read_data(
+    texts, reading = (
         (formula, scale, nominal),
-        data,
-        namespace,
-        weights=weights,
-        cluster=cluster,
-        levels=levels,
-        missing=missing,
+        {"weights": weights, "levels": levels, "missing": missing},
     )
+    if is_partitioned(data):
+        from clmpy.models.partitioned import fit_partitions  # on use: it needs Dask
+
+        return fit_partitions(texts, data, namespace, choices, start=start, **reading)
+    formulas, observations = read_data(texts, data, namespace, cluster=cluster, **reading)
     design = make_design(observations, formulas)
     return result_of(
         analyse(design, choices, None if start is None else given_start(design, start))

@@ -1,10 +1,12 @@
 """A result's predictions."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
+from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 from clmpy.prediction.predict import fitted_values, predict, predict_ci
 from clmpy.prediction.shifts import Treatment
@@ -50,7 +52,8 @@ class Predictions:
         DataFrame or Series
             A column for each level for "prob" and "cumprob". The index is the input's.
         """
-        return predict(self._analysis, newdata, which, self._treatment(random, unseen, percentile))
+        treatment = self._treatment(random, unseen, percentile)
+        return self._predicted(partial(predict, which=which), newdata, treatment)
 
     def predict_ci(
         self,
@@ -82,7 +85,14 @@ class Predictions:
             `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
         """
         treatment = self._treatment(random, unseen, percentile)
-        return predict_ci(self._analysis, newdata, which, alpha, treatment)
+        return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, treatment)
+
+    def _predicted(self, predictor: Any, data: Any, treatment: Treatment) -> Any:
+        if not is_partitioned(data):
+            return predictor(self._analysis, data, treatment=treatment)
+        from clmpy.partitioned.prediction import predicted  # on use: it needs Dask
+
+        return predicted(self._analysis, data, treatment, predictor)
 
     def _treatment(self, random: str, unseen: str = "raise", percentile: Any = None) -> Treatment:
         if percentile is not None and not self._analysis.fit.model.blocks:

@@ -9,7 +9,7 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import warnings_of
 from clmpy.errors import ClmError, warn
 from clmpy.inference import variances
-from clmpy.inference.comparison import compare
+from clmpy.inference.comparison import compare, is_nested_in
 from clmpy.inference.selection import stepwise
 from clmpy.models.afterwards import Afterwards
 from clmpy.models.anchoring import Anchored
@@ -23,8 +23,12 @@ from clmpy.models.updating import updated
 class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
     """What every fit offers. It holds its own copy of the data, and never changes."""
 
+    _nesting = staticmethod(is_nested_in)
+
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
+        for warning in warnings_of(analysis):
+            warn(warning)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
         """Refit on the same rows, with changes.
@@ -157,7 +161,8 @@ def anova(*fits: Result) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
-    return compare([fit._analysis for fit in fits])
+    nesting = next((fit._nesting for fit in fits if fit._nesting is not is_nested_in), is_nested_in)
+    return compare([fit._analysis for fit in fits], nesting)
 
 
 def bootstrap_anova(
@@ -186,11 +191,11 @@ def bootstrap_anova(
 
     if not (isinstance(first, Result) and isinstance(second, Result)):
         raise ClmError("bootstrap_anova compares two fits.")
+    if not first._nesting is second._nesting is is_nested_in:
+        raise ClmError("bootstrap_anova needs the rows in memory, not in a Dask frame.")
     return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:
-    """Wrap a fit for the caller, and raise its warnings."""
-    for warning in warnings_of(analysis):
-        warn(warning)
+    """Wrap a fit for the caller."""
     return (CLMMResult if analysis.fit.model.blocks else CLMResult)(analysis)

@@ -1,0 +1,51 @@
+"""Frames from libraries other than pandas, through narwhals."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import Column, read_column, take
+from clmpy.errors import ClmError
+
+
+def wrapped(data: Any) -> Any:
+    """Give a narwhals frame, or refuse what is no frame in memory."""
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ClmError(
+            "The frame is lazy. Collect it first; of lazy frames, clm takes only Dask's."
+        )
+    if not isinstance(frame, nw.DataFrame):
+        raise ClmError(
+            "The data must be a data frame (pandas, polars, pyarrow or Dask) or a dict of arrays, "
+            f"not a {type(data).__name__}."
+        )
+    return frame
+
+
+def as_pandas(series: Any) -> pd.Series:
+    """Convert a column, with its declared order. polars needs no pyarrow for this."""
+    if not series.implementation.is_polars():
+        return series.to_arrow().to_pandas()  # narwhals' own to_pandas forgets a dictionary's order
+    if series.dtype == nw.Enum:
+        kind = pd.CategoricalDtype(list(series.dtype.categories), ordered=True)
+        return pd.Series(pd.Categorical.from_codes(_codes(series, kind.categories), dtype=kind))
+    return pd.Series(series.to_numpy(), copy=False)
+
+
+def read_foreign(name: str, series: Any) -> Column:
+    """Normalise a column. Text is coded where it lies, so only its labels are converted."""
+    if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical):
+        labels = series.drop_nulls().unique().to_list()
+        return take(
+            read_column(name, pd.Series([*labels, None], dtype=object)), _codes(series, labels)
+        )
+    return read_column(name, as_pandas(series))
+
+
+def _codes(series: Any, labels: Any) -> np.ndarray:
+    text = series.cast(nw.String)
+    coded = text.replace_strict(list(labels), list(range(len(labels))), return_dtype=nw.Int32)
+    return coded.fill_null(-1).to_numpy()

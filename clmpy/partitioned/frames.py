@@ -1,0 +1,204 @@
+"""Reading a Dask frame: settling one design over all partitions, and applying it to each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+
+from clmpy.design.columns import Factor, as_factor, label
+from clmpy.design.design import Design
+from clmpy.design.expressions import Expression
+from clmpy.design.functions import Remembered
+from clmpy.design.limits import MAX_COLUMNS
+from clmpy.design.new_rows import conformed_value, require_row_by_row
+from clmpy.design.observations import Observations, distinct_rows, evaluate, observe
+from clmpy.design.reading import read_names
+from clmpy.design.sample import Sample, find_gaps, read_sample
+from clmpy.design.source import Source
+from clmpy.design.terms import Formulas, Term, Variable
+from clmpy.errors import ClmError
+
+_MOST_LEVELS = 100_000
+_KEY = "clmpy.group"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How to take the complete rows from a partition. It travels to the workers."""
+
+    names: list[str]
+    expressions: Mapping[Variable, Expression]
+    weights: str | None
+    missing: str
+
+    def sample(self, frame: pd.DataFrame) -> Sample | None:
+        """Read a partition, or give None if none of its rows counts."""
+        source = Source(frame)
+        try:
+            return read_sample(source, self.names, self.weights, None, self.missing)
+        except ClmError:
+            columns = [(name, source.column(name)) for name in self.all_names]
+            gaps = find_gaps(columns, "raise" if self.missing == "raise" else "keep")
+            rest = frame if gaps is None else frame[~gaps]
+            if rest.empty or (self.weights and (rest[source.label_of(self.weights)] == 0).all()):
+                return None
+            raise
+
+    @property
+    def all_names(self) -> list[str]:
+        """The columns to read, with the weights."""
+        return list(dict.fromkeys([*self.names, *filter(None, [self.weights])]))
+
+    def value(self, variable: Variable, sample: Sample) -> Any:
+        """Evaluate a variable on a partition's rows."""
+        return evaluate(variable, self.expressions, sample.columns, len(sample))
+
+    def design(self, skeleton: Design, frame: pd.DataFrame) -> Design | None:
+        """Code a partition as the skeleton was coded. Its groups are its own."""
+        if (sample := self.sample(frame)) is None:
+            return None
+        seen, formulas, n = skeleton.observations, skeleton.formulas, len(sample)
+        answers = as_factor(self.value(formulas.response, sample))
+        local = replace(
+            seen,
+            sample=sample,
+            level=answers.matched(seen.response.levels)[0].codes,
+            weights=np.ones(n) if sample.weights is None else sample.weights,
+            predictors={
+                v: conformed_value(skeleton, v, sample.columns, n) for v in formulas.predictors()
+            },
+            labels={v: as_factor(self.value(v, sample)).compact() for v in seen.labels},
+            row_of=None,
+        )
+        return replace(
+            skeleton, observations=local, groups=tuple(map(local.group, formulas.groups))
+        )
+
+    def group_keys(self, frame: pd.DataFrame, groups: list[Term]) -> pd.DataFrame:
+        """Hash each complete row's groups, alike in every partition; other rows get zero."""
+        keys = np.zeros((len(groups), len(frame)), dtype=np.uint64)
+        if sample := self.sample(frame):
+            for line, term in zip(keys, groups, strict=True):
+                key = np.zeros(len(sample), dtype=np.uint64)
+                for factor in (as_factor(self.value(v, sample)) for v in term.variables):
+                    hashes = pd.util.hash_array(
+                        np.array([*map(label, factor.levels)], dtype=object)
+                    )
+                    key = key * np.uint64(1_000_003) + hashes[factor.codes]
+                line[slice(None) if sample.kept is None else sample.kept] = key
+        return pd.DataFrame(keys.T, frame.index, [term.name for term in groups])
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The partitions of a frame, each holding whole outermost groups."""
+
+    parts: list[Any]  # delayed pandas frames
+    reader: Reader
+    outermost: Term | None
+    fingerprint: tuple[int, int]  # how many rows are complete, and a hash of their answers
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Give the delayed `function(reader, frame, *arguments)` for each partition."""
+        shared = [dask.delayed(value, traverse=False) for value in (self.reader, *arguments)]
+        return [dask.delayed(function)(shared[0], part, *shared[1:]) for part in self.parts]
+
+    def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Run `map`, and collect its results from the partitions that have rows."""
+        return [r for r in dask.compute(*self.map(function, *arguments)) if r is not None]
+
+
+def read_frame(
+    texts: tuple[str, str | None, str | None],
+    frame: Any,
+    namespace: Mapping[str, Any],
+    weights: Any,
+    levels: Any,
+    missing: str,
+) -> tuple[Formulas, Observations, Partitions]:
+    """Survey the frame once, and observe its skeleton."""
+    if not isinstance(weights, str | None):
+        raise ClmError("With a Dask frame, weights= must name a column.")
+    source = Source(frame._meta)
+    formulas, expressions, names = read_names(texts, source, namespace, [weights])
+    for expression in expressions.values():
+        if any(isinstance(value, Remembered) for value in expression.scope.values()):
+            raise ClmError(
+                f"{expression.text} learns from all the rows at once, which a Dask frame does not "
+                "allow. Compute its columns first."
+            )
+    reader = Reader(names, expressions, weights, missing)
+    frame = frame[[source.label_of(name) for name in reader.all_names]]
+    partitions = Partitions(frame.to_delayed(), reader, None, (0, 0))
+    examples, counts, kept, hashes = zip(*partitions.gather(_survey, formulas), strict=True)
+    if not sum(kept):
+        raise ClmError("The data have no complete row of positive weight.")
+    # Twice over, so that a factor with one example of each level is not taken for an ID.
+    skeleton = concat([part for part in examples if len(part)] * 2, ignore_index=True)
+    sample = read_sample(Source(skeleton), names, None, None, "drop")
+    seen = observe(
+        formulas, replace(sample, n_dropped=sum(counts) - sum(kept)), expressions, levels
+    )
+    partitions = replace(partitions, fingerprint=(sum(kept), sum(hashes) % 2**64))
+    return (
+        formulas,
+        seen,
+        _shuffled(frame, partitions, formulas.groups) if formulas.groups else partitions,
+    )
+
+
+def check_expressions(skeleton: Design) -> None:
+    """Refuse an expression whose value would depend on how the rows are partitioned."""
+    for variable in skeleton.formulas.predictors():
+        if not variable.is_column:
+            require_row_by_row(skeleton, variable)
+
+
+def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[Any, int, int, int]:
+    """Give an example of each level, the counts of all and of complete rows, and their hash."""
+    if (sample := reader.sample(frame)) is None:
+        incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
+        return frame.iloc[:0], int(incomplete.sum()), 0, 0
+    answers = as_factor(reader.value(formulas.response, sample))
+    if len(answers.levels) > _MOST_LEVELS:
+        raise ClmError(f"On a Dask frame, the response may have {_MOST_LEVELS:,} levels. Round it.")
+    factors = [c for v in formulas.predictors() if isinstance(c := reader.value(v, sample), Factor)]
+    rows = [distinct_rows([factor])[1][: MAX_COLUMNS + 2] for factor in factors]
+    chosen = np.unique(np.concatenate([[0, len(sample) - 1], distinct_rows([answers])[1], *rows]))
+    hashes = pd.util.hash_array(np.array([*map(label, answers.levels)], dtype=object))[
+        answers.codes
+    ]
+    if sample.weights is not None:
+        hashes = hashes * (sample.weights.view(np.uint64) | np.uint64(1))
+    examples = frame.iloc[chosen if sample.kept is None else sample.kept[chosen]]
+    return examples, len(frame), len(sample), int(hashes.sum())
+
+
+def _shuffled(frame: Any, partitions: Partitions, groups: list[Term]) -> Partitions:
+    """Bring each outermost group into one partition, once."""
+    reader, outermost = partitions.reader, groups[0]
+    meta = reader.group_keys(frame._meta, groups)
+    if groups[1:]:
+        cells = (
+            frame.map_partitions(reader.group_keys, groups, meta=meta).drop_duplicates().persist()
+        )
+        counts = dict(
+            zip(groups, dask.compute(*(cells[g.name].nunique() for g in groups)), strict=True)
+        )
+        outermost = min(groups, key=counts.__getitem__)
+        for inner in (group for group in groups if group != outermost):
+            if len(cells[[inner.name, outermost.name]].drop_duplicates()) > counts[inner]:
+                raise ClmError(
+                    f"{inner.name!r} and {outermost.name!r} are crossed, which ties all the rows "
+                    "together, so the fit cannot be done by partition. Use a frame in memory."
+                )
+
+    def keyed(part: pd.DataFrame) -> pd.DataFrame:
+        return part.assign(**{_KEY: reader.group_keys(part, [outermost]).to_numpy()[:, 0]})
+
+    shuffled = frame.map_partitions(keyed, meta=keyed(frame._meta)).shuffle(on=_KEY).persist()
+    return replace(partitions, parts=shuffled.to_delayed(), outermost=outermost)

@@ -1,0 +1,85 @@
+"""The likelihood as a sum over partitions. Workers keep nothing, so a lost one costs only time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.design import Design
+from clmpy.fitting.coordinates import Coordinates
+from clmpy.fitting.task import Task
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.grouping import Grouping
+from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.objective import Evaluation, add_up
+from clmpy.numerics.optimiser import differenced_information
+from clmpy.partitioned.frames import Partitions, Reader
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a worker turns its partition into a task."""
+
+    skeleton: Design
+    coordinates: Coordinates
+    placed_levels: Indices
+
+    def task(self, rows: Rows, model: Model, nodes: int) -> Task:
+        """Make the task of a model, which may be a simpler one within the design."""
+        rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+        rows, level = self.coordinates.rows(rows), rows.level
+        if self.placed_levels[-1] >= self.placed_levels.size:
+            level = np.searchsorted(self.placed_levels, level).astype(np.int32)
+        rows = replace(
+            rows,
+            level=level,
+            nominal=rows.nominal[: model.n_nominal],
+            location=rows.location[: model.n_location],
+            scale=rows.scale[: model.n_scale],
+        )
+        widths = [len(effects) for effects in model.effects_of]
+        grouping = Grouping.of(rows.groups, widths) if model.blocks else None
+        return Task(model, rows, grouping, nodes, threads=1)  # Dask supplies the parallelism
+
+
+@dataclass(frozen=True)
+class PartitionedTask(Task):
+    """A task whose `rows` are only a sketch."""
+
+    partitions: Partitions | None = None
+    recipe: Recipe | None = None
+
+    def objective(self) -> Any:
+        """Make the log-likelihood."""
+        return _Likelihood(self)
+
+
+class _Likelihood:
+    def __init__(self, task: PartitionedTask) -> None:
+        self._task = task
+        self.exact_information, self.size = not task.model.blocks, float(task.rows.weights.sum())
+
+    def __call__(self, x: Floats, information: bool = False) -> Evaluation:
+        return add_up(self._gather(x, information, False))
+
+    def known_block(self, x: Floats) -> tuple[slice, Floats]:
+        """Let each partition difference its own gradient, so that the whole takes one pass."""
+        return slice(0, x.size), np.sum(self._gather(x, False, True), axis=0)
+
+    def _gather(self, x: Floats, information: bool, hessian: bool) -> list[Any]:
+        task = self._task
+        assert task.partitions
+        request = task.model, task.nodes, x, information, hessian
+        return task.partitions.gather(_evaluate, task.recipe, request)
+
+
+def _evaluate(reader: Reader, frame: pd.DataFrame, recipe: Recipe, request: tuple[Any, ...]) -> Any:
+    model, nodes, x, information, hessian = request
+    if (design := reader.design(recipe.skeleton, frame)) is None:
+        return None
+    objective = recipe.task(design.rows, model, nodes).objective()
+    if model.blocks:
+        objective(x)  # find the modes, which the next visit sharpens
+    return differenced_information(objective, x) if hessian else objective(x, information)

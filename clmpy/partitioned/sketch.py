@@ -1,0 +1,140 @@
+"""A few made-up rows with the same weighted moments and level counts as all the partitions."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.design import Design
+from clmpy.errors import ClmError
+from clmpy.likelihood.fixed import BATCH_ROWS
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.grouping import Grouping
+from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.moments import moments
+from clmpy.numerics.threads import even_slices
+from clmpy.partitioned.frames import Partitions, Reader
+
+_FIELDS = ("nominal", "location", "scale", "offset", "scale_offset", "effects")
+_MOST_PATTERNS = 10_000
+
+
+class _Share(NamedTuple):
+    """What one partition adds."""
+
+    counts: Floats  # by level
+    mean: Floats
+    root: Floats  # root′root is the weighted sum of squares about the mean
+    nominal: Floats
+    n_groups: Indices
+    grouping: Grouping | None
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Stand-in rows, and what they cannot show."""
+
+    rows: Rows
+    counts: Floats  # by level
+    nominal: Floats  # real nominal columns, the extreme ones among them
+    n_groups: list[int]
+    grouping: Grouping | None
+
+    @classmethod
+    def of(cls, partitions: Partitions, skeleton: Design) -> "Sketch":
+        """Take one pass over the partitions."""
+        shares = partitions.gather(_share, skeleton)
+        totals = np.array([share.counts.sum() for share in shares])
+        means = np.array([share.mean for share in shares])
+        mean = means[0] + totals @ (means - means[0]) / totals.sum()  # exact for a constant
+        between = (means - mean) * np.sqrt(totals)[:, None]
+        root = np.linalg.qr(np.vstack([between, *(share.root for share in shares)]), mode="r")
+        counts = np.sum([share.counts for share in shares], axis=0)
+        groupings = [share.grouping for share in shares if share.grouping]
+        return cls(
+            _rows(skeleton.rows, counts, mean, np.asarray(root)),
+            counts,
+            _extremes(np.hstack([share.nominal for share in shares])),
+            np.sum([share.n_groups for share in shares], axis=0).tolist(),
+            max(groupings, key=lambda grouping: len(grouping.crossed), default=None),
+        )
+
+
+def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
+    if (design := reader.design(skeleton, frame)) is None:
+        return None
+    rows = design.rows
+    rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+    parts = [np.atleast_2d(part) for name in _FIELDS if (part := getattr(rows, name)) is not None]
+    shares = rows.weights / rows.weights.sum()
+    mean = np.concatenate([part @ shares for part in parts])
+    varies = np.concatenate([(part[:, :1000] != part[:, :1]).any(axis=1) for part in parts])
+    lines = [line for part in parts for line in part]
+    for j in np.flatnonzero(~varies):  # a constant must come out exactly, or it would seem to vary
+        varies[j] = (lines[j] != lines[j][0]).any()
+        mean[j] = mean[j] if varies[j] else lines[j][0]
+
+    def centred(part: slice) -> Floats:
+        return np.concatenate([columns[:, part] for columns in parts]) - mean[:, None]
+
+    slices = even_slices(len(rows), BATCH_ROWS)
+    gram = sum(moments(c := centred(s), rows.weights[s], c[:0])[0] for s in slices)
+    root = _root(np.asarray(gram), varies)
+    if root is None:  # squares would lose half the digits
+        triangles = (
+            np.linalg.qr((centred(s) * rows.weights[s] ** 0.5).T, mode="r") for s in slices
+        )
+        root = np.asarray(np.linalg.qr(np.vstack(list(triangles)), mode="r"))
+    widths = np.bincount(
+        [f for f, own in design.blocks for _ in range(own.start, own.stop)]
+    ).tolist()
+    return _Share(
+        np.bincount(rows.level, rows.weights, len(design.observations.response.levels)),
+        mean,
+        root,
+        _extremes(rows.nominal),
+        np.array([np.count_nonzero(np.bincount(codes)) for codes in rows.groups], dtype=int),
+        Grouping.of(rows.groups, widths) if design.blocks else None,
+    )
+
+
+def _root(gram: Floats, varies: Indices) -> Floats | None:
+    """Give a Cholesky factor, if the columns that vary are clearly independent."""
+    own, root = gram[np.ix_(varies, varies)], np.zeros((int(varies.sum()), len(gram)))
+    try:
+        root[:, varies] = factor = np.linalg.cholesky(own).T
+    except np.linalg.LinAlgError:
+        return None
+    return root if (factor.diagonal() ** 2 > 1e-6 * own.diagonal()).all() else None
+
+
+def _extremes(nominal: Floats) -> Floats:
+    """Keep enough nominal patterns to tell whether thresholds cross on any row."""
+    if len(nominal) <= 2:
+        return nominal[:, [nominal[-1].argmin(), nominal[-1].argmax()]]
+    distinct = pd.DataFrame(nominal.T).drop_duplicates().to_numpy().T
+    if distinct.shape[1] > _MOST_PATTERNS:
+        raise ClmError(
+            f"On a Dask frame, several nominal columns may have {_MOST_PATTERNS:,} distinct rows, "
+            "since the thresholds' order is checked on each. Round them."
+        )
+    return distinct
+
+
+def _rows(like: Rows, counts: Floats, mean: Floats, root: Floats) -> Rows:
+    """Put each level at the mean, and part of the commonest at mean ± each line of the root."""
+    common, pairs = int(counts.argmax()), len(root)
+    weight = 2.0 ** np.floor(np.log2(counts[common] / (4 * pairs)))  # so that sums stay exact
+    spread = root.T / np.sqrt(2 * weight)
+    lines = mean[:, None] + np.hstack([np.zeros((mean.size, counts.size)), spread, -spread])
+    weights = np.concatenate([counts, np.full(2 * pairs, weight)])
+    weights[common] -= 2 * pairs * weight
+    fields, start = {}, 0
+    for name in _FIELDS:
+        if (part := getattr(like, name)) is not None:
+            own = lines[start : (start := start + len(np.atleast_2d(part)))]
+            fields[name] = own if part.ndim > 1 else own[0]
+    level = np.concatenate([np.arange(counts.size), np.full(2 * pairs, common)]).astype(np.int32)
+    groups = np.zeros((len(like.groups), level.size), dtype=np.int32)
+    return replace(like, level=level, weights=weights, groups=groups, **fields)

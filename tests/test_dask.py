@@ -1,0 +1,184 @@
+"""Fits to Dask frames equal those in memory."""
+
+import dask
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import clmpy
+from clmpy import ClmError, clm, clmm
+from clmpy.partitioned import likelihood
+
+# Dask's own clean-up is not under test.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+def make_data(n=900):
+    rng = np.random.default_rng(0)
+    room = rng.integers(60, size=n)
+    data = pd.DataFrame(
+        {
+            "x": rng.normal(size=n),
+            "year": rng.integers(2000, 2020, n),
+            "f": rng.choice(["b", "a", "c"], n),
+            "w": rng.integers(0, 3, n),
+            "room": np.char.add("r", room.astype(str)),
+            "school": room // 5,
+            "item": rng.integers(8, size=n),
+        }
+    )
+    shift = rng.normal(size=60)[room] + rng.normal(size=12)[room // 5]
+    data["y"] = np.digitize(data["x"] + shift + rng.logistic(size=n), [-2, 0, 1, 3])
+    data.loc[::50, "x"] = np.nan
+    return data.sort_values(["f", "y"], ignore_index=True)  # so that partitions lack levels
+
+
+DATA = make_data()
+
+
+def partitioned(data=DATA):
+    pieces = [data[:200], data[:0], data[200:210], data[210:600], data[600:]]
+    return dd.from_delayed([*map(dask.delayed, pieces)], meta=data[:0])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        yield connected
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process_unless_a_client_is_asked_for(request):
+    with dask.config.set({} if "client" in request.fixturenames else {"scheduler": "sync"}):
+        yield
+
+
+def both(formula, **options):
+    function = clmm if "|" in formula else clm
+    return function(formula, partitioned(), **options), function(formula, DATA, **options)
+
+
+def assert_same_fit(fit, expected):
+    assert fit.converged
+    assert (fit.nobs, fit.levels) == (expected.nobs, expected.levels)
+    assert fit.llf == pytest.approx(expected.llf, abs=1e-8)
+    ours, theirs = fit.tidy(), expected.tidy()
+    assert ours.index.equals(theirs.index)
+    assert_allclose(ours["estimate"], theirs["estimate"], rtol=1e-8, atol=1e-8)
+    assert_allclose(ours["std_error"], theirs["std_error"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + f", "y ~ x + f + (1 | room)"])
+def test_on_a_cluster(client, formula):
+    fit, expected = both(formula)
+    assert_same_fit(fit, expected)
+    assert fit.summary().as_text() == expected.summary().as_text()
+
+
+def test_a_worker_lost_midway(client, monkeypatch):
+    gather, calls = likelihood._Likelihood._gather, []
+
+    def losing_a_worker(self, *request):
+        calls.append(request)
+        if len(calls) == 7:  # after the shuffle, and well into the search
+            client.restart_workers(
+                [max(client.has_what(), key=lambda w: len(client.has_what()[w]))]
+            )
+        return gather(self, *request)
+
+    monkeypatch.setattr(likelihood._Likelihood, "_gather", losing_a_worker)
+    assert_same_fit(*both("y ~ x + (1 | room)"))
+    assert len(calls) > 7
+
+
+def test_bootstraps_run_on_the_cluster(client):
+    fit = clm("y ~ x + f", DATA)
+    with joblib.parallel_config(backend="dask"):
+        remote = fit.bootstrap(30, seed=1, n_jobs=-1)
+    assert_allclose(remote.draws, fit.bootstrap(30, seed=1).draws, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x * f + year + I(year^2) + I(2 * x)", {"weights": "w"}),
+        ("y ~ log(year) + offset(x / 2)", {"scale": "f", "threshold": "symmetric"}),
+        ("y ~ C(school)", {"nominal": "x", "link": "probit", "levels": range(-1, 6)}),
+        ("y ~ x", {"nominal": "f", "link": "cauchit"}),
+        ("y ~ x + (1 | school/room)", {"weights": "w"}),
+        ("y ~ x + (1 | school)", {"nAGQ": 5}),
+    ],
+)
+def test_options(formula, options):
+    assert_same_fit(*both(formula, **options))
+
+
+def test_likelihood_ratio_tests():
+    (large, large_here), (small, small_here) = both("y ~ x + f + (1 | room)"), both("y ~ x + f")
+    columns = ["df", "statistic", "p_value"]
+    assert_allclose(
+        clmpy.anova(large, small)[columns], clmpy.anova(large_here, small_here)[columns], 1e-6
+    )
+    for method in ("anova", "drop1", "nominal_test"):
+        assert_allclose(
+            getattr(small, method)()[columns], getattr(small_here, method)()[columns], 1e-6
+        )
+    with pytest.raises(ClmError, match="different rows"):
+        clmpy.anova(small, clm("y ~ f", partitioned()))
+
+
+def test_prediction():
+    fit, expected = both("y ~ x + f + (1 | room)")
+    new = DATA.iloc[[700, 3, 0, 400]].assign(room=["r1", "r7", "r2", "new"])
+    assert_allclose(
+        fit.predict(new, unseen="marginal"), expected.predict(new, unseen="marginal"), 1e-6
+    )
+    ours, theirs = (f.predict_ci(new, "mean", unseen="marginal") for f in (fit, expected))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+    assert_allclose(
+        fit.predict(which="mean").compute().sort_index(), expected.predict(which="mean"), 1e-6
+    )
+    assert_allclose(fit.fittedvalues.compute().sort_index(), expected.fittedvalues, 1e-6)
+    for model in (fit, expected):
+        lazy = model.predict(partitioned(), random="marginal")
+        assert_allclose(lazy.compute(), expected.predict(DATA, random="marginal"), 1e-6)
+    modes = fit.ranef().set_index("level")["estimate"].sort_index()
+    assert_allclose(modes, expected.ranef().set_index("level")["estimate"].sort_index(), atol=1e-6)
+    with pytest.raises(ClmError, match="has not seen"):
+        fit.predict(new)
+
+
+def test_the_client_holds_no_more_than_examples():
+    analysis = clm("y ~ x + f", partitioned())._analysis
+    assert len(analysis.design.rows) < 60
+    assert len(analysis.sketch.rows) < 20
+
+
+def test_refusals():
+    for call, message in [
+        (
+            lambda: clmm("y ~ (1 | room) + (1 | item)", partitioned()),
+            "'room' and 'item' are crossed",
+        ),
+        (lambda: clm("y ~ bs(x, df=4)", partitioned()), r"bs\(x, df=4\) learns from all the rows"),
+        (lambda: clm("y ~ I(x - x.mean())", partitioned()), "depends on the other rows"),
+        (lambda: clm("y ~ x", partitioned(), cluster="room"), "cov_type='cluster' needs the rows"),
+        (lambda: clm("y ~ x", partitioned(), missing="raise"), "missing"),
+        (lambda: clm("y ~ x", partitioned()).bootstrap(), r"bootstrap\(\) needs the rows"),
+        (lambda: clm("y ~ xx", partitioned()), "Did you mean 'x'"),
+    ]:
+        with pytest.raises(ClmError, match=message):
+            call()
