@@ -12,8 +12,8 @@ the same terms, on the response cut at its middle level: a smaller job, whose lo
 not comparable. Mixed fits are checked against clmm, or against a recorded value, which holds
 for real data and for seed 1.
 
-Needs tabulate; the peers need statsmodels and R with ordinal, rms, glmmTMB, jsonlite and
-data.table.
+With no NAME, every section runs. Needs the extra `bench`, and for the peers R with ordinal, rms,
+glmmTMB, emmeans, jsonlite and data.table.
 """
 
 import argparse
@@ -22,14 +22,16 @@ import os
 import shutil
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import report
+from benchmarks import page, report
 from benchmarks.timing import Measurement, measure
-from benchmarks.workloads import STATSMODELS, WORKLOADS, Peer
+from benchmarks.workloads import FITS, STATSMODELS, WORKLOADS, Peer
 
+SECTIONS = ("fits", "tasks", "width", "scaling", "startup", "partitions")
 PYTHON_WORKER = (sys.executable, "-m", "benchmarks.worker")
 R_WORKER = Path(__file__).resolve().with_name("worker.R")
 
@@ -41,7 +43,8 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(WORKLOADS)}")
+    add("names", nargs="*", metavar="NAME", help=f"workloads, or of {', '.join(SECTIONS)}")
+    add("--write", action="store_true", help="put each whole section into docs/performance.md")
     add("--seed", type=int, default=1, metavar="N", help="of the simulated data (default: 1)")
     add("--rscript", default="Rscript", metavar="PATH", help="default: Rscript from PATH")
     add("--slow-peers", action="store_true", help="run clmm and statsmodels on large data too")
@@ -54,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--no-peers", action="store_true", help="time clmpy alone")
     args = parser.parse_intermixed_args()
-    if unknown := [name for name in args.names if name not in WORKLOADS]:
+    if unknown := [name for name in args.names if name not in (*SECTIONS, *WORKLOADS)]:
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     return args
 
@@ -99,12 +102,30 @@ def show_progress(name: str, contender: str, result: Measurement) -> None:
     print(f"{name}, {contender}: {outcome}", file=sys.stderr)
 
 
+def workload_table(names: list[str], args: argparse.Namespace) -> list[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return [row for name in names for row in run(name, Path(folder, "data.csv"), args)]
+
+
+def section_table(section: str, args: argparse.Namespace) -> list[dict[str, str]]:
+    if section in ("fits", "tasks"):
+        return workload_table([n for n in WORKLOADS if (n in FITS) == (section == "fits")], args)
+    rscript = None if args.no_peers else shutil.which(args.rscript)
+    arguments = {"width": (args.seed, rscript), "startup": ()}.get(section, (args.seed,))
+    return import_module(f"benchmarks.{section}").table(*arguments)
+
+
 def main() -> None:
     args = parse_arguments()
-    with tempfile.TemporaryDirectory() as folder:
-        csv = Path(folder, "data.csv")
-        table = [row for name in args.names or WORKLOADS for row in run(name, csv, args)]
-    print(report.markdown(table))
+    if chosen := [name for name in args.names if name in WORKLOADS]:
+        print(report.markdown(workload_table(chosen, args)))
+    for section in [name for name in args.names or SECTIONS if name in SECTIONS]:
+        table = section_table(section, args)
+        print(f"\n{section}\n\n{report.markdown(table)}", flush=True)
+        if args.write:
+            page.write(section, table)
+            if section == "fits":
+                page.chart(table)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ warm-up each, and their medians are compared. A first run has an empty NUMBA_CAC
 compiles.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import tempfile
 from statistics import median
 from time import perf_counter
 
-from benchmarks.report import figure, markdown
+from benchmarks.report import figure
 from benchmarks.timing import ROOT
 
 BASELINE = "import pandas, patsy, numba, scipy.linalg"
@@ -46,14 +45,8 @@ def compare(label: str, limit: float, repeats: int, empty_cache: bool) -> dict[s
     }
 
 
-def main() -> None:
-    argparse.ArgumentParser(prog="python -m benchmarks.startup", description=__doc__).parse_args()
+def table() -> list[dict[str, str]]:
     time_process(BASELINE)
     time_process(MAIN_JOB)
     warm = compare("warm", limit=1.7, repeats=9, empty_cache=False)
-    first = compare("first run", limit=15, repeats=3, empty_cache=True)
-    print(markdown([warm, first]))
-
-
-if __name__ == "__main__":
-    main()
+    return [warm, compare("first run", limit=15, repeats=3, empty_cache=True)]

@@ -1,0 +1,69 @@
+"""clm on a Dask cluster of two one-thread workers on this machine, each limited to 1.5 GB."""
+
+import tempfile
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster, wait
+
+import clmpy
+from benchmarks.report import figure
+from benchmarks.worker import peak_bytes
+from benchmarks.workloads import xs
+
+ROWS = 1_000_000  # in a partition
+CONTROL = clmpy.Control(progress=False)
+
+
+def partition(seed: int, number: int) -> pd.DataFrame:
+    rng = np.random.default_rng([seed, number])
+    frame = pd.DataFrame({f"x{j}": rng.standard_normal(ROWS) for j in range(10)})
+    latent = frame.to_numpy() @ np.linspace(-0.3, 0.3, 10) + rng.logistic(size=ROWS)
+    return frame.assign(y=1 + np.digitize(latent, [-1.5, -0.4, 0.4, 1.5]))
+
+
+def timed(frame: object, repeats: int) -> tuple[float, float]:
+    times = []
+    for _ in range(repeats):
+        start = perf_counter()
+        fit = clmpy.clm(xs(10), frame, control=CONTROL)
+        assert fit.converged
+        times.append(perf_counter() - start)
+    return median(times), fit.llf
+
+
+def table(seed: int) -> list[dict[str, str]]:
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=1.5e9, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        files = [str(Path(folder, f"{number:02}.parquet")) for number in range(50)]
+        for number, file in enumerate(files):
+            partition(seed, number).to_parquet(file, compression=None, use_dictionary=False)
+        timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
+        from_files, _ = timed(dd.read_parquet(files), 1)
+        peak = max(client.run(peak_bytes).values())
+        wait(held := dd.read_parquet(files[:10]).persist())
+        on_cluster, loglik = timed(held, 3)
+        in_memory, expected = timed(
+            pd.concat(map(pd.read_parquet, files[:10]), ignore_index=True), 3
+        )
+    return [
+        {
+            "Data": "50,000,000 × 10, from Parquet",
+            "Seconds": figure(from_files),
+            "Note": f"a worker's peak memory is {peak / 1e6:,.0f} MB",
+        },
+        {
+            "Data": "10,000,000 × 10, persisted",
+            "Seconds": figure(on_cluster),
+            "Note": f"{on_cluster / in_memory:.1f}× the {in_memory:.2f} s of pandas (target: at most "
+            f"3×); the log-likelihoods differ by {abs(loglik - expected):.0e}",
+        },
+    ]
