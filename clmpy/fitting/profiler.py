@@ -19,6 +19,8 @@ from clmpy.numerics.wrappers import Penalised
 Climber = Callable[[Objective, Floats], tuple[Floats, float] | None]
 
 _STIFFNESS = 300.0  # times the profile's own curvature
+_POINTS_PER_SIDE, _WIDEST_GAP = 12, 0.4  # of a curve; the gap is in the likelihood root
+_MOST_FAILURES = 6  # of refits, in the search for one limit
 _HORIZON = 3_000  # steps; a profile that is still level this far out is taken never to fall
 
 
@@ -91,6 +93,24 @@ class Profile:
             starts, stiffness, slope = [x], stiffness * 30, pull
         return point
 
+    def curve(self, z: float) -> list[Point]:
+        """Trace the profile out to the root z on each side, or a way toward an infinite limit."""
+        points = [self.top]
+        for side in (-1, 1):
+            end, near = self.limit(z, side), self.top
+            end = end if math.isfinite(end) else near.value + side * 3 * z * self.quantity.step
+            targets = list(np.linspace(end, near.value, _POINTS_PER_SIDE, endpoint=False))
+            for _ in range(5 * _POINTS_PER_SIDE * (end != near.value)):
+                point = self.at(targets[-1], near, near.slope) or near
+                wide = abs(targets[-1] - near.value) > abs(end - self.top.value) / 200
+                if wide and point.root - near.root > _WIDEST_GAP:
+                    targets.append((near.value + targets[-1]) / 2)
+                    continue
+                points.append(near := point)
+                if not (targets := targets[:-1]):
+                    break
+        return points
+
     def limit(self, z: float, side: int) -> float:
         """Give where the likelihood root reaches z on one side (±1); NaN if that fails.
 
@@ -99,14 +119,14 @@ class Profile:
         quantity, origin = self.quantity, self.top.value
         end = quantity.high if side > 0 else quantity.low
         reach = side * (end - origin)
-        inside, outside, last = 0.0, math.inf, self.top
+        inside, outside, last, failures = 0.0, math.inf, self.top, 0
         near, distance, slope = self.top, z * quantity.step, z / quantity.step
         for _ in range(80):
             if inside >= reach - 1e-4 * quantity.step or inside > _HORIZON * quantity.step:
                 return end
             target = end if distance >= reach else origin + side * distance
             if not (point := self.at(target, last, side * slope)):
-                if distance - inside < 1e-3 * quantity.step:
+                if (failures := failures + 1) > _MOST_FAILURES:
                     return math.nan
                 last, distance, slope = near, (inside + min(distance, reach)) / 2, 0.0
                 continue

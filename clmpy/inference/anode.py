@@ -40,7 +40,7 @@ def anode(analysis: Analysis) -> pd.DataFrame:
         test = refits.compare(without(larger, *placed), larger)
         # A column may well be called Treatment.
         label = f"`{placed.name}`" if placed.name in (*rows, "Residual") else placed.name
-        rows[label] = test, f"{name} - {placed.name}", name
+        rows[label] = test, f"{'larger' if aside else 'fit'} - {placed.name}", name
     if patterns:
         test = patterns.deviance(analysis)
         note = test.note or SPARSE * patterns.sparse
@@ -51,7 +51,6 @@ def anode(analysis: Analysis) -> pd.DataFrame:
     table.insert(4, "larger", [row[2] for row in rows.values()])
     legend = "The statistic is the deviance between the two models. The null has thresholds only."
     if patterns:
-        legend += (
-            f" The saturated model has a multinomial for each of {len(patterns.observed)} patterns."
-        )
-    return Table.of(table, f"Analysis of deviance: {fit}", [legend])
+        count = len(patterns.observed)
+        legend += f" The saturated model has a multinomial for each covariate pattern ({count})."
+    return Table.of(table, f"Analysis of deviance: {analysis.description}", [legend])

@@ -19,7 +19,7 @@ from clmpy.numerics.indexed import scatter
 from clmpy.report.tables import Table
 
 
-def nominal_test(analysis: Analysis, test: str) -> pd.DataFrame:
+def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location or scale term act on each threshold separately."""
     formulas = analysis.formulas
     terms = [
@@ -29,7 +29,7 @@ def nominal_test(analysis: Analysis, test: str) -> pd.DataFrame:
     return single_changes(analysis, changes, test, "Tests of nominal effects")
 
 
-def scale_test(analysis: Analysis, test: str) -> pd.DataFrame:
+def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location term act on the scale too."""
     formulas = analysis.formulas
     terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]

@@ -55,7 +55,10 @@ class Convergence(Printable):
             ("Condition number", f"{self.condition_number:.3g}"),
             ("Log-likelihood error", f"{self.loglik_error:.1e}"),
         ]
-        return Document("Convergence", facts, [formatted(self.table)], [self.message])
+        short = {"correct_decimals": "decimals", "significant_digits": "digits"}
+        grid = formatted(self.table.rename(columns=short))
+        legend = "The error is one more Newton step; decimals and digits count the correct ones."
+        return Document("Convergence", facts, [grid], [self.message, legend])
 
 
 def convergence(analysis: Analysis) -> Convergence:

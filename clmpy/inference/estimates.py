@@ -98,6 +98,9 @@ def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
     if not thresholds.flexible and analysis.fit.coordinates.full.n_nominal > 1:
         table = table.assign(note=table["note"].mask(table["role"] == "nominal", "per parameter"))
     table = table.copy()
+    if analysis.formulas.scale:  # elsewhere, the log odds ratio is divided by the row's sd
+        scaled = table["role"].isin(["location", "nominal"]) & (table["note"] == "")
+        table.loc[scaled, "note"] = "where the scale is 1"
     effect = table["role"].isin(["location", "nominal", "scale"]).to_numpy()
     sign = np.where(table["role"] == "nominal", -1.0, 1.0)[effect, None]
     with np.errstate(over="ignore"):

@@ -10,21 +10,33 @@ from clmpy.design.hypotheses import linear_hypothesis
 from clmpy.errors import ClmError, quote
 from clmpy.fitting.whitening import whiten
 from clmpy.inference.estimates import ranges
-from clmpy.inference.terms import placed_terms
+from clmpy.inference.terms import Placed, placed_terms, set_aside
 from clmpy.inference.tests import method_note, tabulated, wald
 from clmpy.report.tables import Table
 
 
 def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
-    """Test all the equations jointly; a term's name stands for all its coefficients being zero."""
+    """Test all the equations jointly; naming terms says that their coefficients are zero."""
     fit, parameters = analysis.fit, analysis.parameters
     names, aliased = parameters.names[parameters.fixed], fit.coordinates.aliased
-    label = hypothesis if isinstance(hypothesis, str) else "hypothesis"
-    for placed in placed_terms(analysis.formulas):
-        if isinstance(hypothesis, str) and hypothesis.strip() == placed.name:
-            hypothesis = {names[j]: 0 for j in parameters.of_term(*placed) if not aliased[j]}
-            hypothesis = hypothesis or label
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    written = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
+    label = ", ".join(texts) if written else "hypothesis"
+    terms = {placed.name: placed for placed in placed_terms(analysis.formulas)}
+    notes = [method_note(analysis, "Wald")]
+    if written and texts and all(text.strip() in terms for text in texts):
+        named = [terms[text.strip()] for text in texts]
+        places = [j for placed in named for j in parameters.of_term(*placed)]
+        hypothesis = {names[j]: 0 for j in [j for j in places if not aliased[j]] or places}
+        if any(
+            Placed(placed.part, term) not in named
+            for placed in named
+            for term in set_aside(analysis.formulas, placed, 2)
+        ):
+            notes.append("An interaction is kept, so this test depends on the coding. See anova().")
     matrix, value = linear_hypothesis(hypothesis, names)
+    if not (np.isfinite(matrix).all() and np.isfinite(value).all() and matrix.any()):
+        raise ClmError("A hypothesis needs finite numbers, and must involve some parameter.")
     matrix = np.pad(matrix, [(0, 0), (0, aliased.size - len(names))])
     involved = matrix.any(axis=0)
     at_end = (ranges(analysis)[0] == 0) & matrix[value == 0].any(axis=0)
@@ -47,4 +59,4 @@ def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
         error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
         table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)
         table.insert(1, "std_error", error if fit.determines(matrix)[0] else np.nan)
-    return Table.of(table, "Wald test", [method_note(analysis, "Wald")])
+    return Table.of(table, "Wald test", notes)

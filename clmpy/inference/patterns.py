@@ -64,7 +64,7 @@ class Patterns:
         shares = self.observed / self.observed.sum(axis=1, keepdims=True)
         seen = self.observed > 0
         statistic = 2 * (self.observed[seen] @ np.log(shares[seen]) - analysis.fit.loglik)
-        return self.test(max(float(statistic), 0), analysis)
+        return self.test(max(float(statistic), 0.0), analysis)
 
     def test(self, statistic: float, analysis: Analysis) -> Test:
         """Refer a statistic to the degrees of freedom that a fit leaves."""

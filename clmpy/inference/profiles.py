@@ -1,9 +1,10 @@
 """Profile likelihoods of a fit's parameters: intervals and curves."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,13 @@ from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Search, maximise
 
-_POINTS_PER_SIDE = 12
+
+def listed(argument: str, names: str | Sequence[str]) -> list[str]:
+    """Read one name, or several."""
+    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in found):
+        raise ClmError(f"{argument}= must be a string or a list of strings, not {names!r}.")
+    return found
 
 
 def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
@@ -32,7 +39,7 @@ def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) ->
     if params is None:
         return parameters.order.tolist()
     place = {name: j for j, name in enumerate(parameters.names)}
-    for name in (names := [params] if isinstance(params, str) else list(params)):
+    for name in (names := listed("params", params)):
         if name not in place:
             raise ClmError(f"There is no parameter {name!r}. {suggest(name, place)}")
     return [place[name] for name in names]
@@ -55,8 +62,7 @@ def confidence_limits(
             failed += [analysis.parameters.names[j]] * bool(np.isnan(limits[row]).any())
     if failed:
         warn(f"A profile limit of {quote(failed)} is NaN: refits near it did not converge.")
-    if profiler.beaten:
-        warn("Profiling found a higher likelihood: the fit is a local maximum. Try another start=.")
+    profiler.warn_if_beaten()
     return pd.DataFrame(limits, [analysis.parameters.names[j] for j in chosen], ["lower", "upper"])
 
 
@@ -68,19 +74,18 @@ def profile_table(
     fit, profiler, z, rows = analysis.fit, Profiler(analysis), critical_value(alpha), []
     for j in chosen_parameters(analysis, params):
         if np.isnan(fit.estimates[j]):
-            continue
+            if params is None:
+                continue
+            name = analysis.parameters.names[j]
+            raise ClmError(f"{name!r} has no estimate to profile. See its note in tidy().")
         profile, to_reported = profiler.profile(j)
-        points = [profile.top]
-        for side in (-1, 1):
-            end, near = profile.limit(z, side), profile.top
-            end = end if math.isfinite(end) else near.value + side * 3 * z * profile.quantity.step
-            targets = np.linspace(near.value, end, _POINTS_PER_SIDE + 1)[1:]
-            for target in targets if end != near.value else ():
-                points.append(near := profile.at(target, near, near.slope) or near)
+        points, deepest = profile.curve(z), profiler.deepest_drop(j)
         centre = to_reported(profile.top.value)
-        for value, drop in sorted({(to_reported(p.value), max(p.drop, 0)) for p in points}):
+        drops = {(to_reported(p.value), min(max(p.drop, 0), deepest)) for p in points}
+        for value, drop in sorted(drops):
             root = math.copysign(math.sqrt(2 * drop), value - centre)
             rows.append((analysis.parameters.names[j], value, fit.loglik - drop, root))
+    profiler.warn_if_beaten()
     return pd.DataFrame(rows, columns=["parameter", "value", "llf", "statistic"])
 
 
@@ -91,7 +96,12 @@ class Profiler:
         self._analysis, self._fit = analysis, analysis.fit
         self._limits: dict[tuple[int, float], list[float]] = {}
         self._search = Search(1e-12, self._fit.problem.choices.control.max_iterations)
-        self.beaten = False
+        self._beaten = False
+
+    def warn_if_beaten(self) -> None:
+        """Warn if a profile has led to a higher maximum than the fit's."""
+        if self._beaten:
+            warn("Profiling found a higher likelihood, so the fit is a local maximum. Try start=.")
 
     def limits(self, j: int, z: float) -> list[float]:
         """Give the limits of the reported parameter j at the likelihood root z."""
@@ -103,6 +113,12 @@ class Profiler:
                 ends = [to_reported(profile.limit(z, side)) for side in (-1, 1)]
                 self._limits[j, z] = ends[:: -1 if to_reported(1) > to_reported(2) else 1]
         return self._limits[j, z]
+
+    def deepest_drop(self, j: int) -> float:
+        """Give how far a correlation's profile can fall: no further than with an sd at zero."""
+        profiles = (self.profile(sd)[0] for sd in self._sds_behind(j))
+        zeros = (profile.at(0.0, profile.top) for profile in profiles)
+        return min((max(point.drop, 0) for point in zeros if point), default=math.inf)
 
     def profile(self, j: int) -> tuple[Profile, Callable[[float], float]]:
         """Set up the profile of the reported parameter j, with the map from its working scale."""
@@ -199,20 +215,31 @@ class Profiler:
         start = objective(off_boundaries(task.model, x), information=True)
         if not start.value > -np.inf:
             return None
-        optimum = maximise(objective, start, search, confirm=False)
+        try:
+            # Under heavy tails, Laplace's approximation has spikes that throw a search far off.
+            with np.errstate(over="ignore", invalid="ignore"):
+                optimum = maximise(objective, start, search, confirm=False)
+        except np.linalg.LinAlgError:
+            return None
         x = optimum.x
         if not in_order(task, x):
             if not (summit := climb(task, objective, start.x, search, confirm=False)):
                 return None
             x, optimum = summit.x, summit.optimum
-        self.beaten |= optimum.value > self._fit.loglik + 1e-3
-        return (x, optimum.value) if optimum.status == "converged" else None
+        if optimum.status != "converged":
+            return None
+        self._beaten |= optimum.value > self._fit.loglik + 1e-3
+        return x, optimum.value
 
 
 def slice_table(
     analysis: Analysis, params: str | Sequence[str] | None, width: float, points: int
 ) -> pd.DataFrame:
     """Move each parameter alone, `width` of its conditional sds to either side."""
+    if not (isinstance(width, Real) and 0 < width < math.inf):
+        raise ClmError(f"width= must be a positive number, not {width!r}.")
+    if not (isinstance(points, Integral) and points >= 3):
+        raise ClmError(f"points= must be a whole number, 3 or more, not {points!r}.")
     fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
     objective, centre = fit.task.objective(), np.nan_to_num(fit.estimates, posinf=1e16)
 
@@ -226,6 +253,11 @@ def slice_table(
             return -math.inf
 
     for j in chosen_parameters(analysis, params):
+        if params is not None and not fit.has_error[j]:
+            raise ClmError(
+                f"{analysis.parameters.names[j]!r} has no standard error, and so no curvature to "
+                "slice by. See its note in tidy(), and try profile()."
+            )
         if fit.has_error[j]:
             step = 0.01 * fit.standard_errors[j]
             while math.isinf(

@@ -1,6 +1,8 @@
 """Dropping and adding location terms one at a time, with marginality respected."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -40,13 +42,13 @@ def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
     return analyse(design, analysis.settled_choices, analysis.starter(design), errors=False)
 
 
-def drop_one(analysis: Analysis, test: str) -> pd.DataFrame:
+def drop_one(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Test each term that can be dropped."""
     changes = {Placed("location", term): False for term in droppable(analysis.formulas)}
     return single_changes(analysis, changes, test, "Dropping one term")
 
 
-def add_one(analysis: Analysis, scope: Sequence[Term], test: str) -> pd.DataFrame:
+def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.DataFrame:
     """Test each term that can be added."""
     changes = {Placed("location", term): True for term in addable(analysis.formulas, scope)}
     if not changes:
@@ -55,7 +57,7 @@ def add_one(analysis: Analysis, scope: Sequence[Term], test: str) -> pd.DataFram
 
 
 def single_changes(
-    analysis: Analysis, changes: Mapping[Placed, bool], test: str, title: str
+    analysis: Analysis, changes: Mapping[Placed, bool], test: str | None, title: str
 ) -> pd.DataFrame:
     """Test each term by adding it (True) or dropping it (False)."""
     test = chosen_test(analysis, test, "A likelihood-ratio test")
@@ -69,16 +71,16 @@ def single_changes(
             return likelihood_ratio(analysis, other) if add else likelihood_ratio(other, analysis)
         larger = analysis.refit(changed, errors=True) if add else analysis
         smaller = make_design(analysis.design.observations, formulas if add else changed)
-        return wald_between(larger, placed, smaller, larger.design)
+        return wald_between(larger, placed.part, smaller.rows, larger.design.rows)
 
-    table = tabulated({p.term.name: attempted(lambda: row(p, add)) for p, add in changes.items()})  # noqa: B023
+    table = tabulated({p.term.name: attempted(partial(row, p, add)) for p, add in changes.items()})
     notes = [method_note(analysis, test)]
     if test == "LR":
         figures = np.array([fitted.get(name, (np.nan, np.nan)) for name in table.index])
         for place, name in enumerate(["llf", "aic"]):
             table.insert(place, name, figures.reshape(-1, 2)[:, place])
         notes[0] += f" The fit itself has llf {analysis.fit.loglik:.3f} and AIC {analysis.aic:.3f}."
-    return Table.of(table, f"{title}: {formulas}", notes)
+    return Table.of(table, f"{title}: {analysis.description}", notes)
 
 
 def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterion: str) -> Analysis:
@@ -86,7 +88,14 @@ def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterio
     check_choice("direction", direction, ["both", "backward", "forward"])
     check_choice("criterion", criterion, ["aic", "bic"])
     require_likelihood(analysis, "Selection by AIC or BIC", "anova(test='Wald')")
-    scope, best = [*analysis.formulas.location.terms, *scope], analysis
+    best, widest = analysis, [*analysis.formulas.location.terms, *scope]
+    margins = (
+        Term.of(variables)
+        for term in widest
+        for degree in range(1, len(term.variables))
+        for variables in combinations(term.variables, degree)
+    )
+    scope = list(dict.fromkeys([*widest, *margins]))
     while True:
         formulas, refits = best.formulas, Refits(best)
         drops = [without(formulas, "location", term) for term in droppable(formulas)]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from clmpy.analysis.analysis import Analysis, analyse
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import check_choice
+from clmpy.fitting.solve import solve
 from clmpy.fitting.whitening import whiten
 from clmpy.inference.tests import (
     Test,
@@ -23,6 +24,8 @@ from clmpy.inference.tests import (
     tabulated,
     wald,
 )
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats
 from clmpy.report.tables import Table
 
 PARTS = ("location", "scale", "nominal")
@@ -99,61 +102,103 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     check_choice("type", kind, [1, 2, 3])
     test = chosen_test(analysis, test, "A likelihood-ratio test")
     formulas, seen, refits = analysis.formulas, analysis.design.observations, Refits(analysis)
-    sum_coded = make_design(seen, formulas, sum_to_zero=True) if kind == 3 else analysis.design
+    sum_coded = make_design(seen, formulas, sum_to_zero=True) if kind == 3 else None
+    if sum_coded and test == "Wald" and formulas.scale.terms:
+        analysis = _in_sum_coded_unit(analysis, sum_coded)
     tests = {}
     for placed in placed_terms(formulas):
-        if kind == 3:
-            coding = getattr(sum_coded, placed.part).without(placed.term)
-            reduced = replace(sum_coded, **{placed.part: coding})
-            tests[placed.name] = (
-                _type_3_ratio(analysis, reduced)
-                if test == "LR"
-                else wald_between(analysis, placed, reduced, sum_coded)
-            )
+        if sum_coded:
+            tests[placed.name] = _type_3(analysis, sum_coded, placed, test)
             continue
         larger = without(formulas, placed.part, *set_aside(formulas, placed, kind))
-        smaller = without(larger, placed.part, placed.term)
-        tests[placed.name] = (
-            refits.compare(smaller, larger)
-            if test == "LR"
-            else wald_between(
-                analysis, placed, make_design(seen, smaller), make_design(seen, larger)
-            )
-        )
+        smaller = without(larger, *placed)
+        if test == "LR":
+            tests[placed.name] = refits.compare(smaller, larger)
+        else:
+            pair = (make_design(seen, terms).rows for terms in (smaller, larger))
+            tests[placed.name] = wald_between(analysis, placed.part, *pair)
     notes = [f"{method_note(analysis, test)} {_MEANING[kind]}"]
+    if len({placed.part for placed in placed_terms(formulas)}) > 1:
+        notes.append("A location, scale or nominal term is tested with the other parts whole.")
     if kind == 3 and analysis.fit.coordinates.aliased.any():
         notes.append("With empty cells or aliased columns, type 3 tests only what is left over.")
-    return Table.of(tabulated(tests), f"Tests of terms: {formulas}", notes)
+    return Table.of(tabulated(tests), f"Tests of terms: {analysis.description}", notes)
 
 
-def _type_3_ratio(analysis: Analysis, reduced: Design) -> Test:
-    def test() -> Test:
-        smaller = analyse(reduced, analysis.settled_choices, analysis.starter(reduced), False)
-        return likelihood_ratio(smaller, analysis)
+def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
+    """Recode the scale, whose contrasts set the latent unit and so move a Wald statistic."""
+    if not _absorbs_constant(analysis, "scale") or not analysis.fit.at_supremum:
+        return analysis
+    design = replace(analysis.design, scale=sum_coded.scale)
+    return analyse(design, analysis.settled_choices, analysis.starter(design))
 
-    return attempted(test)
+
+def _type_3(analysis: Analysis, sum_coded: Design, placed: Placed, test: str) -> Test:
+    """Test the fit against itself without the term's sum-coded columns."""
+    part, rows = placed.part, analysis.design.rows
+    own = getattr(sum_coded, part).columns_of(placed.term)
+    columns: Any = np.delete(getattr(sum_coded.rows, part), own, axis=0)
+    if not _absorbs_constant(analysis, part):
+        # The reference cell is part of the model, so the columns must stay zero there.
+        for line in _beyond(analysis, [getattr(rows, part)], [rows.nominal[:1]], False):
+            columns = columns - (columns @ line / line.sum())[:, None]
+    reduced = replace(rows, **{part: columns})
+    if test == "Wald":
+        return wald_between(analysis, part, reduced, rows)
+
+    def ratio() -> Test:
+        problem = replace(analysis.fit.problem, rows=reduced, choices=analysis.settled_choices)
+        smaller = solve(problem, analysis.starter(analysis.design), errors=False)
+        return likelihood_ratio(replace(analysis, fit=smaller), analysis)
+
+    return attempted(ratio)
 
 
-def wald_between(analysis: Analysis, placed: Placed, smaller: Design, larger: Design) -> Test:
-    """Test that the fit's predictor has nothing in what `larger` spans beyond `smaller`."""
-    rows, full, part = analysis.design.rows, analysis.fit.coordinates.full, placed.part
-    shift = full.thresholds.shift
-    absorbed = {
-        "location": rows.nominal[: None if shift is not None else 0],
-        "scale": rows.nominal[:1],
-        "nominal": rows.nominal[:0],
-    }[part]
-    parts = [absorbed, getattr(smaller.rows, part), getattr(larger.rows, part)]
-    has_ones = part != "location" or shift is not None
-    white = whiten(parts, rows.weights, has_ones, True, analysis.fit.task.threads)
-    beyond = white.forward[white.kept[: len(parts[0]) + len(parts[1])].sum() :]
-    lines = (beyond @ np.concatenate(parts) * rows.weights) @ getattr(rows, part).T
+def _absorbs_constant(analysis: Analysis, part: str) -> bool:
+    """Say whether adding a constant to one part's columns leaves the model as it is."""
+    if part == "scale":  # an offset fixes the latent unit
+        return analysis.design.rows.offset is None
+    return part == "nominal" or analysis.fit.model.thresholds.shift is not None
+
+
+def wald_between(analysis: Analysis, part: str, smaller: Rows, larger: Rows) -> Test:
+    """Test that the fit has nothing in what `larger` spans, in one part, beyond `smaller`."""
+    rows, full = analysis.design.rows, analysis.fit.coordinates.full
+    layout, shift, size = full.layout, full.thresholds.shift, full.thresholds.size
+
+    def placed(lines: Floats, where: slice) -> Floats:
+        return np.pad(lines, [(0, 0), (where.start, full.size - where.stop)])
+
+    matrix = np.empty((0, full.size))
     if part == "nominal":
-        across = np.eye(full.thresholds.size)
-        if shift is not None and placed.term in analysis.formulas.location.terms:
-            across = null_space(shift[None]).T  # only the departure from a shift is new
-        lines = np.kron(lines, across)
-    matrix = np.zeros((len(lines), full.size))
-    matrix[:, getattr(full.layout, "thresholds" if part == "nominal" else part)] = lines
+        lines = _beyond(analysis, [smaller.nominal], [larger.nominal], True) @ rows.nominal.T
+        across = np.eye(size) if shift is None else null_space(shift[None]).T
+        matrix = placed(np.kron(lines, across), layout.thresholds)
+    if part == "scale":
+        lines = _beyond(analysis, [rows.nominal[:1], smaller.scale], [larger.scale], True)
+        matrix = placed(lines @ rows.scale.T, layout.scale)
+    elif shift is None:
+        lines = _beyond(analysis, [smaller.location], [larger.location], False)
+        matrix = np.vstack([matrix, placed(lines @ rows.location.T, layout.location)])
+    else:
+        # A shift of all thresholds together may come from nominal and location columns alike.
+        lines = _beyond(
+            analysis, [smaller.nominal, smaller.location], [getattr(larger, part)], True
+        )
+        shifts = placed(lines @ rows.location.T, layout.location)
+        if part == "nominal":
+            mean_cut = full.thresholds.basis.mean(axis=0)
+            shifts -= placed(np.kron(lines @ rows.nominal.T, mean_cut), layout.thresholds)
+        matrix = np.vstack([matrix, shifts])
     matrix[:, analysis.fit.coordinates.aliased] = 0
     return wald(analysis, matrix)
+
+
+def _beyond(analysis: Analysis, base: list[Floats], added: list[Floats], ones: bool) -> Floats:
+    """Give weighted lines that span what `added` has at right angles to `base`.
+
+    `ones` says that the first line of `base` is all ones.
+    """
+    parts, weights = [*base, *added], analysis.design.rows.weights
+    white = whiten(parts, weights, ones, True, analysis.fit.task.threads)
+    return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights

@@ -8,6 +8,7 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError
+from clmpy.fitting.fit import Fit
 from clmpy.numerics.arrays import Floats
 
 
@@ -56,10 +57,14 @@ def identified(analysis: Analysis) -> int:
     """Count the parameters that the data can tell apart."""
     fit, model = analysis.fit, analysis.fit.model
     count = model.size - (0 if fit.summit.runaway else fit.covariance.flat.shape[1])
+    return min(count, model.thresholds.n_cuts) if _is_one_multinomial(fit) else count
+
+
+def _is_one_multinomial(fit: Fit) -> bool:
+    """Say whether all rows are alike, so that a shape or guessing has nothing to go by."""
+    model, rows = fit.model, fit.task.rows
     constant = model.n_nominal == 1 and not (model.n_location or model.n_scale or model.blocks)
-    if constant and fit.task.rows.offset is None and fit.task.rows.scale_offset is None:
-        return min(count, model.thresholds.n_cuts)  # one multinomial: a shape adds nothing
-    return count
+    return constant and rows.offset is None and rows.scale_offset is None
 
 
 def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
@@ -82,8 +87,8 @@ def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
         )
     elif halves or others:
         notes.append("The smaller model is on a boundary, so this p-value is conservative.")
-    if any(fit.summit.runaway for fit in fits):
-        notes.append("Separation: some estimates are infinite, but the statistic is exact.")
+    if any(fit.summit.runaway and not _is_one_multinomial(fit) for fit in fits):
+        notes.append("Separation: some estimates are infinite, but the likelihood ratio holds.")
     if any(fit.summit.tied for fit in fits):
         notes.append("Thresholds would cross and were held together, so the test is approximate.")
     return Test(df, statistic, p_value, " ".join(notes))

@@ -1,14 +1,20 @@
 """The random effects: their covariances, conditional modes and share of the latent variance."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import label
 from clmpy.errors import ClmError
+from clmpy.inference.profiles import Profiler
 from clmpy.likelihood import bounds as chain
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
+
+_STEP = 1e-5
 
 
 def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:
@@ -70,16 +76,32 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
         error *= 1 if precision is None else weights @ precision**-2
         return by_factor / (by_factor.sum() + error)
 
-    share, step = shares(fit.x), 1e-5
-    moves = [shares(fit.x + step * d) - shares(fit.x - step * d) for d in fit.covariance.root.T]
-    error = np.where(share > 0, np.linalg.norm(moves, axis=0) / (2 * step), np.nan)
-    odds = np.exp(-critical_value(alpha) * error / np.maximum(share * (1 - share), 1e-300))
+    def slopes(function: Callable[[Floats], Floats], x: Floats) -> Floats:
+        """Differentiate onto a last axis; thresholds and location play no part."""
+        first = model.layout.scale.start
+        moves = _STEP * np.eye(x.size - first, x.size, first)
+        found = np.array([function(x + move) - function(x - move) for move in moves]).T
+        return np.pad(found / (2 * _STEP), [(0, 0), (first, 0)])
+
+    def root_share(x: Floats, factor: int) -> tuple[float, Floats]:
+        return shares(x)[factor] ** 0.5, slopes(lambda at: shares(at) ** 0.5, x)[factor]
+
+    share, jacobian, z = shares(fit.x), slopes(shares, fit.x), critical_value(alpha)
+    loose = np.abs(jacobian @ fit.covariance.flat).sum(axis=1) > 1e-3 * share
+    error = np.linalg.norm(jacobian @ fit.covariance.root, axis=1)
+    error[(share == 0) | loose] = np.nan
+    odds = np.exp(-z * error / np.maximum(share * (1 - share), 1e-300))
+    lower, upper = share * odds / (share * odds + 1 - share), share / (share + (1 - share) * odds)
+    if fit.at_supremum and fit.problem.choices.cov_type == "nonrobust":
+        for factor in np.flatnonzero(share == 0).tolist():  # a boundary is profiled
+            profile = Profiler(analysis).of(partial(root_share, factor=factor), 0, 1, False)
+            lower[factor], upper[factor] = 0, profile.limit(z, 1) ** 2
     columns = {
         "estimate": share,
         "std_error": error,
-        "lower": share * odds / (share * odds + 1 - share),
-        "upper": share / (share + (1 - share) * odds),
-        "note": np.where(share > 0, "", "on the boundary"),
+        "lower": lower,
+        "upper": upper,
+        "note": np.select([share == 0, loose], ["on the boundary", "undetermined"], ""),
     }
     names = [term.name for term in analysis.formulas.groups]
     return pd.DataFrame(columns, pd.Index(names, name="group"))

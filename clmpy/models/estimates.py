@@ -123,7 +123,8 @@ class Estimates:
         ----------
         exponentiate : bool
             Give the odds ratio of a higher rating for location and nominal terms, and a ratio of
-            sds for scale terms. Logit link only.
+            sds for scale terms. Logit link only. In a mixed fit, an odds ratio compares answers
+            within a group; with scale terms, it holds where their columns are zero.
         alpha : float
             The Wald intervals have the confidence level 1 - alpha.
 
@@ -147,8 +148,9 @@ class Estimates:
             The confidence level is 1 - alpha.
         method : {"wald", "profile"}
             Wald limits are formed on the log of an sd or df, atanh of a correlation and logit
-            of `guessing`; a parameter on its boundary has none, and is profiled instead. A
-            profile limit that is never reached is the end of the range, which may be infinite.
+            of `guessing`; a parameter on its boundary has none, and is profiled instead
+            unless the covariance is robust. A profile limit that is never reached is the end of
+            the range, which may be infinite.
         params : str or list of str, optional
             The parameters to give. By default, all.
 

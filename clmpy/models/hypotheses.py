@@ -22,7 +22,8 @@ class Hypotheses:
     """Tests of terms and of assumptions.
 
     Each table has `df`, `statistic`, `p_value` and `note`. A row that cannot be computed gives its
-    reason in `note`. Refits keep the rows, the random terms and the options of the fit.
+    reason in `note`. Refits keep the rows, the random terms and the options of the fit. `test` is
+    "LR" by default, or "Wald" if the covariance is robust or clustered.
     """
 
     _analysis: Analysis
@@ -48,7 +49,6 @@ class Hypotheses:
             After the terms before it; after all that do not contain it; or after all others,
             under sum-to-zero coding with covariates at zero.
         test : {"LR", "Wald"}, optional
-            By default "LR", or "Wald" if the covariance is robust or clustered.
 
         Returns
         -------
@@ -57,12 +57,12 @@ class Hypotheses:
         """
         return term_table(self._analysis, type, test)
 
-    def drop1(self, test: str = "LR") -> pd.DataFrame:
+    def drop1(self, test: str | None = None) -> pd.DataFrame:
         """Test each location term that no other contains.
 
         Parameters
         ----------
-        test : {"LR", "Wald"}
+        test : {"LR", "Wald"}, optional
             "LR" also gives each reduced model's `llf` and `aic`.
 
         Returns
@@ -71,8 +71,10 @@ class Hypotheses:
         """
         return selection.drop_one(self._analysis, test)
 
-    def add1(self, scope: str | Sequence[str], data: Any = None, test: str = "LR") -> pd.DataFrame:
-        """Test each location term of a scope whose margins are already in the model.
+    def add1(
+        self, scope: str | Sequence[str], data: Any = None, test: str | None = None
+    ) -> pd.DataFrame:
+        """Test each location term of a scope, unless the scope has a margin of it to add first.
 
         Parameters
         ----------
@@ -80,7 +82,7 @@ class Hypotheses:
             Terms, such as ``"temp * contact"`` or ``".^2"``; a dot is the model's own terms.
         data : data frame, optional
             The original rows, needed for columns that the fit does not use.
-        test : {"LR", "Wald"}
+        test : {"LR", "Wald"}, optional
             "LR" also gives each larger model's `llf` and `aic`.
 
         Returns
@@ -89,12 +91,12 @@ class Hypotheses:
         """
         return selection.add_one(*self._with_scope(scope, data, callers_namespace()), test)
 
-    def nominal_test(self, test: str = "LR") -> pd.DataFrame:
+    def nominal_test(self, test: str | None = None) -> pd.DataFrame:
         """Test whether each term acts alike on all thresholds (proportional odds, for logit).
 
         Parameters
         ----------
-        test : {"LR", "Wald"}
+        test : {"LR", "Wald"}, optional
 
         Returns
         -------
@@ -103,12 +105,12 @@ class Hypotheses:
         """
         return assumptions.nominal_test(self._analysis, test)
 
-    def scale_test(self, test: str = "LR") -> pd.DataFrame:
+    def scale_test(self, test: str | None = None) -> pd.DataFrame:
         """Test whether each location term changes the scale too.
 
         Parameters
         ----------
-        test : {"LR", "Wald"}
+        test : {"LR", "Wald"}, optional
 
         Returns
         -------
@@ -135,7 +137,7 @@ class Hypotheses:
         ----------
         hypothesis : str, list of str, dict, array or (array, array)
             Such as ``"temp[T.warm] = 2 * contact[T.yes]"``, with commas between equations; the
-            name of a term; or R, or (R, q), for ``R @ params = q``.
+            names of terms; or R, or (R, q), for ``R @ params = q``.
 
         Returns
         -------
@@ -191,7 +193,7 @@ class Hypotheses:
     ) -> tuple[Analysis, Sequence[Term]]:
         """Read a scope, and give the fit on observations that hold its variables."""
         analysis, location = self._analysis, self._analysis.formulas.location
-        text = scope if isinstance(scope, str) else " + ".join(scope)
+        text = " + ".join(profiles.listed("scope", scope))
         side = parse_side(text.split("~", 1)[-1], location)
         if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
             raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")

@@ -40,7 +40,8 @@ def summarise(analysis: Analysis, alpha: float) -> Summary:
     mixed = bool(analysis.fit.model.blocks)
     grids = [_coefficients(analysis, alpha)]
     if mixed:
-        grids.append(formatted(variance_table(analysis)))
+        variances = variance_table(analysis).rename_axis(["Random effects", ""])
+        grids.append(formatted(variances))
     signs = "A positive location effect raises ratings."
     if analysis.formulas.nominal:
         signs += " Nominal effects are added to the thresholds, so a positive one lowers ratings."
@@ -66,9 +67,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     shown = labels if len(labels) <= 12 else [*labels[:5], "...", *labels[-2:]]
     yield "Response order", " < ".join(shown) + f" ({len(labels):,} levels)" * (shown != labels)
     if fit.model.blocks:
-        rows = fit.task.rows
-        counts = (np.count_nonzero(np.bincount(codes)) for codes in rows.groups)
-        groups = zip(formulas.groups, counts, strict=True)
+        groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
         yield (
             "Integration",

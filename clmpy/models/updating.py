@@ -18,6 +18,10 @@ def updated(
     namespace: Mapping[str, Any],
 ) -> Analysis:
     """Refit with some arguments of `clm` or `clmm` changed."""
+    if not isinstance(formula, str | None):
+        raise ClmError(
+            "update() takes a formula first, such as '. ~ . + x'. Pass a frame as data=."
+        )
     old, seen = analysis.settled_choices, analysis.design.observations
     options = {
         "link": old.link,
@@ -37,11 +41,13 @@ def updated(
     choices = read_choices(clustered=clustered, **options)
 
     formulas = read_formulas(
-        formula or ". ~ .",
+        ". ~ ." if formula is None else formula,
         changes.get("scale", "."),
         changes.get("nominal", "."),
         analysis.formulas,
     )
+    if changes.get("nAGQ", 1) != 1 and not formulas.groups:
+        raise ClmError("nAGQ= is for random terms, and this model has none. Leave it out.")
     data_changes = {
         name: changes[name] for name in ("weights", "cluster", "levels") if name in changes
     }

@@ -10,6 +10,8 @@ from clmpy.errors import ClmError
 from clmpy.numerics.normal import critical_value
 from clmpy.report.drawing import INK, MUTED, drawn, panels, text
 
+_LEVEL = 0.01  # a likelihood root below this cannot be seen
+
 
 @dataclass(frozen=True, repr=False)
 class LikelihoodCurves:
@@ -52,12 +54,7 @@ class LikelihoodCurves:
                 axis.plot(curve["value"], curve["llf"] - self.llf, color=INK)
                 axis.plot(curve["value"], curve["quadratic"] - self.llf, "--", color=MUTED, lw=1)
             else:
-                values = np.linspace(curve["value"].min(), curve["value"].max(), 200)
-                roots = np.interp(values, curve["value"], curve["statistic"])  # nearly straight
-                axis.plot(values, np.exp(-(roots**2) / 2), color=INK)
-                for alpha in (0.05, 0.01):
-                    height = np.exp(-(critical_value(alpha) ** 2) / 2)
-                    axis.axhline(height, color=MUTED, lw=0.7, ls=":")
+                _draw_profile(axis, curve, logarithmic=name == "link.df")
             axis.set_xlabel(text(name))
             if axis.get_subplotspec() is None or axis.get_subplotspec().is_first_col():
                 axis.set_ylabel(f"Relative {'log-' * ('quadratic' in curve)}likelihood")
@@ -68,3 +65,24 @@ class LikelihoodCurves:
 
     def _repr_html_(self) -> str:
         return self.table._repr_html_()
+
+
+def _draw_profile(axis: Any, curve: pd.DataFrame, logarithmic: bool) -> None:
+    from scipy.interpolate import PchipInterpolator  # on use: importing it slows every start
+
+    curve = curve.drop_duplicates("value")
+    falls = curve["statistic"].abs() > _LEVEL
+    if falls.any():  # a separated parameter's profile runs level for ever; show where it bends
+        curve = curve[falls | falls.shift(1, fill_value=False) | falls.shift(-1, fill_value=False)]
+    values, roots = curve["value"].to_numpy(), curve["statistic"].to_numpy()
+    if len(curve) > 1:  # the root is nearly straight, so it interpolates well
+        grid = (np.geomspace if logarithmic else np.linspace)(values[0], values[-1], 300)
+        values, roots = grid, PchipInterpolator(values, roots)(grid)
+    axis.plot(values, np.exp(-(roots**2) / 2), color=INK)
+    if logarithmic:
+        axis.set_xscale("log")
+    for alpha in (0.05, 0.01):
+        height = np.exp(-(critical_value(alpha) ** 2) / 2)
+        axis.axhline(height, color=MUTED, lw=0.7, ls=":")
+        place = {"transform": axis.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+        axis.text(1, height, f"{1 - alpha:.0%}", color=MUTED, size="x-small", **place)

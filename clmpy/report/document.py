@@ -1,15 +1,16 @@
 """A page of facts, tables and notes, in three formats. All content is plain text until here."""
 
 import html
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-_WIDTH = 78
+_WIDTH, _MOST_WIDTH, _LEAST_WRAPPED = 78, 100, 20  # characters
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\(\sim\)", "^": r"\textasciicircum{}"}
     | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
 )
@@ -63,34 +64,59 @@ class Printable:
 
 
 def _text(document: Document) -> str:
-    widths = [
-        [max(map(len, column)) for column in zip(*_full_rows(grid), strict=True)]
-        for grid in document.grids
-    ]
+    widths = [_column_widths(grid) for grid in document.grids]
     least = _WIDTH if document.facts else 0
     width = max([least, *(sum(columns) + 2 * len(columns) - 2 for columns in widths)])
-    lines = [document.title.center(width).rstrip() if document.facts else document.title]
+    lines = _wrapped(document.title, max(width, _WIDTH))
     if document.facts:
+        lines = [line.center(width).rstrip() for line in lines]
         lines += ["=" * width, *_text_facts(document.facts, width)]
     for grid, columns in zip(document.grids, widths, strict=True):
         spare, wider = divmod(width - sum(columns), max(len(columns) - 1, 1))
         columns[0] += wider
         header, *body = (
-            row[0]
-            if len(row) < len(columns)
-            else (" " * spare)
-            .join(
-                cell.ljust(size) if left else cell.rjust(size)
-                for cell, size, left in zip(row, columns, grid.left, strict=True)
-            )
-            .rstrip()
-            for row in (grid.header, *grid.rows)
+            _text_row(row, columns, grid.left, " " * spare) for row in (grid.header, *grid.rows)
         )
         lines += ["=" * width, header, "-" * width, *body]
     lines.append("=" * width)
     for note in document.notes:
-        lines += textwrap.wrap(note, max(width, _WIDTH), subsequent_indent="  ")
+        lines += _wrapped(note, max(width, _WIDTH))
     return "\n".join(lines).lstrip("\n")
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Break at spaces only, so that names stay whole, and so do terms such as (1 | judge)."""
+    if len(text) <= width:
+        return [text]
+    glued = re.sub(r"\([^()]{,30}\)", lambda term: term[0].replace(" ", "\0"), text)
+    lines = textwrap.wrap(
+        glued, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _column_widths(grid: Grid) -> list[int]:
+    """Fit each column to its cells, but wrap the widest text where the table is too wide."""
+    columns = list(zip(*_full_rows(grid), strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    for j in sorted(range(len(widths)), key=widths.__getitem__, reverse=True):
+        excess = sum(widths) + 2 * len(widths) - 2 - _MOST_WIDTH
+        if excess > 0 and grid.left[j]:
+            room = max(widths[j] - excess, _LEAST_WRAPPED)
+            widths[j] = max(len(line) for cell in columns[j] for line in _wrapped(cell, room))
+    return widths
+
+
+def _text_row(row: Sequence[str], widths: Sequence[int], left: Sequence[bool], gap: str) -> str:
+    if len(row) < len(widths):
+        return row[0]
+    return "\n".join(
+        gap.join(
+            cell.ljust(size) if to_left else cell.rjust(size)
+            for cell, size, to_left in zip(line, widths, left, strict=True)
+        ).rstrip()
+        for line in zip_longest(*map(_wrapped, row, widths), fillvalue="")
+    )
 
 
 def _full_rows(grid: Grid) -> list[Sequence[str]]:
@@ -169,7 +195,12 @@ def _latex(document: Document) -> str:
         lines += tabular(r"lp{0.6\linewidth}", [line(f, 2) for f in document.facts if f[0]])
     for grid in document.grids:
         header, *body = (line(row, len(grid.left)) for row in (grid.header, *grid.rows))
-        alignment = "".join("l" if left else "r" for left in grid.left)
+        alignment = "".join(map(_latex_column, zip(*_full_rows(grid), strict=True), grid.left))
         lines += tabular(alignment, [header, r"\midrule", *body])
     notes = [rf"{{\footnotesize {note.translate(_LATEX)}\par}}" for note in document.notes]
     return "\n".join([*lines, r"\end{center}", *notes])
+
+
+def _latex_column(cells: Sequence[str], left: bool) -> str:
+    phrases = any(len(cell) > _LEAST_WRAPPED and " " in cell.strip() for cell in cells)
+    return r"p{0.24\linewidth}" if phrases else "l" if left else "r"

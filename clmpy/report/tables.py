@@ -8,7 +8,7 @@ import pandas as pd
 
 from clmpy.report.document import Document, Grid, Printable
 
-_WHOLE = {"df", "n_params", "correct_decimals", "significant_digits"}
+_WHOLE = {"df", "n_params", "decimals", "digits"}
 _SHORT_NOTE = 24
 _MOST_ROWS = 200
 
@@ -70,6 +70,8 @@ class Table(Printable, pd.DataFrame):
             marks = {note: f"[{k}]" for k, note in enumerate(long, start=1)}
             shown = shown.assign(note=[marks.get(note, note) for note in shown["note"]])
             notes = [f"{mark} {note}" for note, mark in marks.items()]
+        if self.empty:
+            notes.append("There is nothing to list for this model.")
         if len(self) > _MOST_ROWS:
             notes.append(f"These are the first {_MOST_ROWS} of {len(self):,} rows.")
         notes += self.attrs.get("notes", [])
