@@ -1,0 +1,147 @@
+"""Counts of answers, however the caller holds them, as one checked table."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clmpy.design.columns import label, number
+from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Floats
+
+
+class Counts(NamedTuple):
+    """A row for each product or kind of pair, and a column for each answer, lowest first."""
+
+    values: Floats
+    rows: list[str]
+    answers: list[str] | None  # None if the caller gave no labels
+
+    @property
+    def labels(self) -> list[str]:
+        """The answers' labels, or 1 to K."""
+        return self.answers or [str(k + 1) for k in range(self.values.shape[1])]
+
+    def __str__(self) -> str:
+        totals = zip(self.rows, self.values.sum(axis=1), strict=True)
+        sizes = ", ".join(f"{total:,.0f}{f' for {row}' * bool(row)}" for row, total in totals)
+        return f"Answers: {sizes}." + (f" Order: {' < '.join(self.labels)}." * bool(self.answers))
+
+
+def read_table(table: Any) -> Counts:
+    """Read one row of counts, or a table of them."""
+    if isinstance(table, pd.DataFrame):
+        rows = [(_row_name(name), row) for name, row in table.iterrows()]
+    elif isinstance(table, list | tuple | np.ndarray) and np.iterable(table) and _is_nested(table):
+        rows = [(str(k + 1), row) for k, row in enumerate(table)]
+    else:
+        rows = [("", table)]
+    if not rows or len(dict(rows)) < len(rows):
+        raise ClmError("A table of counts needs one or more rows, each with its own label.")
+    counts = read_rows(dict(rows))
+    if margins := {counts.rows[-1], counts.labels[-1]} & {"All", "Total"}:
+        raise ClmError(f"{quote(margins)} looks like a total. Give the table without its margins.")
+    return counts
+
+
+def read_groups(first: Any, second: Any, names: tuple[str, str]) -> Counts:
+    """Read two rows of counts, given apart or as one table, that can be compared."""
+    if second is not None:
+        counts = read_rows(dict(zip(names, (first, second), strict=True)))
+    elif len((counts := read_table(first)).rows) < 2:
+        raise ClmError(
+            f"Give counts for both {names[0]} and {names[1]}, or a table with a row for each."
+        )
+    elif len(counts.rows) == 2 and not isinstance(first, pd.DataFrame):
+        counts = counts._replace(rows=list(names))
+    require_answers(counts)
+    if np.count_nonzero(counts.values.sum(axis=0)) < 2:
+        raise ClmError("Every answer is the same, so the counts say nothing about d-prime.")
+    return counts
+
+
+def require_answers(counts: Counts) -> None:
+    """Refuse a row of zeros."""
+    for name, row in zip(counts.rows, counts.values, strict=True):
+        if not row.any():
+            raise ClmError(f"The counts{_of(name)} are all zero, so there is nothing to analyse.")
+
+
+def read_rows(rows: Mapping[str, Any]) -> Counts:
+    """Line rows up: by label where they all have labels, and otherwise by position."""
+    values = [_numbers(name, row) for name, row in rows.items()]
+    labels = [_labels(row) for row in rows.values()]
+    known = [index for index in labels if index is not None]
+    order = _order(known) if known else None
+    for k, index in enumerate(labels):
+        if index is not None:
+            values[k] = pd.Series(values[k], list(index)).reindex(order, fill_value=0).to_numpy()
+    if len({row.size for row in values}) > 1:
+        raise ClmError(
+            f"The counts of {quote(rows)} have different lengths ({quote(map(len, values))}). "
+            "Give a count for every answer, with 0 for those that nobody chose."
+        )
+    return Counts(np.array(values), list(rows), order and [*map(label, order)])
+
+
+def _is_nested(table: Any) -> bool:
+    return len(table) > 0 and all(np.iterable(row) and not isinstance(row, str) for row in table)
+
+
+def _row_name(name: Any) -> str:
+    return ":".join(map(label, name)) if isinstance(name, tuple) else label(name)
+
+
+def _of(name: str) -> str:
+    return f" of {name!r}" * bool(name)
+
+
+def _numbers(name: str, row: Any) -> Floats:
+    if isinstance(row, str | set | frozenset | pd.DataFrame) or not np.iterable(row):
+        raise ClmError(
+            f"The counts{_of(name)} must be a list, Series or dict with a count for each answer, "
+            f"not {type(row).__name__}."
+        )
+    cells = list(row.values() if isinstance(row, Mapping) else row)
+    values = np.array([number(cell) for cell in cells], dtype=float)
+    sound = np.isfinite(values) & (values >= 0) & (values == np.round(values))
+    if not sound.all():
+        odd = quote(label(cells[k]) for k in np.flatnonzero(~sound))
+        raise ClmError(
+            f"The counts{_of(name)} must be whole numbers, zero or more, but hold {odd}. Give "
+            "the number of times each answer was chosen, as pandas.crosstab does."
+        )
+    if values.size < 2 and _labels(row) is None:
+        raise ClmError(f"The counts{_of(name)} need two or more answers, with 0 for unused ones.")
+    return values
+
+
+def _labels(row: Any) -> pd.Index | None:
+    if not isinstance(row, Mapping | pd.Series):
+        return None
+    index = row.index if isinstance(row, pd.Series) else pd.Index(list(row))
+    if isinstance(row, pd.Series) and index.name is None and index.dtype.kind in "iu":
+        return None  # the row numbers of some frame, and not ratings
+    if index.nlevels > 1 or not index.is_unique or index.hasnans or index.empty:
+        raise ClmError(
+            "Each count needs one label of its own, which is not missing. For several products, "
+            "give a table with a row for each."
+        )
+    return index
+
+
+def _order(labels: list[pd.Index]) -> list[Any]:
+    """Take the declared order, or that of numbers, or else the one that the labels come in."""
+    present = list(dict.fromkeys(answer for index in labels for answer in index))
+    for index in labels:
+        if getattr(index, "ordered", False) and set(present) <= set(index.categories):
+            return list(index.categories)
+    if all(number(answer) is not None for answer in present):
+        return sorted(present, key=float)
+    if any(list(index) != present for index in labels):
+        raise ClmError(
+            f"The counts do not list the same answers in the same order ({quote(present)}). "
+            "Reindex them from the lowest answer to the highest, with fill_value=0."
+        )
+    return present

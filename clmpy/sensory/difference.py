@@ -1,0 +1,128 @@
+"""Degree of difference: how different the two samples of a pair seem.
+
+The perceived difference is N(0, 2) for same pairs and N(d′, 2) for different ones, and the
+rating is the number of criteria τ that its size exceeds. Parameters are (τ₁, τ₂, ..., d′).
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from clmpy.errors import ClmError
+from clmpy.numerics.arrays import Floats
+from clmpy.sensory.counts import read_groups
+from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand
+from clmpy.sensory.figures import Percept, Scene, with_d_prime
+from clmpy.sensory.multinomial import NormalAreas, climb
+from clmpy.sensory.results import ThurstonianResult
+
+_STARTS = (1.0, 3.0)  # of d′
+
+
+class DegreeOfDifferenceResult(ThurstonianResult):
+    """The result of `degree_of_difference`.
+
+    Attributes
+    ----------
+    llf : float
+        The log-likelihood.
+    """
+
+    _title = "Degree-of-difference Thurstonian model"
+
+    def __init__(self, *common: Any, llf: float) -> None:
+        super().__init__(*common)
+        self.llf = llf
+
+
+def degree_of_difference(
+    same: Any, different: Any = None, *, alpha: float = 0.05
+) -> DegreeOfDifferenceResult:
+    """Estimate d-prime from ratings of how different the samples of a pair are.
+
+    The answers are taken to be independent. For a replicated panel, see `panel_tests` too.
+
+    Parameters
+    ----------
+    same, different : list, Series or dict
+        The count of each rating for pairs of one product and for pairs of two, from "no
+        difference" up. Or give one table, with the same pairs in its first row. Two ratings
+        make a same-different test.
+    alpha : float
+        The profile intervals have the confidence level 1 - alpha.
+
+    Returns
+    -------
+    DegreeOfDifferenceResult
+        Its `table` has the rows `d_prime`, which is never negative, and a criterion such as
+        ``tau[1|2]`` between each two ratings that were used.
+
+    Examples
+    --------
+    >>> result = degree_of_difference([25, 22, 33, 20], [18, 22, 30, 30])
+    >>> result.table.loc["d_prime", ["estimate", "lower", "upper"]].astype(float).round(3).tolist()
+    [0.952, 0.0, 1.474]
+    """
+    counts = read_groups(same, different, ("same", "different"))
+    if len(counts.rows) != 2:
+        raise ClmError(
+            f"The table has {len(counts.rows)} rows. Give two, the same pairs and then the "
+            "different ones, with a column for each rating."
+        )
+    used = np.flatnonzero(counts.values.sum(axis=0)).tolist()
+    answers = [counts.labels[k] for k in used]
+    (*taus, d_prime), llf = _fit(counts.values[:, used])
+    rows = {"d_prime": replace(d_prime, null=0.0)}
+    rows |= {f"tau[{answers[k]}|{answers[k + 1]}]": tau for k, tau in enumerate(taus)}
+    criteria = np.array([tau.value for tau in taus])
+    scene = Scene(
+        [Percept(counts.rows[0], 0, ROOT_2), Percept(counts.rows[1], d_prime.value, ROOT_2)],
+        np.r_[-criteria[::-1], criteria],
+        answers[:0:-1] + answers,
+        with_d_prime("Perceived difference within a pair", d_prime.value),
+    )
+    notes = [f"{counts} The pairs of one product are the first."]
+    return DegreeOfDifferenceResult(rows, ["d_prime"], [scene], notes, alpha, "profile", llf=llf)
+
+
+def _folded_normal(counts: Floats) -> NormalAreas:
+    """P(Y ≤ j) is Φ((τⱼ - d′)/√2) - Φ((-τⱼ - d′)/√2), with d′ = 0 for the same pairs."""
+    n_cuts = counts.shape[1] - 1
+    cells = np.eye(n_cuts + 1, n_cuts) - np.eye(n_cuts + 1, n_cuts, -1)
+    signs, taus = np.hstack([cells, -cells]), np.vstack([np.eye(n_cuts), -np.eye(n_cuts)])
+    bounds = np.column_stack([np.vstack([taus, taus]), np.repeat([0, -1], 2 * n_cuts)]) / ROOT_2
+    last = np.tile(np.eye(n_cuts + 1)[-1], 2)
+    return NormalAreas(counts.ravel(), last, block_diag(signs, signs), bounds)
+
+
+def _fit(counts: Floats) -> tuple[list[Estimand], float]:
+    """Give the criteria and d′, and the log-likelihood, for ratings that were all used."""
+    areas, pooled = _folded_normal(counts), counts.sum(axis=0).cumsum()
+    null = np.append(ROOT_2 * NORMAL.ppf((1 + pooled[:-1] / pooled[-1]) / 2), 0.0)
+    x, llf = null, areas(null).value
+    for start in _STARTS:  # d′ = 0 is always stationary, and need not be the only maximum
+        found = climb(areas, np.append(null[:-1] + start / 4, start))
+        if found and found[1] > llf + 1e-12 * areas.size:
+            x, llf = np.abs(found[0]), found[1]
+    # If no different pair is rated below any same pair, the criteria above the same pairs'
+    # highest rating follow d′ to infinity.
+    highest = np.flatnonzero(counts[0])[-1]
+    endless = (np.arange(x.size) >= highest) & (not counts[1, :highest].any())
+    errors = np.full(x.size, np.nan)
+    if endless.any():
+        below = counts[0].cumsum()[:highest] / counts[0].sum()
+        density = ROOT_2 * NORMAL.pdf(x[:highest] / ROOT_2)
+        errors[:highest] = np.sqrt(below * (1 - below) / counts[0].sum()) / density
+    elif x[-1]:
+        errors = areas.errors(x)
+    else:
+        errors[:-1] = areas.without(-1).errors(x[:-1])
+    estimands = [areas.estimand(x, j, errors[j], 0.5, POSITIVE) for j in range(x.size)]
+    for j in np.flatnonzero(endless):
+        estimands[j] = replace(estimands[j], value=math.inf, note="runs to infinity")
+    if not x[-1]:
+        estimands[-1] = replace(estimands[-1], note="on the boundary")
+    return estimands, llf

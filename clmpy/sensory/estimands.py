@@ -1,0 +1,104 @@
+"""A quantity such as d-prime, with its limits and its test against any value."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from clmpy.fitting.profiler import Profile
+from clmpy.links import Probit
+
+ROOT_2 = math.sqrt(2)  # the sd of the difference between two percepts
+NORMAL = Probit()
+_PULLS = 12
+
+
+class Scale(NamedTuple):
+    """From the scale on which a quantity is worked to the one on which it is reported."""
+
+    report: Callable[[float], float] = float
+    slope: Callable[[float], float] = lambda _value: 1.0
+    low: float = -math.inf  # on the working scale
+
+
+def _exp(value: float) -> float:
+    return math.inf if value > 700 else math.exp(value)
+
+
+LINE, POSITIVE, LOG = Scale(), Scale(low=0.0), Scale(_exp, _exp)
+PROBIT = Scale(lambda z: math.erfc(-z / ROOT_2) / 2, lambda z: float(NORMAL.pdf(z)))
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """A value and its standard error on the working scale. The note explains any NaN.
+
+    `null` is what the result's table tests it against, if anything.
+    """
+
+    value: float
+    error: float = math.nan
+    profiler: Callable[[], Profile] | None = None
+    scale: Scale = LINE
+    null: float | None = None
+    note: str = ""
+
+    @property
+    def estimate(self) -> float:
+        """The value, as reported."""
+        return self.scale.report(self.value)
+
+    @property
+    def std_error(self) -> float:
+        """The standard error, as reported."""
+        return self.error * self.scale.slope(self.value) if self.error > 0 else math.nan
+
+    def limits(self, z: float, method: str) -> list[float]:
+        """Give limits, as reported. What has no standard error is profiled under either method."""
+        if self._profiled(method):
+            ends = [
+                self.value if self.value == side * math.inf else self._profile.limit(z, side)
+                for side in (-1, 1)
+            ]
+        elif math.isnan(self.value):
+            ends = [self.scale.low, math.inf]
+        elif self.scale.low == 0 and self.error > 0:
+            ends = [self.value * _exp(side * z * self.error / self.value) for side in (-1, 1)]
+        else:
+            ends = [self.value + side * z * self.error for side in (-1, 1)]
+        return [*map(self.scale.report, ends)]
+
+    def statistic(self, null: float, method: str) -> float:
+        """Give the signed likelihood root, or Wald's z, against a value on the working scale."""
+        if null == self.value:
+            return 0.0
+        if not self._profiled(method):
+            on_edge = null == self.scale.low  # where z is not normal
+            return math.nan if on_edge else (self.value - null) / self.error
+        profile = self._profile
+        point, step = profile.top, profile.quantity.step
+        for _ in range(_PULLS):
+            if abs(gap := null - point.value) < 1e-4 * step:
+                root = math.sqrt(2 * max(point.drop + gap * point.slope, 0))
+                return math.copysign(root, profile.top.value - null)
+            # A refit that fails may succeed from nearer by.
+            aims = (point.value + gap * share for share in (0.5, 0.1))
+            found = (profile.at(aim, point, point.slope) for aim in (null, *aims))
+            if not (nearer := next(filter(None, found), None)):
+                break
+            point = nearer
+        return math.nan
+
+    def _profiled(self, method: str) -> bool:
+        return self.profiler is not None and (method == "profile" or math.isnan(self.error))
+
+    @cached_property
+    def _profile(self) -> Profile:
+        assert self.profiler
+        return self.profiler()
+
+
+def row_name(name: str, member: str, count: int) -> str:
+    """Name a row, such as ``d_prime``, or ``d_prime[B]`` where there are several."""
+    return name if count == 1 else f"{name}[{member}]"

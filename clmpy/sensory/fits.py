@@ -1,0 +1,158 @@
+"""A probit fit, read as a Thurstonian model.
+
+A `Function` takes the optimiser's parameters, real or complex, alone or stacked, so that the core
+can differentiate and profile it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.analysis.findings import warnings_of
+from clmpy.design.coding import Coding
+from clmpy.design.columns import Factor
+from clmpy.design.terms import Variable
+from clmpy.errors import ClmError
+from clmpy.inference.profiles import Profiler
+from clmpy.numerics.arrays import Floats
+from clmpy.prediction.tangents import Linearised
+from clmpy.sensory.estimands import LINE, Estimand, Scale
+
+Function = Callable[[Any], Any]
+
+
+class Condition(NamedTuple):
+    """One row of the design."""
+
+    location: Floats
+    scale: Floats
+    nominal: Floats
+    effects: Floats
+
+
+class ProbitFit:
+    """Functions of a fit's parameters, with their standard errors and profiles."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.fit, self.design = analysis, analysis.fit, analysis.design
+        family = self.fit.model.family
+        if family.link.name != "probit":
+            raise ClmError(
+                f"d-prime assumes normal percepts, but this fit has the {family.link.name} link. "
+                "Refit with link='probit'."
+            )
+        if family.guessing != 0:
+            raise ClmError("A Thurstonian model has no guessing rate. Refit without guessing=.")
+        if not self.fit.at_supremum:
+            raise ClmError("d-prime needs a fit that reached its maximum. See convergence().")
+        self.layout = self.fit.coordinates.full.layout
+        self.linearised = Linearised.of(self.fit)
+        self._profiler = Profiler(analysis)
+        self.robust = self.fit.problem.choices.cov_type != "nonrobust"
+
+    def estimand(
+        self, function: Function, scale: Scale = LINE, null: float | None = None
+    ) -> Estimand:
+        """Estimate a function of the parameters."""
+        fit, measure = self.fit, partial(self._measure, function)
+        value = float(function(fit.x))
+        on_edge = value <= scale.low + 1e-8
+        profiler = cache(lambda: self._profiler.of(measure, scale.low, interior=not on_edge))
+        found = Estimand(value, math.nan, None if self.robust else profiler, scale, null)
+        if on_edge:
+            return replace(found, value=scale.low, note="on the boundary")
+        if not math.isnan(error := self.error(function)):
+            return replace(found, error=error)
+        if fit.summit.runaway and not self.robust:
+            # It runs off to infinity if its profile falls on the other side alone.
+            ends = [profiler().limit(1.0, side) for side in (-1, 1)]
+            if len(open_ends := [end for end in ends if math.isinf(end)]) == 1:
+                return replace(found, value=open_ends[0], note="runs to infinity")
+        return replace(found, value=math.nan, note="undetermined")
+
+    def error(self, function: Function) -> float:
+        """Give the standard error, or NaN if the function has no one finite estimate."""
+        at, gradient = self.linearised, self._measure(function, self.fit.x)[1]
+        tangents = gradient @ at.directions
+        free = at.undetermined(tangents, float(np.linalg.norm(gradient)))
+        return math.nan if free else math.sqrt(at.variance(tangents))
+
+    def linear(self, part: str, weights: Floats) -> Function:
+        """Give a weighted sum of the location, scale or threshold parameters."""
+        block = getattr(self.layout, part)
+        return lambda x: self.fit.coordinates.report(x)[..., block] @ weights
+
+    def condition(self, given: Mapping[Variable, int]) -> Condition:
+        """Take some predictors from the given rows of the data, and the rest at their origin."""
+        design = self.design
+        values = {}
+        for variable, column in design.observations.predictors.items():
+            if not isinstance(column, Factor):
+                values[variable] = np.atleast_2d(column)[:, given.get(variable, 0)] * (
+                    variable in given
+                )
+            elif variable in given:
+                values[variable] = 1.0 * (
+                    np.arange(len(column.levels)) == column.codes[given[variable]]
+                )
+            else:
+                values[variable] = self.origin(variable)
+        location, scale, nominal, *effects = (_line(coding, values) for coding in self._codings())
+        return Condition(location, scale, nominal, np.concatenate([np.empty(0), *effects]))
+
+    def origin(self, variable: Variable) -> Floats:
+        """Give the mix of a factor's levels at which its contrasts are zero, or its first level."""
+        factor = self.design.observations.predictors[variable]
+        assert isinstance(factor, Factor)
+        first = np.eye(1, len(factor.levels))[0]
+        parts = (part for c in self._codings() for piece in c.pieces for part in piece.parts)
+        for own, contrasts in parts:
+            if own == variable and contrasts is not None and len(contrasts) < first.size:
+                system = np.vstack([np.ones(first.size), contrasts])
+                return np.linalg.lstsq(system, first[: len(system)], rcond=None)[0].round(14)
+        return first
+
+    def described_origin(self, variables: list[Variable]) -> str:
+        """Say where `condition` holds these predictors."""
+        return ", ".join(self._described(variable) for variable in variables)
+
+    def notes(self) -> Iterator[str]:
+        """Yield what a reader should know of the fit itself."""
+        formulas = self.analysis.formulas
+        sides = {"scale": formulas.scale, "nominal": formulas.nominal}
+        parts = [str(formulas), *(f"{name} ~ {side}" for name, side in sides.items() if side)]
+        yield f"Probit fit of {self.analysis.nobs:,.10g} answers: {'; '.join(parts)}."
+        yield from map(str, warnings_of(self.analysis))
+        if (self.design.observations.weights % 1).any():
+            yield "The weights are fractional, yet errors, limits and tests take them for counts."
+
+    def _measure(self, function: Function, x: Floats) -> tuple[float, Floats]:
+        return float(function(x)), self.fit.coordinates.push(x, np.eye(x.size), function)
+
+    def _described(self, variable: Variable) -> str:
+        column = self.design.observations.predictors[variable]
+        if not isinstance(column, Factor):
+            return f"{variable.name} = 0"
+        if (mix := self.origin(variable)).max() < 1:
+            return f"the average over {variable.name}"
+        return f"{variable.name} = {column.levels[mix.argmax()]!r}"
+
+    def _codings(self) -> list[Coding]:
+        return [self.design.location, self.design.scale, self.design.nominal, *self.design.random]
+
+
+def _line(coding: Coding, values: Mapping[Variable, Floats]) -> Floats:
+    """Code one row, in which a factor may be a mix of its levels."""
+    line = np.ones(len(coding.names))
+    for piece in coding.pieces:
+        block = np.ones(1)
+        for variable, contrasts in piece.parts:
+            value = values[variable]
+            block = np.outer(value if contrasts is None else contrasts @ value, block).ravel()
+        line[piece.columns] = block
+    return line
