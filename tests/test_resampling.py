@@ -102,6 +102,39 @@ def test_a_lost_level_is_counted_and_never_averaged_in():
     assert "lost a response level" in " ".join(repr(result).split())
 
 
+@pytest.mark.parametrize("nominal", [None, "side"])
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+def test_a_resample_without_an_inner_level_is_kept(nominal):
+    data = ratings(300).assign(y=lambda d: 2 * d["y"], side=np.arange(300) % 2)
+    data.loc[:1, "y"] = 3
+    fit = clm("y ~ x", data, nominal=nominal)
+    result = fit.bootstrap(120, "case", seed=0)
+    assert "lost a response level" not in result.failures
+    closed = result.draws[result.draws["2|3"] == result.draws["3|4"]]
+    assert len(closed) == pytest.approx(120 / np.e**2, rel=0.5)
+    assert ((closed.mean() - fit.params).abs() < fit.bse).all()
+
+
+def test_resampling_arguments_are_checked():
+    fit = clm("Sat ~ Infl", HOUSING, weights="Freq")
+    assert len(fit.bootstrap(5, seed=np.random.RandomState(0)).draws) == 5
+    for n_jobs in (0, 1.5, "all"):
+        with pytest.raises(ClmError, match="n_jobs="):
+            fit.bootstrap(5, n_jobs=n_jobs)
+
+
+def test_a_bootstrap_with_no_proper_refit_is_refused(monkeypatch):
+    monkeypatch.setattr(together, "_ITERATIONS", 0)
+    monkeypatch.setattr("clmpy.resampling.bootstrap._refit", lambda *_: (np.nan, "were separated"))
+    with pytest.raises(ClmError, match=r"No resample .* 5 were separated"):
+        clm("rating ~ temp", WINE).bootstrap(5)
+
+
+def test_lipsitz_says_when_there_is_nothing_to_test():
+    row = clmm("rating ~ temp + (1 | judge)", WINE).goodness_of_fit().loc["Lipsitz"]
+    assert "too few values" in row["note"]
+
+
 def test_bootstrap_p_value_is_near_the_chi_square_where_that_holds():
     data = ratings(300).assign(noise=np.random.default_rng(4).normal(size=300))
     small, large = clm("y ~ x", data), clm("y ~ x + noise", data)
@@ -141,7 +174,8 @@ def test_goodness_of_fit_where_patterns_repeat():
     fit = clm("rating ~ temp * contact", WINE)
     table, cells = fit.goodness_of_fit(), [WINE["temp"], WINE["contact"]]
     assert table.loc["Deviance", "statistic"] == pytest.approx(4.8012, abs=1e-4)
-    observed, expected = pd.crosstab(cells, WINE["rating"]), fit.predict().groupby(cells).sum()
+    observed = pd.crosstab(cells, WINE["rating"])
+    expected = fit.predict().groupby(cells, observed=True).sum()
     pearson = stats.chisquare(observed.to_numpy().ravel(), expected.to_numpy().ravel()).statistic
     assert table.loc["Pearson", ["df", "statistic"]].tolist() == [9, pytest.approx(pearson)]
     null = clm("rating ~ 1", WINE).llf

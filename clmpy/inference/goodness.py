@@ -75,5 +75,7 @@ def _lipsitz(analysis: Analysis) -> Test:
     problem = replace(fit.problem, rows=wider, choices=analysis.settled_choices)
     larger = solve(problem, projected(fit, range(fit.model.n_effects)), errors=False)
     test = likelihood_ratio(analysis, Analysis(analysis.design, larger))
+    if test.df == 0:
+        return Test(0, note="The predicted scores take too few values to leave anything to test.")
     few = "There are few answers in each group, so the p-value is rough." * (roomy < count)
     return test._replace(note=test.note or few)

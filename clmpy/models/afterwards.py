@@ -68,7 +68,8 @@ class Afterwards:
         """Average, over the data, what each predictor does to the probabilities and the mean score.
 
         A number gets its slope, and a factor each level's difference from the first. Every use of
-        a column counts: interactions, transforms, and scale and nominal terms.
+        a column counts: interactions, transforms, and scale and nominal terms. A column of 0 and 1
+        is a number, unless the formula says ``C(x)``.
 
         Parameters
         ----------
@@ -146,6 +147,9 @@ class Afterwards:
         self, n: int = 1000, kind: str = "parametric", seed: Any = None, n_jobs: int | None = None
     ) -> "Bootstrap":
         """Refit to resampled data.
+
+        A resample with no proper fit, such as one without the lowest or highest level, is counted
+        and left out. One without an inner level is kept, with that level's cut-points together.
 
         Parameters
         ----------

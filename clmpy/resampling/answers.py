@@ -20,6 +20,8 @@ MAX_ANSWERS = 500_000_000
 
 def generator(seed: Any) -> np.random.Generator:
     """Read `seed=`."""
+    if isinstance(seed, np.random.RandomState):  # which cannot spawn streams for the workers
+        seed = seed.randint(2**31)
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):

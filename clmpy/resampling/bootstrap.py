@@ -119,6 +119,11 @@ def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | No
     draws = draws.iloc[[not cause for cause in causes], parameters.order]
     estimates = pd.Series(fit.estimates, parameters.names).iloc[parameters.order]
     result = Bootstrap(draws, dict(Counter(filter(None, causes))), estimates, kind)
+    if draws.empty:
+        raise ClmError(
+            f"No resample gave a proper fit. {left_out(result.failures)} Merge rare levels, or "
+            "use conf_int(method='profile')."
+        )
     if result.n_failed > _MANY_FAILURES * n:
         warn(f"{left_out(result.failures)} That is enough of the {n:,} to bias the intervals.")
     return result
@@ -140,17 +145,24 @@ def _refits(
 
 
 def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]:
-    used = np.count_nonzero(np.bincount(rows.level))
-    if used < (fit.placed_levels.size if fit.model.thresholds.flexible else 2):
+    placed, thresholds, used = fit.placed_levels, fit.model.thresholds, np.unique(rows.level)
+    # Without an end level, a flexible threshold is infinite.
+    if used.size < 2 or (thresholds.flexible and (used[0] > placed[0] or used[-1] < placed[-1])):
         return np.nan, "lost a response level"
     try:
         refit = solve(replace(problem, rows=rows), same_estimates(fit), errors=False)
     except ClmError:
         return np.nan, "could not be fitted"
-    if not np.array_equal(refit.placed_levels, fit.placed_levels):
-        return np.nan, "used another set of levels"
-    if refit.model.size < fit.model.size:
+    places = np.arange(refit.estimates.size)
+    if not np.array_equal(refit.placed_levels, placed):
+        if not (thresholds.flexible and np.isin(refit.placed_levels, placed).all()):
+            return np.nan, "used another set of levels"
+        # An inner level that nobody chose has its two cut-points in one place.
+        cuts, others = np.split(places, [refit.coordinates.full.layout.thresholds.stop])
+        own = np.searchsorted(refit.placed_levels, placed[:-1], side="right") - 1
+        places = np.append(cuts.reshape(len(rows.nominal), -1)[:, own], others)
+    if (refit.coordinates.aliased[places] > fit.coordinates.aliased).any():
         return np.nan, "lost a predictor's level or variation"
     if not refit.converged:
         return np.nan, "were separated" if refit.summit.runaway else "did not converge"
-    return refit.estimates, ""
+    return refit.estimates[places], ""

@@ -1,10 +1,12 @@
 """Running resamples on joblib, with the same result for any number of workers."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
+from clmpy.errors import ClmError
 from clmpy.fitting.control import QUIET_SECONDS
 from clmpy.resampling.answers import check_count, generator
 
@@ -24,6 +26,8 @@ def in_chunks(
     from tqdm import tqdm
 
     check_count(n)
+    if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs)):
+        raise ClmError(f"n_jobs= must be a number of workers, or -1 for all, not {n_jobs!r}.")
     counts = [min(size, n - start) for start in range(0, n, size)]
     tasks = map(delayed(work), counts, generator(seed).spawn(len(counts)))
     results = []
