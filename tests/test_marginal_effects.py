@@ -86,3 +86,44 @@ def test_weights_equal_repeated_rows_when_rows_are_merged():
     weighted = clm("y ~ I(x^2) + arm", data, weights="w").marginal_effects()
     repeated = clm("y ~ I(x^2) + arm", data.loc[data.index.repeat(data["w"])]).marginal_effects()
     assert_allclose(weighted[["estimate", "std_error"]], repeated[["estimate", "std_error"]], 1e-5)
+
+
+def slope_of_mean(fit, name):
+    return fit.marginal_effects(name).query("which == 'mean'").iloc[0]
+
+
+def test_a_spline_has_a_slope_at_the_ends_of_its_range():
+    spline, cubic = (clm(f"y ~ {term}", DATA) for term in ("bs(x, df=3)", "x + I(x^2) + I(x^3)"))
+    columns = ["estimate", "std_error"]
+    assert_allclose(*(list(slope_of_mean(fit, "x")[columns]) for fit in (spline, cubic)), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("term", "column", "derivative"),
+    [
+        ("log(t)", np.exp(3 * DATA["x"]), np.reciprocal),
+        ("I(t^2)", DATA["x"].mask(DATA.index == 0, 1e-17), lambda t: 2 * t),
+    ],
+)
+def test_values_near_zero_cost_a_slope_no_digits(term, column, derivative):
+    fit = clm(f"y ~ {term}", DATA.assign(t=column))
+    below = fit.predict(which="cumprob")
+    exact = (below * (1 - below)).sum(axis=1) * fit.params.iloc[-1] * derivative(column)
+    assert slope_of_mean(fit, "t")["estimate"] == pytest.approx(exact.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "term", ["I(g > 7)", "C(g // 9)", "I(1 * (g > 7))", "np.floor(x)", "sqrt(g)"]
+)
+def test_a_step_or_a_root_at_zero_has_no_slope(term):
+    table = clm(f"y ~ {term} + arm", DATA).marginal_effects()
+    assert table["estimate"].isna().equals(table["term"] != "arm")
+    assert "no slope" in table.attrs["notes"][0]
+
+
+def test_aliased_columns_have_no_slope_however_far_from_zero():
+    data = DATA.assign(year=2000 + DATA["g"], age=DATA["g"], one=1.0)
+    table = clm("y ~ year + age + one + x", data).marginal_effects()
+    assert (table["note"] == "not estimable").equals(table["term"] != "x")
+    expected = clm("y ~ age + x", data).marginal_effects("x")
+    assert_allclose(table.query("term == 'x'")["std_error"], expected["std_error"], 1e-6)

@@ -97,6 +97,65 @@ def test_an_empty_cell_is_marked_and_the_rest_keep_their_intervals():
     ]
 
 
+def test_a_latent_contrast_is_estimable_where_the_empty_cell_cancels():
+    data = HOUSING[(HOUSING["Type"] != "Tower") | (HOUSING["Cont"] == "Low")]
+    fit = clm("Sat ~ Infl + Type * Cont", data, weights="Freq")
+    means = fit.marginal_means("Infl")
+    assert (means.table["note"] == "not estimable").all()
+    control, names = means.contrasts("control", "none"), ["Infl[T.Medium]", "Infl[T.High]"]
+    assert_allclose(control["estimate"], fit.params[names])
+    assert_allclose(control["std_error"], fit.bse[names])
+    by_type = fit.marginal_means("Type").contrasts()
+    assert by_type["estimate"].isna().equals(by_type["contrast"].str.contains("Tower"))
+
+
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+def test_a_separated_cell_gives_no_confident_contrast():
+    fit = clm(
+        "rating ~ arm", WINE.assign(arm=WINE["temp"].astype(str).mask(WINE["rating"] == 5, "top"))
+    )
+    table = fit.marginal_means("arm", which="mean").contrasts()
+    assert table["note"].tolist() == ["undetermined", "", "undetermined"]
+    assert "infinite" in table.attrs["notes"][0]
+    effects = fit.marginal_effects().query("which == 'mean'")
+    assert effects["p_value"].isna().tolist() == [True, False]
+
+
+def test_a_contrast_on_an_unused_level_says_why_it_has_no_test():
+    fit = clm("rating ~ temp", WINE, levels=[0, 1, 2, 3, 4, 5])
+    table = fit.marginal_means("temp", which="prob").contrasts()
+    assert table["note"].tolist() == ["fixed by the model", *[""] * 5]
+
+
+def test_letters_on_cumulative_probabilities():
+    means = clm("rating ~ temp + contact", WINE).marginal_means("temp", "contact", which="cumprob")
+    letters = means.letters()["letters"].to_numpy().reshape(-1, 2)
+    assert (letters[:, 0] != letters[:, 1]).tolist() == (
+        means.contrasts()["p_value"] < 0.05
+    ).tolist()
+
+
+def test_own_contrasts_are_read_by_label_and_checked():
+    fit = clm("Sat ~ Infl", HOUSING, weights="Freq")
+    means = fit.marginal_means(pd.Index(["Infl"]))
+    table = means.contrasts({"top": pd.Series({"High": 1, "Medium": 0, "Low": -1})})
+    assert_allclose(table["estimate"], fit.params["Infl[T.High]"])
+    for line in ([1, "x", 0], [1, np.nan, 0], [0, 0, 0], [1, [1], 0], [1, -1], {"Low": "x"}, {}):
+        with pytest.raises(ClmError, match="needs a number for each"):
+            means.contrasts({"mine": line})
+    with pytest.raises(ClmError, match="by name"):
+        means.contrasts([1, -1, 0])
+    with pytest.raises(ClmError, match="sum to zero"):
+        means.contrasts({"sum": [0, 1, 1]}, exponentiate=True)
+    with pytest.raises(ClmError, match="goes with"):
+        means.contrasts({"top": [-1, 0, 1]}, control="Low")
+
+
+def test_a_column_called_contrast_stays_apart():
+    fit = clm("rating ~ temp + contrast", WINE.rename(columns={"contact": "contrast"}))
+    assert fit.marginal_means("temp", "contrast").contrasts().columns.is_unique
+
+
 def test_weights_equal_repeated_rows():
     data = HOUSING.assign(x=np.arange(72) % 5)
     tables = [
@@ -126,5 +185,9 @@ def test_refusals():
         fit.marginal_means("x")
     with pytest.raises(ClmError, match="no level 'hot'"):
         fit.marginal_means("temp", at={"temp": "hot"})
+    with pytest.raises(ClmError, match="not a predictor"):  # it would be taken for x = 1
+        fit.marginal_means("temp", at={"log(x)": 1})
+    with pytest.raises(ClmError, match="flat list"):
+        fit.marginal_means(["temp", ["contact"]])
     at = fit.marginal_means("x", at={"x": [1, np.e]}).contrasts()
     assert_allclose(at["estimate"], -fit.params["log(x)"])

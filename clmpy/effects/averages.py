@@ -1,15 +1,16 @@
 """Weighted averages of predictions over rows, as linear things that can be contrasted."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.intervals import band_variance
+from clmpy.prediction.intervals import band_variance, limits
 from clmpy.prediction.probabilities import Distribution, score_mix
 from clmpy.prediction.shifts import Locator
 from clmpy.prediction.tangents import Linearised
@@ -28,6 +29,7 @@ class Averages:
     tangents: Floats  # (cells, K, r)
     by_cut: Floats  # (cells, K)
     problem: Mask  # (cells, 2): some row is not estimable; some row has its cut-points crossed
+    columns: Floats  # (cells, p): the nominal and location design if latent, and otherwise empty
 
     @classmethod
     def stacked(cls, cells: list["Averages"]) -> "Averages":
@@ -40,9 +42,16 @@ class Averages:
     def combined(self, matrix: Floats) -> "Averages":
         """Take a linear combination of the cells for each line of a matrix."""
         tangents = np.tensordot(matrix, self.tangents, 1)
-        return Averages(
-            matrix @ self.value, tangents, matrix @ self.by_cut, (matrix != 0) @ self.problem
-        )
+        by_cut, problem = matrix @ self.by_cut, (matrix != 0) @ self.problem
+        return Averages(matrix @ self.value, tangents, by_cut, problem, matrix @ self.columns)
+
+    def judged_as_linear(self, fit: Fit) -> "Averages":
+        """Judge latent values afresh: a difference may be estimable though its cells are not."""
+        rows = fit.problem.rows
+        nominal, location = np.split(self.columns.T, [len(rows.nominal)])
+        known = rows.take(np.full(len(self.value), rows.weights.argmax()))
+        void = ~fit.coordinates.estimable(replace(known, nominal=nominal, location=location))
+        return replace(self, problem=np.column_stack([void, self.problem[:, 1]]))
 
     def measured(self, at: Linearised, which: str, scores: Floats) -> tuple[Floats, Floats, Any]:
         """Give the values, tangents and further variance on one scale, as (cells, outcomes)."""
@@ -56,16 +65,34 @@ class Averages:
         extra = 0.0 if which == "latent" else band_variance(at, self.by_cut, which, scores)
         return value, tangents, extra
 
-    def notes(self, undetermined: Mask) -> Floats:
-        """Say why each of the (cells, outcomes) has no estimate or no standard error."""
-        reasons = [self.problem[:, :1], self.problem[:, 1:], undetermined]
-        return np.select(reasons, ["not estimable", "thresholds cross", "undetermined"], "")
+    def undetermined(self, at: Linearised, which: str, scores: Floats) -> Mask:
+        """Mark the (cells, outcomes) that have no standard error, as under separation."""
+        return np.isnan(limits(at, which, scores, *self.measured(at, which, scores), 1.0)[0])
+
+    def notes(self, figures: Mapping[str, Floats]) -> Floats:
+        """Say why each of the (cells, outcomes) has no estimate, standard error or test."""
+        reasons = {
+            "not estimable": self.problem[:, :1],
+            "thresholds cross": self.problem[:, 1:],
+            "undetermined": np.isnan(figures["std_error"]),
+            "fixed by the model": np.isnan(figures.get("statistic", 0.0)),
+        }
+        return np.select([*reasons.values()], [*reasons], "")
+
+
+def caveats(fit: Fit) -> list[str]:
+    """Give what a table must say about a fit that is not a proper maximum."""
+    if not fit.at_supremum:
+        return ["The fit did NOT CONVERGE."]
+    return ["Some parameters are infinite or undetermined; see convergence()."] * (
+        not fit.converged
+    )
 
 
 def average(
     locate: Locator, rows_in: Callable[[slice], Rows], weights: Floats, latent: bool
 ) -> Averages:
-    """Average over rows that are made batch by batch; the weights sum to one."""
+    """Take a weighted sum over rows that are made batch by batch."""
     at, fit = locate.at, locate.at.fit
 
     def total(part: slice) -> Averages:
@@ -74,11 +101,12 @@ def average(
         void = not fit.coordinates.estimable(rows)[counted].all()
         if latent:
             value, tangents = (np.array([[own @ array]]) for array in location.mean)
-            return Averages(value, tangents, 0 * value, np.array([[void, False]]))
+            columns = np.concatenate([rows.nominal @ own, rows.location @ own])[None]
+            return Averages(value, tangents, 0 * value, np.array([[void, False]]), columns)
         distribution = Distribution(at, rows, location)
         problem = np.array([[void, distribution.crossed[counted].any()]])
         value, tangents, by_cut = distribution.total(own)
-        return Averages(value[None], tangents[None], by_cut[None], problem)
+        return Averages(value[None], tangents[None], by_cut[None], problem, np.empty((1, 0)))
 
     slices = even_slices(
         weights.size, max(1, _BATCH_CELLS // (1 if latent else fit.problem.n_levels))

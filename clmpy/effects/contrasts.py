@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from clmpy.design.columns import label
 from clmpy.errors import ClmError, check_choice, quote, suggest
@@ -29,19 +30,27 @@ def contrast_matrix(
             f"Contrasts need from 2 to {MAX_CONTRASTED} cells, and there are {len(labels)}."
         )
     unit = np.eye(len(labels))
-    if isinstance(method, Mapping) and method:
-        lines = [
-            sum(c * unit[place(cell)] for cell, c in line.items())
-            if isinstance(line, Mapping)
-            else line
-            for line in method.values()
-        ]
-        if any(np.shape(line) != (len(labels),) for line in lines):
-            raise ClmError(f"Each contrast needs a coefficient for each of {quote(labels)}.")
-        return [*map(str, method)], np.array(lines, dtype=float)
-    check_choice("method", method, ["pairwise", "control"])
-    if method == "pairwise" and control is not None:
+
+    def coefficients(name: Any, line: Any) -> Floats:
+        by_label = isinstance(line, Mapping | pd.Series)
+        cells = unit[[place(cell) for cell in dict(line)]] if by_label else unit
+        try:
+            given = np.array([*dict(line).values()] if by_label else line, dtype=float)
+        except (TypeError, ValueError):
+            given = np.empty(0)
+        if given.shape != (len(cells),) or not (np.isfinite(given).all() and given.any()):
+            raise ClmError(
+                f"The contrast {name!r} needs a number for each of {quote(labels)}, not all zero."
+            )
+        return given @ cells
+
+    if control is not None and not (isinstance(method, str) and method == "control"):
         raise ClmError("control= goes with method='control'.")
+    if isinstance(method, Mapping) and method:
+        return [*map(str, method)], np.array([coefficients(*item) for item in method.items()])
+    if not isinstance(method, str):
+        raise ClmError("Give your own contrasts by name, as in {'trend': [-1, 0, 1]}.")
+    check_choice("method", method, ["pairwise", "control"])
     base = 0 if control is None else place(control)
     against = [(cell, base) for cell in range(len(labels)) if cell != base]
     pairs = list(combinations(range(len(labels)), 2)) if method == "pairwise" else against

@@ -8,9 +8,9 @@ import numpy as np
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.new_rows import encode_columns
 from clmpy.design.reading import source_columns
-from clmpy.effects.averages import Averages, average
+from clmpy.effects.averages import Averages, average, caveats
 from clmpy.effects.grid import Grid, reference_grid
-from clmpy.effects.inputs import column_names, input_columns, sample_weights
+from clmpy.effects.inputs import chosen_values, column_names, input_columns, sample_weights
 from clmpy.effects.means import SCALES, MarginalMeans
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.likelihood.rows import Rows
@@ -36,15 +36,11 @@ def marginal_means(
     check_choice("weights", weights, ["equal", "proportional"])
     check_choice("random", random, ["zero", "marginal"])
     critical_value(alpha)
-    if not isinstance(at, Mapping | None):
-        raise ClmError("at= must be a dict, such as {'dose': [1, 2]}.")
     design, treatment = analysis.design, Treatment(random)
     inputs = input_columns(design, treatment.needs_slopes)
     by = column_names(design, by, inputs)
     factors = [name for name in column_names(design, factors, inputs) if name not in by]
-    fixed = dict(
-        zip(column_names(design, dict(at or {}), inputs), (at or {}).values(), strict=True)
-    )
+    fixed = chosen_values(design, at, inputs)
     if which == "latent":
         _require_location(analysis, factors)
     grid = reference_grid(inputs, sample_weights(design), factors + by, fixed, weights != "equal")
@@ -65,10 +61,7 @@ def marginal_means(
             own = rows.take(slice(start, start + size))
             cells.append(average(locate, own.take, grid.weights, which == "latent"))
     notes = _described(grid, weights) + [f"With {treatment}."] * bool(analysis.fit.model.blocks)
-    if which == "latent":
-        notes.append("Zero is the origin of the thresholds, so compare cells by their contrasts.")
-    if not analysis.fit.at_supremum:
-        notes.append("The fit did NOT CONVERGE.")
+    notes += caveats(analysis.fit)
     averages = Averages.stacked(cells)
     return MarginalMeans(
         factors, by, which, analysis, locate.at, grid.cells(), averages, alpha, notes

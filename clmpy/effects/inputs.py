@@ -1,8 +1,10 @@
 """The columns that a model's predictions depend on, as the caller knows them."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from clmpy.design.columns import Column, Factor, as_factor, as_meant
 from clmpy.design.design import Design
@@ -32,15 +34,25 @@ def sample_weights(design: Design) -> Floats:
 
 
 def column_names(design: Design, given: Any, known: dict[str, Column]) -> list[str]:
-    """Read a name or a list of names. A term such as ``C(dose)`` stands for its column."""
-    seen = design.observations
-    aliases = {v.name: {*e.columns.values()} for v, e in seen.expressions.items()}
-    listed: Any = (
-        [] if given is None else given if isinstance(given, list | tuple | dict) else [given]
-    )
-    names = [next(iter(aliases[n])) if len(aliases.get(n, ())) == 1 else n for n in listed]
-    for name in names:
-        if name not in known:
+    """Read a name or a list of names. ``C(dose)`` stands for its column; ``log(dose)`` does not."""
+    aliases: dict[Any, Any] = {
+        variable.name: next(iter(expression.columns.values()))
+        for variable, expression in design.observations.expressions.items()
+        if expression.as_labels and len(expression.columns) == 1
+    }
+    names = []
+    for name in [] if given is None else given if is_list_like(given) else [given]:
+        if not isinstance(name, Hashable):
+            raise ClmError("Give a predictor's name, or a flat list of names.")
+        names.append(name if name in known else aliases.get(name, name))
+        if names[-1] not in known:
             advice = suggest(name, known) if known else "It has no predictors."
             raise ClmError(f"{name!r} is not a predictor in this model. {advice}")
     return list(dict.fromkeys(names))
+
+
+def chosen_values(design: Design, at: Any, known: dict[str, Column]) -> dict[str, Any]:
+    """Read `at=`."""
+    if not isinstance(at, Mapping | None):
+        raise ClmError("at= must be a dict, such as {'dose': [1, 2]}.")
+    return {column_names(design, [name], known)[0]: values for name, values in (at or {}).items()}

@@ -13,9 +13,10 @@ from clmpy.design.new_rows import encode_columns
 from clmpy.design.observations import distinct_rows
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Term, Variable
-from clmpy.effects.averages import Averages, average
+from clmpy.effects.averages import Averages, average, caveats
 from clmpy.effects.inputs import column_names, input_columns, sample_weights
-from clmpy.errors import ClmError, check_choice
+from clmpy.effects.slopes import either_side, has_slope
+from clmpy.errors import ClmError, check_choice, quote
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value, two_sided
@@ -24,7 +25,7 @@ from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 from clmpy.report.tables import Table
 
-_STEP = 1e-4  # of a column's sd, or of the latent unit
+_STEP = 1e-4  # of the latent unit
 
 
 def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: float) -> pd.DataFrame:
@@ -41,13 +42,16 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
     ]
     tables = []
     for name in column_names(design, default if variables is None else variables, inputs):
-        for contrast, change, arms in population.changes(name):
-            parts = [_row(at, change, which, response.scores, z) for which in ("prob", "mean")]
-            parts += [_superiority(at, arms, z)] if arms else []
+        changes = list(population.changes(name))
+        for contrast, change, arms in changes:
+            parts = [
+                _row(at, change, arms, which, response.scores, z) for which in ("prob", "mean")
+            ]
+            parts += [_superiority(at, arms, z)] if arms and len(changes) == 1 else []
             columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
             tables.append({"term": name, "contrast": contrast} | columns)
     if not tables:
-        raise ClmError("The model has no predictors, and so no marginal effects.")
+        raise ClmError("There are no predictors, and so no marginal effects.")
     table = pd.concat(map(pd.DataFrame, tables), ignore_index=True)
     table["level"] = pd.Categorical.from_codes(table["level"], response.levels, ordered=True)
     notes = [
@@ -60,7 +64,12 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
             "Superiority is the chance that an answer under the first level is higher than an "
             "independent one under the second, ties counting half; it is tested against 0.5."
         )
-    return Table.of(table, "Average marginal effects", [" ".join(notes)])
+    if stepped := [name for name in table["term"].unique() if not population.is_smooth(name)]:
+        notes.append(
+            f"The model has a step or a vertical tangent in {quote(stepped)}, and so no slope. "
+            "Compare chosen values with marginal_means(at=)."
+        )
+    return Table.of(table, "Average marginal effects", [" ".join(notes + caveats(analysis.fit))])
 
 
 class _Population:
@@ -80,7 +89,7 @@ class _Population:
         self._per_shift: Averages | None = None
 
     def changes(self, name: str) -> Iterator[tuple[str, Averages, Averages | None]]:
-        """Yield each contrast's label and change, and for a two-level factor both its arms."""
+        """Yield each contrast's label and change, and for a factor the two arms compared."""
         column = self.inputs[name]
         if not isinstance(column, Factor):
             yield "slope", self._slope(name, column), None
@@ -91,14 +100,32 @@ class _Population:
         for code, arm in zip(used[1:], arms[1:], strict=True):
             both = Averages.stacked([arm, arms[0]])
             contrast = f"{label(column.levels[code])} - {label(column.levels[used[0]])}"
-            yield contrast, both.combined(np.array([[1.0, -1.0]])), both if used.size == 2 else None
+            yield contrast, both.combined(np.array([[1.0, -1.0]])), both
+
+    def is_smooth(self, name: str) -> bool:
+        """Say whether every expression has a slope in this column, if it is a varying number."""
+        column, seen = self.inputs[name], self._design.observations
+        expressions = {variable for variable in self._uses(name) if not variable.is_column}
+        if not expressions or isinstance(column, Factor) or not np.ptp(column):
+            return True
+        return all(has_slope(seen, variable, self.inputs, name) for variable in expressions)
+
+    def _can_move(self, name: str, column: Floats) -> bool:
+        """Say whether the column can change on its own, and leave the predictions estimable."""
+        if not self._analysis.fit.coordinates.aliased.any():
+            return self._plain_place(name) is not None or np.ptp(column) > 0
+        low, high = column.min(), column.max()
+        # A move as small as a slope's would pass for rounding.
+        moved = column + np.where(column < (low + high) / 2, 0.05, -0.05) * (high - low)
+        return low < high and not self._with(name, moved).problem[0, 0]
 
     def _slope(self, name: str, column: Floats) -> Averages:
+        if not (self.is_smooth(name) and self._can_move(name, column)):
+            return replace(self._with(None, 0.0), problem=np.array([[True, False]]))
         if (place := self._plain_place(name)) is None:
-            # Stay on this side of zero, where a logarithm or a root may end.
-            step = _STEP * min(column.std() or 1.0, 100 * np.abs(column).min() or np.inf)
-            sides = [self._with(name, column + sign * step) for sign in (1, -1)]
-            return Averages.stacked(sides).combined(np.array([[1, -1]]) / (2 * step))
+            above, below = either_side(column)
+            sides = [self._with(name, side, per=above - below) for side in (above, below)]
+            return Averages.stacked(sides).combined(np.array([[1.0, -1.0]]))
         # A plain main effect shifts every row alike, so all such columns share one derivative.
         at = self.locate.at
         if self._per_shift is None:
@@ -111,20 +138,22 @@ class _Population:
 
     def _plain_place(self, name: str) -> int | None:
         """Give the column's place in the location design, if that is its only use."""
-        variable, seen = Variable.column(name), self._design.observations
-        places = self._design.location.columns_of(Term.of([variable]))
+        places = self._design.location.columns_of(Term.of([Variable.column(name)]))
+        return places[0] if places and len(self._uses(name)) == 1 else None
+
+    def _uses(self, name: str) -> list[Variable]:
+        """List the variables that read a column, once for each term that holds them."""
         formulas = self._design.formulas
         slopes = [v for r in formulas.location.random for t in r.terms for v in t.variables]
         uses = [*formulas.fixed_variables(), *slopes * self.treatment.needs_slopes]
-        once = sum(name in source_columns([v], seen.expressions) for v in uses) == 1
-        return (
-            places[0]
-            if places and once and not self._analysis.fit.coordinates.aliased.any()
-            else None
-        )
+        expressions = self._design.observations.expressions
+        return [variable for variable in uses if name in source_columns([variable], expressions)]
 
-    def _with(self, name: str | None, values: Any) -> Averages:
-        """Average with a column replaced, or with no name, with the location shifted."""
+    def _with(self, name: str | None, values: Any, per: Floats | None = None) -> Averages:
+        """Average with a column replaced, or with no name, with the location shifted.
+
+        Each row's share is divided by its value of `per`.
+        """
         inputs: dict[str, Column] = self.inputs | ({name: values} if name else {})
 
         def rows_in(part: slice) -> Rows:
@@ -137,7 +166,8 @@ class _Population:
             shift = np.full(len(rows), 0.0 if name else values)
             return replace(rows, offset=shift if rows.offset is None else rows.offset + shift)
 
-        return average(self.locate, rows_in, self._weights, latent=False)
+        weights = self._weights if per is None else self._weights / per
+        return average(self.locate, rows_in, weights, latent=False)
 
 
 def _in_terms(analysis: Analysis) -> set[Variable]:
@@ -147,11 +177,13 @@ def _in_terms(analysis: Analysis) -> set[Variable]:
 
 
 def _row(
-    at: Linearised, change: Averages, which: str, scores: Floats, z: float
+    at: Linearised, change: Averages, arms: Averages | None, which: str, scores: Floats, z: float
 ) -> dict[str, Floats]:
     value, tangents, extra = change.measured(at, which, scores)
     error = np.sqrt(at.variance(tangents) + extra)
     error[at.undetermined(tangents, np.abs(value).max() + error.max())] = np.nan
+    if arms:
+        error[:, arms.undetermined(at, which, scores).any(axis=0)] = np.nan
     levels = np.arange(value.size) if which == "prob" else np.array([-1])
     return _columns(which, levels, change, value, error, (value - z * error, value + z * error))
 
@@ -189,5 +221,5 @@ def _columns(
         "which": np.full(levels.size, which),
         "level": levels,
         **{name: np.where(void, np.nan, array) for name, array in figures.items()},
-        "note": change.notes(np.isnan(error))[0],
+        "note": change.notes(figures)[0],
     }

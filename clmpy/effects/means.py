@@ -1,7 +1,7 @@
 """Marginal means and their contrasts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -19,6 +19,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.prediction.intervals import limits
 from clmpy.prediction.tangents import Linearised
+from clmpy.report.drawing import MOST_LEVELS
 from clmpy.report.tables import Table
 
 SCALES = {
@@ -62,7 +63,9 @@ class MarginalMeans:
         z = critical_value(self._alpha)
         error, lower, upper = limits(self._at, self.which, self._scores, value, tangents, extra, z)
         figures = {"estimate": value, "std_error": error, "lower": lower, "upper": upper}
-        return self._tabulated(self._cells, self._averages, figures, "Marginal means", [])
+        origin = "Zero is the origin of the thresholds, so compare cells by their contrasts."
+        notes = [origin] * (self.which == "latent")
+        return self._tabulated(self._cells, self._averages, figures, "Marginal means", notes)
 
     def contrasts(
         self,
@@ -98,16 +101,16 @@ class MarginalMeans:
             adjust = "sidak"
         averages, figures = self._contrasted(matrix, adjust)
         if exponentiate:
-            self._require_log_odds()
+            self._require_log_odds(matrix)
             with np.errstate(over="ignore"):
                 figures |= {name: np.exp(figures[name]) for name in ("estimate", "lower", "upper")}
             figures["std_error"] *= figures["estimate"]
         keys = self._cells.iloc[:: len(self._labels)][self.by]
         keys = keys.iloc[np.arange(len(keys)).repeat(len(names))].reset_index(drop=True)
-        keys.insert(0, "contrast", names * (len(keys) // len(names)), allow_duplicates=True)
-        notes = [f"Adjustment for {len(names)} contrasts: {adjust.capitalize()}."] * (
-            len(names) > 1
-        )
+        keys = keys.rename(columns={"contrast": "`contrast`"})
+        keys.insert(0, "contrast", names * (len(keys) // len(names)))
+        note = f"Adjustment for each family of {len(names)} contrasts: {adjust.capitalize()}."
+        notes = [note] * (len(names) > 1)
         title = "Odds ratios of a higher rating" if exponentiate else "Contrasts"
         return self._tabulated(keys, averages, figures, title, notes)
 
@@ -126,10 +129,8 @@ class MarginalMeans:
         check_choice("adjust", adjust, ADJUSTMENTS)
         size, table = len(self._labels), pd.DataFrame(self.table)
         pairs = list(combinations(range(size), 2))
-        p_values = self._contrasted(contrast_matrix(self._labels, "pairwise")[1], adjust)[1][
-            "p_value"
-        ]
-        families = p_values.T.reshape(-1, len(pairs))
+        _, figures = self._contrasted(contrast_matrix(self._labels, "pairwise")[1], adjust)
+        families = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size]
         estimates = table["estimate"].where(table["std_error"].notna()).to_numpy().reshape(-1, size)
         letters = []
         for p, estimate in zip(families, estimates, strict=True):
@@ -140,14 +141,20 @@ class MarginalMeans:
         note = (
             f"Cells that share a letter do not differ at {self._alpha:g} ({adjust.capitalize()})."
         )
-        return Table.of(table, self.table.attrs["title"], [*self._notes, note])
+        return Table.of(table, self.table.attrs["title"], [*self.table.attrs["notes"], note])
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the means with their intervals.
+        """Draw the means with their intervals, along the first factor.
+
+        Probabilities get a colour for each level of the response, and a panel for each
+        combination of the other factors and `by`. On the other scales the second factor, or
+        `by`, gets the colours. With more than 12 levels, a few cumulative probabilities stand in
+        for them all. A cell that is not estimable is marked "n.e.".
 
         Parameters
         ----------
         ax : Axes or array of Axes, optional
+            Where to draw: one for each panel.
 
         Returns
         -------
@@ -155,8 +162,10 @@ class MarginalMeans:
         """
         from clmpy.report.means import draw_means
 
-        response = self._analysis.design.observations.response.name
-        return draw_means(self.table, len(self.factors), len(self.by), self.which, response, ax)
+        response = self._analysis.design.observations.response
+        crowded = self.which == "prob" and len(response.levels) > MOST_LEVELS
+        means = replace(self, which="cumprob") if crowded else self
+        return draw_means(means.table, self._cells, means.which, response.name, ax)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -178,8 +187,13 @@ class MarginalMeans:
         starts = range(0, len(self._cells), size)
         averages = Averages.stacked([self._averages[s : s + size].combined(matrix) for s in starts])
         value, tangents, extra = averages.measured(at, self.which, self._scores)
-        unit = at.fit.coordinates.unit(at.fit.x) if self.which == "latent" else 1.0
-        void = at.undetermined(tangents, unit) | averages.problem.any(axis=1, keepdims=True)
+        if self.which == "latent":
+            averages, unit = averages.judged_as_linear(at.fit), at.fit.coordinates.unit(at.fit.x)
+            void = at.undetermined(tangents, unit)
+        else:  # a probability at 0 or 1 has no tangents, yet is not known for certain
+            loose, unit = self._averages.undetermined(at, self.which, self._scores), np.ones(1)
+            void = np.concatenate([(matrix != 0) @ loose[s : s + size] for s in starts])
+        void |= averages.problem.any(axis=1, keepdims=True)
         error = np.where(void, np.nan, np.sqrt(at.variance(tangents) + extra))
         z = value / np.where(error > 1e-12 * unit, error, np.nan)
         p, reach = np.empty_like(z), np.empty_like(z)
@@ -203,7 +217,7 @@ class MarginalMeans:
         shown = {"prob": len(levels), "cumprob": len(levels) - 1}.get(self.which, 1)
         void = averages.problem.any(axis=1, keepdims=True)
         columns = {name: np.where(void, np.nan, array) for name, array in figures.items()}
-        columns["note"] = averages.notes(np.isnan(figures["std_error"]))
+        columns["note"] = averages.notes(figures)
         table = pd.DataFrame({name: array[:, :shown].T.ravel() for name, array in columns.items()})
         if self.which in ("prob", "cumprob"):
             codes = np.arange(shown).repeat(len(keys))
@@ -214,7 +228,7 @@ class MarginalMeans:
         notes = [*self._notes, f"Intervals are {100 * (1 - self._alpha):g}%.", *notes]
         return Table.of(pd.concat([keys, table], axis=1), title, [" ".join(notes)])
 
-    def _require_log_odds(self) -> None:
+    def _require_log_odds(self, matrix: Floats) -> None:
         model = self._analysis.fit.model
         plain = model.family.link.name == "logit" and model.family.guessing == 0
         if self.which != "latent" or not plain or self._analysis.formulas.scale:
@@ -222,3 +236,5 @@ class MarginalMeans:
                 "Odds ratios need which='latent' and the logit link, without scale terms or "
                 "guessing. Otherwise compare probabilities, with which='cumprob'."
             )
+        if (np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
+            raise ClmError("An odds ratio needs a contrast whose coefficients sum to zero.")

@@ -1,6 +1,7 @@
 """What all figures share: matplotlib on demand, colours, panels, and labels that stay text."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from clmpy.errors import ClmError
 INK, MUTED = "#0072B2", "#767676"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 DISTINCT = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MOST_LEVELS = 12  # that colours can tell apart
 
 
 def pyplot() -> Any:
@@ -47,6 +49,53 @@ def panels(
     for axis in axes[:count]:
         axis.spines[["top", "right"]].set_visible(False)
     return axes[:count]
+
+
+def ordered_colours(count: int) -> list[Any]:
+    """Give colours from dark to light, whose order survives colour blindness and grey print."""
+    return list(pyplot().get_cmap("viridis")(np.linspace(0.05, 0.88, count)))
+
+
+def short(value: object) -> str:
+    """Write a level for a tick or a legend, without a fraction's endless digits."""
+    return text(f"{value:.6g}" if isinstance(value, float) else value)
+
+
+def name_ticks(axis: Any, names: Sequence[object]) -> None:
+    """Label the places 0, 1, ... along x; slanted if they are crowded, and thinned if many."""
+    inches = axis.get_position().width * axis.figure.get_figwidth()
+    step = math.ceil(len(names) / max(12, 5 * inches))
+    labels = [short(name) for name in names[::step]]
+    crowded = len(labels) * (1 + max(map(len, labels))) > 12 * inches
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_xticks(range(0, len(names), step), labels, **slant)
+    axis.set_xlim(-0.6, len(names) - 0.4)
+
+
+def legend(axes: list[Any], entries: Mapping[Any, Any], title: object, outside: bool) -> None:
+    """Name the artists, beside a figure of our own or else within the caller's last axes."""
+    blanks = ["-"] * len(entries)  # matplotlib may skip a label that starts with an underscore
+    owner, place = axes[-1], "best"
+    if outside:
+        owner, place = axes[0].figure, "outside right upper"
+        owner.set_figwidth(owner.get_figwidth() + 0.9)
+    box = owner.legend([*entries.values()], blanks, title=text(title), loc=place, frameon=False)
+    for label, name in zip(box.get_texts(), entries, strict=True):
+        label.set_text(short(name))
+
+
+def label_left(axes: list[Any], label: object) -> None:
+    """Name the vertical axis in the first column of panels."""
+    for axis in axes:
+        place = axis.get_subplotspec()
+        if axis is axes[0] or place is None or place.is_first_col():
+            axis.set_ylabel(text(label))
+
+
+def heading(names: Sequence[object], values: Sequence[object]) -> str:
+    """Say which cell a panel shows, on one line if that is short."""
+    parts = [f"{text(name)}: {short(value)}" for name, value in zip(names, values, strict=True)]
+    return (", " if sum(map(len, parts)) < 32 else "\n").join(parts)
 
 
 def drawn(axes: list[Any]) -> Any:
