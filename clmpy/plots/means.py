@@ -1,0 +1,92 @@
+"""Predictions along a predictor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from clmpy.effects.inputs import chosen_values, column_names, input_columns, sample_weights
+from clmpy.models.results import Result
+from clmpy.plots.columns import analysis_of, is_continuous, quartiles
+
+_CURVE_POINTS = 80
+
+
+def probabilities(
+    fit: Result,
+    x: str,
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    *,
+    cumulative: bool = False,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw each level's probability along a predictor, with pointwise confidence limits.
+
+    A continuous predictor gets curves over its range, and any other gets bars. The remaining
+    predictors are averaged over, as in `marginal_means`. With more than 12 levels, cumulative
+    probabilities are drawn for the levels at the deciles.
+
+    Parameters
+    ----------
+    fit : CLMResult or CLMMResult
+    x : str
+        The predictor.
+    by : str or list of str, optional
+        Predictors with a panel for each level; a continuous one has its quartiles.
+    at : dict, optional
+        Values for some columns, such as ``{"dose": [1, 2]}``.
+    cumulative : bool
+        Draw P(Y ≤ level).
+    ax : Axes or array of Axes, optional
+    **options
+        `weights`, `random` and `alpha`, as in the fit's `marginal_means`.
+
+    Returns
+    -------
+    Axes or Figure
+    """
+    return marginal_means(fit, x, by, at, "cumprob" if cumulative else "prob", ax=ax, **options)
+
+
+def marginal_means(
+    fit: Result,
+    factors: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    which: str = "latent",
+    *,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw marginal means with their intervals, as ``fit.marginal_means(...).plot()`` does.
+
+    A continuous predictor needs no `at`: the first runs over its range, and others take their
+    quartiles.
+
+    Parameters
+    ----------
+    fit : CLMResult or CLMMResult
+    factors, by, at, which, **options
+        As in the fit's `marginal_means`.
+    ax : Axes or array of Axes, optional
+
+    Returns
+    -------
+    Axes or Figure
+    """
+    design = analysis_of(fit).design
+    inputs, weights = input_columns(design, slopes=True), sample_weights(design)
+    shown = column_names(design, factors, inputs) + column_names(design, by, inputs)
+    values = chosen_values(design, at, inputs)
+    for name in shown:
+        column: Any = inputs[name]
+        if name in values or not is_continuous(column):
+            continue
+        if name == shown[0]:
+            used = column[weights > 0]
+            values[name] = np.linspace(used.min(), used.max(), _CURVE_POINTS)
+        else:
+            values[name] = quartiles(column, weights)
+    return fit.marginal_means(factors, by, values, which, **options).plot(ax)

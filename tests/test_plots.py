@@ -1,0 +1,215 @@
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import trapezoid
+
+from clmpy import ClmError, clm, clmm, datasets, plots
+
+WINE, HOUSING = datasets.load_wine(), datasets.load_housing()
+RNG = np.random.default_rng(0)
+N = 4000
+DATA = pd.DataFrame(
+    {"x": RNG.normal(size=N), "arm": RNG.choice(["a", "b"], N), "g": np.arange(N) % 50}
+)
+DATA["score"] = DATA.eval("x + 0.5 * x**2") + RNG.logistic(size=N)
+DATA["y"] = np.digitize(DATA["score"], [-1, 0.5, 2])
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def wine():
+    return clm("rating ~ temp + contact", WINE)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return clmm("rating ~ temp + contact + (1 | judge)", WINE)
+
+
+def heights(axis):
+    return np.array([[bar.get_height() for bar in bars] for bars in axis.containers])
+
+
+def words(texts):
+    return [text.get_text() for text in texts]
+
+
+def test_importing_loads_no_matplotlib():
+    code = "import sys, clmpy; clmpy.plots; print('matplotlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_bars_are_the_predicted_probabilities_of_their_panel(mixed):
+    figure = plots.probabilities(mixed, "temp", by="contact", random="marginal")
+    for axis, contact in zip(figure.axes, ["no", "yes"], strict=True):
+        expected = mixed.predict({"temp": ["cold", "warm"], "contact": contact}, random="marginal")
+        assert axis.get_title() == f"contact: {contact}"
+        assert_allclose(heights(axis).T, expected)
+    assert words(figure.legends[0].get_texts()) == list("12345")
+
+
+def test_curves_and_bands_are_the_predictions():
+    fit = clm("y ~ bs(x, df=4) + arm", DATA)
+    axis = plots.probabilities(fit, "x", at={"arm": "b"})
+    for level, (line, band) in enumerate(zip(axis.lines, axis.collections, strict=True)):
+        table = fit.predict_ci({"x": line.get_xdata(), "arm": "b"}).query(f"level == {level}")
+        assert_allclose(line.get_ydata(), table["estimate"], atol=1e-12)
+        assert band.get_paths()[0].vertices[:, 1].max() == pytest.approx(table["upper"].max())
+
+
+def test_means_are_dodged_by_the_second_factor_and_panelled_by_the_rest():
+    means = clm("Sat ~ Infl * Type + Cont", HOUSING, weights="Freq").marginal_means(
+        ["Infl", "Type"], by="Cont", which="mean"
+    )
+    axis = means.plot().axes[1]
+    drawn = np.concatenate([line.get_xydata() for line in axis.lines])
+    assert_allclose(drawn[:, 1], means.table.query("Cont == 'High'")["estimate"])
+    assert np.unique(drawn[:, 0]).size == 12
+
+
+def test_an_empty_cell_is_marked():
+    fit = clm("rating ~ temp * contact", WINE.query("temp == 'cold' or contact == 'no'"))
+    assert words(plots.marginal_means(fit, "temp", "contact").texts) == ["n.e."]
+    assert words(plots.probabilities(fit, "temp", "contact").axes[1].texts) == ["n.e."]
+    assert words(plots.latent(fit).texts) == ["not estimable"]
+    assert words(plots.coefficients(fit).texts) == ["aliased"]
+
+
+def test_observed_and_fitted_proportions_count_the_weights():
+    fit = clm("Sat ~ Infl + Type", HOUSING, weights="Freq")
+    axis = plots.observed(fit, HOUSING["Cont"]).axes[0]
+    low = HOUSING[HOUSING["Cont"] == "Low"]
+    counts = low.groupby("Sat", observed=True)["Freq"].sum()
+    assert_allclose(heights(axis)[0], counts / counts.sum())
+    assert_allclose(axis.lines[0].get_ydata(), np.average(fit.predict(low), 0, low["Freq"]))
+
+
+def test_many_groups_give_a_scatter_and_an_unnamed_caterpillar():
+    fit = clmm(
+        "y ~ arm + (1 | g)", DATA.assign(y=DATA["y"].mask(DATA["g"] < 9, 3 - DATA["y"] // 2))
+    )
+    lowest = plots.observed(fit, "g").lines[0]
+    assert_allclose(lowest.get_xdata(), fit.predict()[0].groupby(DATA["g"]).mean())
+    assert_allclose(
+        lowest.get_ydata(), (DATA["y"] == 0).groupby(DATA["g"]).mean() * (np.arange(50) > 8)
+    )
+    assert plots.random_effects(fit).get_ylabel() == "g, by rank"
+
+
+def test_latent_areas_are_the_probabilities():
+    fit = clm("rating ~ temp", WINE, scale="temp", link="probit")
+    axis = plots.latent(fit)
+    for row, line in enumerate(axis.lines):
+        x, y = line.get_xdata(), line.get_ydata() + row
+        below = [
+            trapezoid(y[x <= cut], x[x <= cut]) / trapezoid(y, x)
+            for cut in fit.thresholds["estimate"]
+        ]
+        expected = fit.predict({"temp": [["cold", "warm"][row]]}, "cumprob")
+        assert_allclose(below, expected.iloc[0, :-1], atol=3e-3)
+
+
+def test_the_caterpillar_is_sorted_and_named(mixed):
+    axis, table = plots.random_effects(mixed), mixed.ranef().sort_values("estimate")
+    assert_allclose(axis.lines[0].get_xdata(), table["estimate"])
+    assert words(axis.get_yticklabels()) == [*map(str, table["level"])]
+
+
+def test_the_forest_shows_odds_ratios_on_a_log_axis(wine):
+    axis = plots.coefficients(wine, exponentiate=True)
+    limits = np.array(axis.collections[0].get_segments())[:, :, 0]
+    assert_allclose(limits, np.exp(wine.conf_int().iloc[4:]))
+    assert axis.get_xscale() == "log"
+
+
+def test_the_trend_shows_a_missed_quadratic_term():
+    wrong, right = (
+        plots.residuals(clm(formula, DATA), "x", seed=0).lines
+        for formula in ("y ~ x", "y ~ x + I(x^2)")
+    )
+    trend = wrong[0].get_ydata()
+    assert min(trend[0], trend[-1]) > 0.5 > -0.1 > trend[50]
+    assert np.abs(right[0].get_ydata()).max() < 0.25
+    assert len(wrong[1].get_xdata()) < N
+
+
+def test_a_thinned_qq_plot_keeps_the_extremes():
+    fit = clm("y ~ x", DATA)
+    drawn, values = plots.qq(fit, seed=1).lines[-1].get_ydata(), fit.residuals("quantile", 1)
+    assert len(drawn) < N
+    assert_allclose([drawn[:5], drawn[-5:]], [values.nsmallest(5), values.nlargest(5)[::-1]])
+
+
+def test_residuals_follow_their_rows_through_weights_and_missing_values():
+    data = HOUSING.assign(Infl=HOUSING["Infl"].mask(HOUSING.index < 5), Freq=HOUSING["Freq"] % 7)
+    fit = clm("Sat ~ Infl", data, weights="Freq")
+    values = fit.residuals("quantile", seed=0)
+    means = values.groupby(data["Type"][values.index].array, observed=True).mean()
+    assert_allclose(plots.residuals(fit, data["Type"][::-1], seed=0).lines[0].get_ydata(), means)
+
+
+def test_many_levels_are_thinned_or_merged():
+    fit = clm("score ~ x + arm", DATA[:300])
+    curves = plots.probabilities(fit, "x")
+    assert (len(curves.lines), curves.get_ylabel()) == (9, "Cumulative probability")
+    assert heights(plots.observed(fit, "arm").axes[0]).shape == (1, 8)
+    assert len(plots.latent(fit).figure.legends[0].get_texts()) == 12
+
+
+def test_labels_stay_text():
+    names = {1: "_low", 2: r"$\bad{$", 3: "$5 to $9", 4: "a_b", 5: "50%"}
+    data = pd.DataFrame(
+        {
+            "$y^$": WINE["rating"].cat.rename_categories(names),
+            "$_$": WINE["temp"].cat.rename_categories(["_cold", "$^$"]),
+            "$g_$": "$_" + WINE["judge"].astype(str) + "_$",
+        }
+    )
+    fit = clmm("`$y^$` ~ `$_$` + (1 | `$g_$`)", data)
+    bars = plots.probabilities(fit, "$_$")
+    shown = words(bars.figure.legends[0].get_texts())
+    assert [label.replace(r"\$", "$") for label in shown] == [*names.values()]
+    others = plots.latent, plots.coefficients, plots.random_effects, plots.diagnostics
+    for drawn in (bars, plots.observed(fit, "$_$"), *(plot(fit) for plot in others)):
+        drawn.figure.canvas.draw()  # as mathematics, these labels would not parse
+
+
+def test_every_plot_draws_on_the_callers_axes(mixed):
+    figure, axes = plt.subplots(3, 3)
+    calls = [
+        (plots.probabilities, "temp"),
+        (plots.marginal_means, "temp", "contact"),
+        (plots.observed, "judge"),
+        (plots.profiles, "temp[T.warm]"),
+        (plots.slices, "temp[T.warm]"),
+        *zip([plots.latent, plots.coefficients, plots.random_effects, plots.residuals]),
+    ]
+    size = tuple(figure.get_size_inches())
+    for axis, (plot, *arguments) in zip(axes.flat, calls, strict=True):
+        assert plot(mixed, *arguments, ax=axis) is axis
+        assert axis.has_data()
+    assert (len(plt.get_fignums()), tuple(figure.get_size_inches())) == (1, size)
+
+
+def test_refusals(wine):
+    for message, call in {
+        "needs a fit": lambda: plots.latent(WINE),
+        "no random effects": lambda: plots.random_effects(wine),
+        "pass it as a Series": lambda: plots.residuals(wine, "judge"),
+        "each row of the fit": lambda: plots.observed(wine, WINE["judge"][:9]),
+        "Did you mean 'temp'": lambda: plots.probabilities(wine, "tmp"),
+        "2 panels": lambda: plots.probabilities(wine, "temp", "contact", ax=plt.gca()),
+        "no location": lambda: plots.coefficients(clm("rating ~ 1", WINE)),
+    }.items():
+        with pytest.raises(ClmError, match=message):
+            call()
