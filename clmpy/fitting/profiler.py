@@ -16,7 +16,7 @@ from clmpy.numerics.objective import Objective
 from clmpy.numerics.wrappers import Penalised
 
 # Maximises an objective from a start: the point and the value, or None for a failure.
-Climber = Callable[[Objective, Floats], tuple[Floats, float] | None]
+Climber = Callable[[Penalised, Floats], tuple[Floats, float] | None]
 
 _STIFFNESS = 300.0  # times the profile's own curvature
 _POINTS_PER_SIDE, _WIDEST_GAP = 12, 0.4  # of a curve; the gap is in the likelihood root
@@ -139,7 +139,7 @@ class Profile:
             else:
                 outside = distance
             miss = (z - point.root) / rate if rate > 0 and target != end else math.inf
-            if abs(z - point.root) < 3e-4 and abs(miss) < 1e-3 * quantity.step:
+            if abs(z - point.root) < 2e-3 and abs(miss) < 3e-3 * quantity.step:
                 return point.value + side * miss
             if outside - inside < 1e-7 * quantity.step:
                 return point.value

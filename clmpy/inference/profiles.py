@@ -23,6 +23,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Search, maximise
+from clmpy.numerics.wrappers import Penalised
 
 
 def listed(argument: str, names: str | Sequence[str]) -> list[str]:
@@ -208,11 +209,15 @@ class Profiler:
     def _ranges(self) -> tuple[Floats, Floats]:
         return ranges(self._analysis)
 
-    def _climb(self, objective: Objective, x: Floats) -> tuple[Floats, float] | None:
-        task, search = self._fit.task, self._search
-        if task.model.blocks:
-            search = replace(search, tolerance=1e-13)
-        start = objective(off_boundaries(task.model, x), information=True)
+    def _climb(self, objective: Penalised, x: Floats) -> tuple[Floats, float] | None:
+        task, search, known = self._fit.task, self._search, self._fit.summit.optimum.information
+        x = off_boundaries(task.model, x)
+        if task.model.blocks:  # a thousand times this ends the search, near a decrement of 1e-6
+            search = replace(search, tolerance=1e-9 / objective.size)
+        if task.model.blocks and self._fit.has_error.all() and np.shape(known) == (x.size, x.size):
+            start = objective.with_information(x, known)
+        else:
+            start = objective(x, information=True)
         if not start.value > -np.inf:
             return None
         try:
