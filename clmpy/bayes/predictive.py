@@ -1,0 +1,79 @@
+"""Posterior predictions: the fits' own probability function, run on every draw."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.bayes.sampling import Draws
+from clmpy.bayes.summaries import COLUMNS, described
+from clmpy.errors import check_choice
+from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats, Mask
+from clmpy.prediction.predict import _BATCH_CELLS, _by_row, _encode
+from clmpy.prediction.probabilities import Distribution, measure
+from clmpy.prediction.shifts import Locator, Treatment
+from clmpy.prediction.tangents import Linearised
+
+_HELD = 10_000_000  # draws × rows × levels in memory, for each thread
+
+
+def predict_hdi(
+    anchoring: Anchoring, draws: Draws, data: Any, which: str, alpha: float, treatment: Treatment
+) -> pd.DataFrame:
+    """Give posterior means, sds and HDIs, in the shape of `predict_ci`."""
+    check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
+    analysis = anchoring.analysis
+    levels = analysis.design.observations.response.levels
+    encoded = _encode(analysis, data, treatment, which)
+
+    def compute(part: slice) -> tuple[Floats, Mask]:
+        rows = encoded.rows.take(part)
+        values = np.array(list(predictions(anchoring, draws, rows, which, treatment)))
+        return described(values, alpha), np.zeros(len(rows), dtype=bool)
+
+    width = max(1, len(levels) * len(draws.x) * _BATCH_CELLS // _HELD)
+    values = _by_row(analysis, encoded, compute, width)
+    codes = np.arange(len(levels)) if which in ("prob", "cumprob") else np.array([-1])
+    keys = {
+        "row": encoded.index.to_flat_index().repeat(codes.size),
+        "level": pd.Categorical.from_codes(np.tile(codes, len(values)), levels, ordered=True),
+    }
+    return pd.DataFrame(keys | dict(zip(COLUMNS, values.reshape(-1, len(COLUMNS)).T, strict=True)))
+
+
+def predictions(
+    anchoring: Anchoring,
+    draws: Draws,
+    rows: Rows,
+    which: str,
+    treatment: Treatment,
+    every: int = 1,
+) -> Iterator[Floats]:
+    """Yield the (rows, outcomes) predictions of one draw in `every`."""
+    fit, scores = anchoring.analysis.fit, anchoring.analysis.design.observations.response.scores
+    known, places = np.zeros_like(rows.effects), []
+    if treatment.needs_groups and draws.b:
+        # A known group's drawn effects join the offset, and the others are integrated out.
+        for codes, members, own in zip(
+            rows.groups, draws.members, fit.model.effects_of, strict=True
+        ):
+            places.append(pd.Index(members).get_indexer(codes))
+            known[own] = rows.effects[own] * (places[-1] >= 0)
+        rows, treatment = replace(rows, effects=rows.effects - known), Treatment("marginal")
+    for k in range(0, len(draws.x), every):
+        at = Linearised.of(replace(fit, summit=replace(fit.summit, x=draws.x[k])), tangents=False)
+        location = Locator(at, treatment)(rows)
+        for b, place, own in zip(draws.b, places, fit.model.effects_of, strict=False):
+            effects = b[k] @ at.root.value[own][:, own].T
+            location.mean.value[:] += np.einsum("xi,ix->i", known[own], effects[place])
+        if which == "latent":
+            anchored = anchoring(np.nan_to_num(at.fit.estimates))
+            yield (
+                anchored[0] + anchored[anchoring.places.spread.start] * location.mean.value[:, None]
+            )
+        else:
+            yield measure(Distribution(at, rows, location), which, scores, False).value

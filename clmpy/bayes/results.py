@@ -1,0 +1,257 @@
+"""`posterior`, and what it returns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.bayes import plots, predictive, summaries
+from clmpy.bayes.priors import Priors, settled
+from clmpy.bayes.sampling import Draws, Settings, extra, sample
+from clmpy.bayes.space import Space
+from clmpy.errors import ClmError, warn
+from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.models.anchoring import groups_of
+from clmpy.models.results import Result
+from clmpy.prediction.shifts import Treatment
+from clmpy.report.tables import Table
+
+By = str | Sequence[str] | None
+
+
+class Posterior:
+    """Draws from a model's posterior on the rating metric, from `posterior`.
+
+    Attributes
+    ----------
+    priors : Priors
+        Those that were used, with the defaults filled in.
+    n_divergent : int
+        How many of the sampler's trajectories diverged after tuning.
+    """
+
+    def __init__(self, anchoring: Anchoring, priors: Priors, draws: Draws) -> None:
+        self._anchoring, self.priors, self._draws = anchoring, priors, draws
+        self._chains = len(draws.statistics["diverging"])
+        self.n_divergent = int(draws.statistics["diverging"].sum())
+        self._anchored = anchoring(anchoring.analysis.fit.coordinates.report(draws.x))
+        self._anchored[:, anchoring.pinned] = self._anchored[0, anchoring.pinned]  # no rounding
+
+    def draws(self, *, by: By = None, versus: float | None = None) -> pd.DataFrame:
+        """Give a row for each draw, chain after chain, and a column for each row of `summary`."""
+        if by is None and versus is None:
+            values, columns = self._anchored, self._anchoring.index
+            void = self._anchoring.inherited(self._anchoring.analysis.fit.coordinates.aliased)
+        else:
+            groups = groups_of(self._anchoring, by, versus)
+            values, columns, void = groups(self._anchored), groups.index, groups.void
+        return pd.DataFrame(np.where(void, np.nan, values), columns=columns)
+
+    def summary(
+        self, alpha: float = 0.05, *, by: By = None, versus: float | None = None
+    ) -> pd.DataFrame:
+        """Tabulate the posterior, with the rows of `anchored`.
+
+        Parameters
+        ----------
+        alpha : float
+            The highest-density intervals hold 1 - alpha of the posterior.
+        by, versus
+            As in `anchored`: give groups' means and sigmas, differences and effect sizes.
+
+        Returns
+        -------
+        DataFrame
+            The mean as `estimate`, the sd as `std_error`, the HDI as `lower` and `upper`, the
+            effective sample size `ess`, `r_hat`, and a `note` on rows that lack some of them.
+        """
+        draws, notes = self.draws(by=by, versus=versus), self._anchoring.notes()
+        values = summaries.described(draws.to_numpy(), alpha)
+        if by is None and versus is None:
+            diagnostics, void, still = self._diagnostics, "aliased", "pinned"
+        else:
+            diagnostics, void, still = self._diagnose(draws), "not estimable", "fixed by the model"
+            notes += groups_of(self._anchoring, by, versus).notes()
+        table = pd.DataFrame(values, draws.columns, summaries.COLUMNS).join(diagnostics)
+        table["note"] = np.select([draws.isna().any(), table["ess"].isna()], [void, still], "")
+        table.loc[table["note"] != "", ["std_error", "lower", "upper"]] = np.nan
+        title = f"Posterior on the rating metric: means, sds and {100 * (1 - alpha):g}% HDIs"
+        return Table.of(table, title, [*self._troubles, *notes])
+
+    def predict_hdi(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        alpha: float = 0.05,
+        *,
+        random: str = "conditional",
+        unseen: str = "raise",
+    ) -> pd.DataFrame:
+        """Give posterior predictive probabilities, or other predictions, with their HDIs.
+
+        Parameters
+        ----------
+        newdata, random, unseen
+            As in a fit's `predict`. A known group has the effects drawn for it, not their mode.
+        which : {"prob", "cumprob", "mean", "latent"}
+            As in `predict`, but that the latent value is on the rating metric.
+        alpha : float
+            The intervals hold 1 - alpha of the posterior.
+
+        Returns
+        -------
+        DataFrame
+            `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
+        """
+        treatment = Treatment(random, unseen)
+        return predictive.predict_hdi(
+            self._anchoring, self._draws, newdata, which, alpha, treatment
+        )
+
+    def to_arviz(self) -> Any:
+        """Give an ArviZ `InferenceData`, with a variable for each parameter that was sampled."""
+        draws = self.draws().loc[:, self._diagnostics["ess"].notna()]
+        # xarray keeps the first two names for its dimensions, and a slash for its paths.
+        names = [f"`{name}`" if name in ("chain", "draw") else name for name in draws]
+        values = draws.to_numpy().T.reshape(len(names), self._chains, -1)
+        variables = {name.replace("/", "÷"): v for name, v in zip(names, values, strict=True)}
+        return extra("arviz").from_dict(variables, sample_stats=self._draws.statistics)
+
+    def plot(
+        self,
+        rows: str | Sequence[Any] | None = None,
+        *,
+        by: By = None,
+        versus: float | None = None,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """Draw a histogram of each posterior, with its mean and HDI.
+
+        Parameters
+        ----------
+        rows : str or list, optional
+            The rows of `summary` to draw, or with groups their quantities, such as
+            ``"effect_size"``. By default, all that vary.
+        by, versus, alpha
+            As in `summary`.
+        ax : Axes or array of Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        Axes or Figure
+        """
+        return plots.histograms(self.draws(by=by, versus=versus), rows, alpha, ax)
+
+    def plot_probabilities(self, by: By = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Draw each level's observed share, with its predicted share and that one's HDI.
+
+        Parameters
+        ----------
+        by : str or list of str, optional
+            Predictors that split the data into panels. A continuous one is cut at its quartiles.
+        alpha, ax
+            As in `plot`.
+
+        Returns
+        -------
+        Axes or Figure
+        """
+        return plots.probabilities(self._anchoring, self._draws, by, alpha, ax)
+
+    def plot_cuts(self, x: str, y: str, *, ax: Any = None) -> Any:
+        """Draw the answers over two numeric predictors, with lines at the cut-points.
+
+        A line is where the latent mean meets a cut-point: bold for the posterior mean, and thin
+        for some of the draws. Other predictors are averaged over, as in `marginal_means`.
+
+        Parameters
+        ----------
+        x, y : str
+            The predictors.
+        ax : Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        Axes
+        """
+        return plots.cut_lines(self._anchoring, self._anchored, x, y, ax)
+
+    def __repr__(self) -> str:
+        formula, count = str(self._anchoring.analysis.formulas), len(self._anchored) // self._chains
+        return f"<Posterior {formula!r}, {self._chains} × {count:,} draws>"
+
+    def _diagnose(self, draws: pd.DataFrame) -> pd.DataFrame:
+        return summaries.diagnosed(draws.to_numpy(), self._chains).set_axis(draws.columns)
+
+    @cached_property
+    def _diagnostics(self) -> pd.DataFrame:
+        return self._diagnose(self.draws())
+
+    @property
+    def _troubles(self) -> list[str]:
+        return summaries.troubles(self._diagnostics, self.n_divergent)
+
+
+def posterior(
+    fit: Result,
+    draws: int = 1000,
+    chains: int = 4,
+    priors: Priors | dict[str, Any] | None = None,
+    seed: Any = None,
+    *,
+    anchors: tuple[float, float] | None = None,
+    tune: int = 200,
+    target_accept: float = 0.9,
+) -> Posterior:
+    """Sample the posterior of a fit's model by NUTS, on the rating metric.
+
+    Random effects are sampled with the parameters, so the fit's `nAGQ` plays no part. It warns
+    if trajectories diverge or the chains have not mixed.
+
+    Parameters
+    ----------
+    fit : CLMResult or CLMMResult
+        The model and its data. As for `anchored`, it needs three levels and no nominal terms.
+    draws, chains : int
+        How many draws to keep from each chain, and how many chains to run.
+    priors : Priors or dict, optional
+        By default those of Kruschke's chapter 23.
+    seed : int or numpy.random.Generator, optional
+    anchors : (low, high), optional
+        As in `anchored`.
+    tune : int
+        How many draws each chain spends on tuning first.
+    target_accept : float
+        The sampler's acceptance rate. A higher one takes shorter steps, which diverge less.
+
+    Returns
+    -------
+    Posterior
+    """
+    anchoring = anchoring_of(fit, anchors, "posterior")
+    priors, settings = settled(priors, anchoring), Settings(draws, chains, tune, target_accept)
+    found = sample(anchoring.analysis.fit, Space(anchoring, priors), settings, seed)
+    result = Posterior(anchoring, priors, found)
+    for trouble in result._troubles:
+        warn(trouble)
+    return result
+
+
+def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
+    """Check that a caller's fit can have a posterior."""
+    if not isinstance(fit, Result):
+        raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
+    if type(fit._analysis) is not Analysis:
+        raise ClmError(f"{function} needs the rows in memory, not in a Dask frame.")
+    if (cov_type := fit._analysis.fit.problem.choices.cov_type) != "nonrobust":
+        raise ClmError(
+            f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "
+            "assume. Refit with cov_type='nonrobust', and give any clusters a random term."
+        )
+    return Anchoring.of(fit._analysis, anchors)

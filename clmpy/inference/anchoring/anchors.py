@@ -1,0 +1,148 @@
+"""The map from a fit's parameters to those on the rating metric."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from clmpy.analysis.analysis import Analysis
+from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Floats, Indices, Mask
+
+MAX_LEVELS = 2_000
+
+
+class Places(NamedTuple):
+    """Where each kind of parameter sits in an anchored vector."""
+
+    mean: slice  # the intercept, then the slopes
+    spread: slice  # sigma, then the scale effects
+    cuts: slice
+    rest: slice  # a link's shape, guessing, and the random effects' sds and correlations
+
+
+@dataclass(frozen=True)
+class Anchoring:
+    """A fit, and the values of its lowest and highest cut-points."""
+
+    analysis: Analysis
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, analysis: Analysis, anchors: Any) -> "Anchoring":
+        """Check that the fit can be anchored; by default each level sits at its rank."""
+        placed = analysis.fit.placed_levels
+        if nominal := analysis.formulas.nominal.terms:
+            raise ClmError(
+                "Anchoring needs one set of cut-points for all rows, and the nominal effects of "
+                f"{quote(term.name for term in nominal)} move them. Use location or scale effects."
+            )
+        if not 3 <= placed.size <= MAX_LEVELS:
+            raise ClmError(
+                f"Anchoring pins two cut-points, so it needs answers at three levels or more (up "
+                f"to {MAX_LEVELS:,}), and there are {placed.size:,}. Read `params` instead."
+            )
+        analysis.design.observations.response.require_places("anchoring")
+        if anchors is None:
+            return cls(analysis, placed[0] + 1.5, placed[-1] + 0.5)
+        pair = list(anchors) if np.iterable(anchors) else []
+        if len(pair) != 2 or not all(map(is_number, pair)) or pair[0] >= pair[1]:
+            raise ClmError(
+                f"anchors= must be two rising numbers, such as (1.5, 4.5), not {anchors!r}."
+            )
+        return cls(analysis, *map(float, pair))
+
+    @property
+    def step(self) -> float:
+        """The distance from one level to the next."""
+        placed = self.analysis.fit.placed_levels
+        return (self.high - self.low) / (placed[-1] - placed[0] - 1)
+
+    def position(self, level: Any) -> Any:
+        """Place levels, counted from 0, evenly on the metric."""
+        return self.low + (level - self.analysis.fit.placed_levels[0] - 0.5) * self.step
+
+    @cached_property
+    def places(self) -> Places:
+        """The slices of an anchored vector."""
+        full = self.analysis.fit.coordinates.full
+        rest = full.size - full.layout.family.start
+        sizes = 1 + full.n_location, 1 + full.n_scale, full.thresholds.n_cuts, rest
+        return Places(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
+
+    @cached_property
+    def sources(self) -> Indices:
+        """Each entry's place among the fit's parameters; -1 for intercept, sigma and cut-points."""
+        full = self.analysis.fit.coordinates.full
+        layout, cuts = full.layout, np.full(full.thresholds.n_cuts, -1)
+        rest = self.analysis.parameters.order[layout.family.start :]
+        return np.r_[-1, layout.location, -1, layout.scale, cuts, rest].astype(np.intp)
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """The fit's roles, with intercept and sigma."""
+        roles = self.analysis.parameters.roles[self.sources]
+        roles[self.places.cuts] = "threshold"
+        roles[[0, self.places.spread.start]] = "intercept", "sigma"
+        return roles
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The entries' names."""
+        parameters = self.analysis.parameters
+        taken = {"Intercept", "sigma", *parameters.cut_names}
+        names = [parameters.names[j] for j in self.sources]
+        names = [f"`{name}`" if name in taken else name for name in names]
+        names[0], names[self.places.spread.start] = "Intercept", "sigma"
+        names[self.places.cuts] = parameters.cut_names
+        return pd.Index(names)
+
+    @cached_property
+    def pinned(self) -> Mask:
+        """The entries that the anchors settle, by themselves or with the threshold structure."""
+        thresholds = self.analysis.fit.model.thresholds
+        mask = np.zeros(self.sources.size, dtype=bool)
+        mask[0], basis = thresholds.shift is None, thresholds.basis
+        share = np.linspace(0, 1, thresholds.n_cuts)[:, None]
+        mask[self.places.cuts] = np.isclose(basis, basis[0] + share * (basis[-1] - basis[0])).all(1)
+        return mask
+
+    def inherited(self, mask: Mask) -> Mask:
+        """Carry marks on the fit's parameters over to the entries that come from them."""
+        return mask[self.sources] & (self.sources >= 0)
+
+    def __call__(self, reported: Floats) -> Floats:
+        """Map the fit's parameters, or a stack of them, real or complex."""
+        full, places = self.analysis.fit.coordinates.full, self.places
+        cuts = full.thresholds.cuts(reported[..., full.layout.thresholds])
+        first = cuts[..., :1]
+        sigma = (self.high - self.low) / (cuts[..., -1:] - first)
+        result = reported[..., self.sources]
+        result[..., (self.roles == "location") | (self.roles == "sd")] *= sigma
+        result[..., :1], result[..., [places.spread.start]] = self.low - sigma * first, sigma
+        result[..., places.cuts] = self.low + sigma * (cuts - first)
+        result[..., [places.cuts.stop - 1]] = self.high  # without the rounding
+        return result
+
+    def notes(self) -> list[str]:
+        """Say what the metric is, and what sigma means on it."""
+        fit, cuts = self.analysis.fit, self.analysis.parameters.cut_names
+        notes = [f"The cut-points {cuts[0]} and {cuts[-1]} are at {self.low:g} and {self.high:g}."]
+        if np.ptp(fit.placed_levels) < fit.problem.n_levels - 1:
+            notes.append("Nobody chose an end level, so it has no cut-point to pin.")
+        if (link := fit.model.family.link.name) != "probit":
+            notes.append(f"With the {link} link, sigma is the latent error's scale, not its sd.")
+        if fit.model.blocks:
+            notes.append("sigma leaves out the spread due to the random effects.")
+        return notes
+
+
+def is_number(value: object) -> bool:
+    """Say whether an argument is one finite number."""
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
