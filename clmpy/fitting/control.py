@@ -24,7 +24,8 @@ class Control:
     max_iterations : int
         The most steps to take. A fit that runs out of them is marked as not converged.
     threads : int, optional
-        How many threads share the rows of a large data set. By default, one for each core.
+        How many threads share the rows of a large data set. By default, one for each core,
+        or just one in a worker process.
     progress : bool
         Whether a fit shows its progress once it has run for three seconds.
     """

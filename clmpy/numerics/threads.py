@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -29,19 +30,22 @@ def map_batches(
         with np.errstate(all="ignore"):
             return function(batch)
 
-    # Numba's count follows CPU affinity, and the limit that joblib sets in its workers.
-    threads = threads or numba.config.NUMBA_NUM_THREADS
-    if len(batches) == 1 or threads == 1:
-        return [quietly(batch) for batch in batches]
+    threads = threads or _default_threads()
+    if threads == 1:
+        with _blas().on_one_thread():
+            return [quietly(batch) for batch in batches]
+    if len(batches) == 1:  # BLAS may use the cores instead
+        return [quietly(batches[0])]
     waiting, results = deque(enumerate(batches)), {}
 
     def work() -> None:
-        while task := _next(waiting):
-            results[task[0]] = quietly(task[1])
+        with _blas().on_one_thread():
+            while task := _next(waiting):
+                results[task[0]] = quietly(task[1])
 
     # The caller works too, so a helper that is slow to wake costs nothing.
     pool = _helpers(os.getpid(), threads - 1)
-    with _blas(os.getpid()).on_one_thread():
+    with _blas().on_one_thread():
         helpers = [pool.submit(work) for _ in range(min(threads, len(batches)) - 1)]
         try:
             work()
@@ -65,6 +69,17 @@ def even_slices(length: int, most: int) -> list[slice]:
     return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
 
 
+def _default_threads() -> int:
+    """Give one thread for each core, or just one in a worker, whose siblings have the others."""
+    multiprocessing = sys.modules.get("multiprocessing")  # a worker has imported it
+    # Another thread may be importing it just now, and then the function is not there yet.
+    in_worker = getattr(multiprocessing, "parent_process", lambda: None)()
+    # Numba's count follows CPU affinity, and this variable, which joblib sets in its workers.
+    if in_worker and "NUMBA_NUM_THREADS" not in os.environ:
+        return 1
+    return numba.config.NUMBA_NUM_THREADS
+
+
 @functools.cache
 def _helpers(_process: int, threads: int) -> ThreadPoolExecutor:
     """One pool per process, since threads do not survive a fork."""
@@ -72,29 +87,29 @@ def _helpers(_process: int, threads: int) -> ThreadPoolExecutor:
 
 
 class _Blas:
-    """Holds BLAS to one thread for as long as any fit is running batches."""
+    """Holds BLAS to one thread while batches run.
+
+    Its count belongs to the process or to each thread, depending on the library, and only the
+    thread that lowered it can be sure to raise it again. So each thread lowers what it finds
+    above one, and gives back just that.
+    """
 
     def __init__(self) -> None:
-        self._controller = ThreadpoolController()
+        self._controller = ThreadpoolController().select(user_api="blas")
         self._lock = threading.Lock()
-        self._users = 0
-        self._limit: Any = None
 
-    @contextlib.contextmanager
-    def on_one_thread(self) -> Iterator[None]:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+    def on_one_thread(self) -> contextlib.AbstractContextManager[Any]:
+        with self._lock:  # or one thread could take another's limit for the count to give back
+            libraries = self._controller.lib_controllers
+            if paths := [each.filepath for each in libraries if each.get_num_threads() != 1]:
+                return self._controller.select(filepath=paths).limit(limits=1)
+        return contextlib.nullcontext()
 
 
-@functools.cache
-def _blas(_process: int) -> _Blas:
-    return _Blas()
+_BLAS_BY_PROCESS: dict[int, _Blas] = {}  # a fork may copy a lock that is held
+
+
+def _blas() -> _Blas:
+    # Unlike functools.cache, setdefault gives the same lock to threads that come at once.
+    process = os.getpid()
+    return _BLAS_BY_PROCESS.get(process) or _BLAS_BY_PROCESS.setdefault(process, _Blas())
