@@ -104,8 +104,11 @@ def read_column(name: str, values: Any) -> Column:
         floats = values.to_numpy(dtype=float, na_value=np.nan)
         if dtype.kind == "f" or not (np.abs(floats) >= 2**53).any():  # long IDs stay exact
             return floats
+    array = values if isinstance(values, np.ndarray) else values.array
+    if type(array) is pd.arrays.NumpyExtensionArray:  # which pandas 2 warns of factorizing
+        array = np.asarray(array)
     try:
-        codes, found = pd.factorize(values if isinstance(values, np.ndarray) else values.array)
+        codes, found = pd.factorize(array)
     except (TypeError, NotImplementedError):
         raise ClmError(
             f"The column {name!r} holds lists or other containers. Give it one value per row."

@@ -309,7 +309,7 @@ class StudentT(ShapedLink):
         df, special = self._known, _special()
         if df > 1e17:
             return special.ndtri(p)
-        return np.where(p == 0, -np.inf, special.stdtrit(df, p))
+        return np.select([p == 0, p == 1], [-np.inf, np.inf], special.stdtrit(df, p))
 
 
 def _special() -> Any:
