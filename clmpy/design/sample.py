@@ -11,7 +11,6 @@ from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing,
 from clmpy.design.source import Source, positions, shape_of
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
-from clmpy.numerics.threads import map_batches
 
 
 @dataclass(frozen=True)
@@ -154,13 +153,8 @@ def _owned(columns: Mapping[str, Column], kept: Indices | None) -> dict[str, Col
     if floats:
         n = len(next(iter(floats.values()))) if kept is None else kept.size
         lines = dict(zip(floats, np.empty((len(floats), n)), strict=True))
-
-        def fill(names: list[str]) -> None:
-            for name in names:
-                lines[name][:] = floats[name] if kept is None else floats[name][kept]
-
-        names = list(floats)
-        map_batches(fill, [[name] for name in names] if n > 50_000 else [names], None)
+        for name, line in lines.items():
+            line[:] = floats[name] if kept is None else floats[name][kept]
         owned |= lines
     return {name: owned[name] for name in columns}
 

@@ -214,7 +214,11 @@ class Profiler:
         x = off_boundaries(task.model, x)
         if task.model.blocks:  # a thousand times this ends the search, near a decrement of 1e-6
             search = replace(search, tolerance=1e-9 / objective.size)
-        if task.model.blocks and self._fit.has_error.all() and np.shape(known) == (x.size, x.size):
+        if (
+            task.model.blocks
+            and self._fit.has_error.all()
+            and self._fit.summit.optimum.x.size == x.size
+        ):
             start = objective.with_information(x, known)
         else:
             start = objective(x, information=True)

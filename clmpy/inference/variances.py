@@ -9,7 +9,6 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import label
 from clmpy.errors import ClmError
-from clmpy.inference.profiles import Profiler
 from clmpy.likelihood import bounds as chain
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
@@ -94,6 +93,8 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     lower, upper = share * odds / (share * odds + 1 - share), share / (share + (1 - share) * odds)
     if fit.at_supremum and fit.problem.choices.cov_type == "nonrobust":
         for factor in np.flatnonzero(share == 0).tolist():  # a boundary is profiled
+            from clmpy.inference.profiles import Profiler  # on use: a summary does not need it
+
             profile = Profiler(analysis).of(partial(root_share, factor=factor), 0, 1, False)
             lower[factor], upper[factor] = 0, profile.limit(z, 1) ** 2
     columns = {

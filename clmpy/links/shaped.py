@@ -1,5 +1,6 @@
 """The links with a shape parameter, which is estimated unless it is given."""
 
+import functools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from clmpy.errors import ClmError
-from clmpy.links.base import Link
+from clmpy.links.base import NO_LIFT, Link
 from clmpy.links.standard import LOG_ROOT_TWO_PI, Cauchit, CLogLog, Logit, LogLog, Probit
+from clmpy.links.tabulated import GRID, fill_tails
 from clmpy.numerics.arrays import Floats
 
 
@@ -57,6 +59,17 @@ class ShapedLink(Link):
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
         """See `Link.tails`."""
+        if t.size <= GRID.size or lift.size:
+            return self._direct(t, lift)
+        rows = np.empty((4, t.size))
+        rows[1], (rows[2], rows[3]) = np.exp(self.log_pdf(t)), self._log_pdf_derivatives(t)
+        rows[3] += rows[2] * rows[2]
+        fill_tails(t, _table(self), rows)
+        if (rest := np.flatnonzero(np.isnan(rows[0]))).size:
+            rows[:, rest] = self._direct(t[rest], lift)
+        return rows
+
+    def _direct(self, t: Floats, lift: Floats) -> Floats:
         out, finite = np.zeros((4, t.size)), np.flatnonzero(np.isfinite(t))
         t, raised = t[finite], lift[finite] if lift.size else 0.0
         log_pdf, (slope, bend) = self.log_pdf(t), self._log_pdf_derivatives(t)
@@ -310,6 +323,11 @@ class StudentT(ShapedLink):
         if df > 1e17:
             return special.ndtri(p)
         return np.select([p == 0, p == 1], [-np.inf, np.inf], special.stdtrit(df, p))
+
+
+@functools.lru_cache(maxsize=16)
+def _table(link: ShapedLink) -> Floats:
+    return link.tails(GRID, NO_LIFT)
 
 
 def _special() -> Any:

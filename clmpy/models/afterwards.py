@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Afterwards:
-    """Each method imports its implementation on use, which keeps ``import clmpy`` quick."""
+    """Marginal means and effects, diagnostics, simulation and the bootstrap."""
 
     _analysis: Analysis
 

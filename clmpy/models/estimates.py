@@ -1,7 +1,7 @@
 """A result's estimates and their description."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -9,12 +9,13 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import notes_of, warnings_of
 from clmpy.errors import check_choice
 from clmpy.inference import estimates
-from clmpy.inference.convergence import Convergence, convergence
-from clmpy.inference.profiles import confidence_limits
 from clmpy.links import Link
 from clmpy.models.summary import Summary, summarise
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import two_sided
+
+if TYPE_CHECKING:
+    from clmpy.inference.convergence import Convergence
 
 
 class Estimates:
@@ -159,6 +160,8 @@ class Estimates:
         DataFrame
             `lower` and `upper`, by name.
         """
+        from clmpy.inference.profiles import confidence_limits
+
         check_choice("method", method, ["wald", "profile"])
         return confidence_limits(self._analysis, alpha, method, params)
 
@@ -173,8 +176,10 @@ class Estimates:
             result[part] = pd.DataFrame(values, seen.sample.index, names, copy=True)
         return result
 
-    def convergence(self) -> Convergence:
+    def convergence(self) -> "Convergence":
         """Report the gradient, the conditioning, the correct digits, and what is wrong."""
+        from clmpy.inference.convergence import convergence
+
         return convergence(self._analysis)
 
     def _by_name(self, values: Floats) -> pd.Series:

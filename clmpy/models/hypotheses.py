@@ -1,7 +1,7 @@
 """A result's tests and likelihood curves."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -10,12 +10,10 @@ from clmpy.design.formula import parse_side
 from clmpy.design.reading import extend
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError
-from clmpy.inference import assumptions, profiles, selection
-from clmpy.inference.anode import anode
-from clmpy.inference.hypothesis import wald_test
-from clmpy.inference.terms import including, term_table
 from clmpy.models.arguments import callers_namespace
-from clmpy.report.curves import LikelihoodCurves
+
+if TYPE_CHECKING:
+    from clmpy.report.curves import LikelihoodCurves
 
 
 class Hypotheses:
@@ -38,6 +36,8 @@ class Hypotheses:
             whose covariate patterns average five answers or more, `Residual`. The columns
             `smaller` and `larger` name the models that a row compares.
         """
+        from clmpy.inference.anode import anode
+
         return anode(self._analysis)
 
     def anova(self, type: int = 2, test: str | None = None) -> pd.DataFrame:
@@ -55,6 +55,8 @@ class Hypotheses:
         DataFrame
             A row for each term; those of other parts are called ``scale.x`` and ``nominal.x``.
         """
+        from clmpy.inference.terms import term_table
+
         return term_table(self._analysis, type, test)
 
     def drop1(self, test: str | None = None) -> pd.DataFrame:
@@ -69,6 +71,8 @@ class Hypotheses:
         -------
         DataFrame
         """
+        from clmpy.inference import selection
+
         return selection.drop_one(self._analysis, test)
 
     def add1(
@@ -89,6 +93,8 @@ class Hypotheses:
         -------
         DataFrame
         """
+        from clmpy.inference import selection
+
         return selection.add_one(*self._with_scope(scope, data, callers_namespace()), test)
 
     def nominal_test(self, test: str | None = None) -> pd.DataFrame:
@@ -103,6 +109,8 @@ class Hypotheses:
         DataFrame
             A row for each location or scale term that is not nominal already.
         """
+        from clmpy.inference import assumptions
+
         return assumptions.nominal_test(self._analysis, test)
 
     def scale_test(self, test: str | None = None) -> pd.DataFrame:
@@ -116,6 +124,8 @@ class Hypotheses:
         -------
         DataFrame
         """
+        from clmpy.inference import assumptions
+
         return assumptions.scale_test(self._analysis, test)
 
     def brant_test(self) -> pd.DataFrame:
@@ -128,6 +138,8 @@ class Hypotheses:
         DataFrame
             The row `Omnibus`, then each term.
         """
+        from clmpy.inference import assumptions
+
         return assumptions.brant_test(self._analysis)
 
     def wald_test(self, hypothesis: Any) -> pd.DataFrame:
@@ -144,11 +156,13 @@ class Hypotheses:
         DataFrame
             One row. A single equation also gets the `estimate` of its left less its right side.
         """
+        from clmpy.inference.hypothesis import wald_test
+
         return wald_test(self._analysis, hypothesis)
 
     def profile(
         self, params: str | Sequence[str] | None = None, alpha: float = 0.001
-    ) -> LikelihoodCurves:
+    ) -> "LikelihoodCurves":
         """Trace the likelihood along each parameter, maximised over the others.
 
         Parameters
@@ -163,12 +177,15 @@ class Hypotheses:
         LikelihoodCurves
             With `.table` and `.plot()`.
         """
+        from clmpy.inference import profiles
+        from clmpy.report.curves import LikelihoodCurves
+
         table = profiles.profile_table(self._analysis, params, alpha)
         return LikelihoodCurves(table, self._analysis.fit.loglik)
 
     def slice(
         self, params: str | Sequence[str] | None = None, width: float = 3.0, points: int = 41
-    ) -> LikelihoodCurves:
+    ) -> "LikelihoodCurves":
         """Trace the likelihood along each parameter, with the others held at their estimates.
 
         Parameters
@@ -185,6 +202,9 @@ class Hypotheses:
         LikelihoodCurves
             With `.table` and `.plot()`.
         """
+        from clmpy.inference import profiles
+        from clmpy.report.curves import LikelihoodCurves
+
         table = profiles.slice_table(self._analysis, params, width, points)
         return LikelihoodCurves(table, self._analysis.fit.loglik)
 
@@ -192,6 +212,9 @@ class Hypotheses:
         self, scope: str | Sequence[str], data: Any, namespace: Mapping[str, Any]
     ) -> tuple[Analysis, Sequence[Term]]:
         """Read a scope, and give the fit on observations that hold its variables."""
+        from clmpy.inference import profiles, selection
+        from clmpy.inference.terms import including
+
         analysis, location = self._analysis, self._analysis.formulas.location
         text = " + ".join(profiles.listed("scope", scope))
         side = parse_side(text.split("~", 1)[-1], location)

@@ -33,7 +33,7 @@ class PartitionedResult(Result):
     """What a fit to a Dask frame does differently."""
 
     _analysis: PartitionedAnalysis
-    _nesting = staticmethod(is_nested_in)
+    _partitioned = True
 
     def __getattribute__(self, name: str) -> Any:
         if name in _IN_MEMORY_ONLY:
@@ -44,6 +44,9 @@ class PartitionedResult(Result):
     def fittedvalues(self) -> Any:
         """Each row's probability of its observed level, as a lazy Dask Series."""
         return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
+
+    def _nesting(self) -> Any:
+        return is_nested_in
 
     def _predicted(self, predictor: Any, data: Any, treatment: Treatment) -> Any:
         return predicted(self._analysis, data, treatment, predictor)

@@ -1,15 +1,16 @@
 """A result's predictions."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
-from clmpy.prediction.predict import fitted_values, predict, predict_ci
-from clmpy.prediction.shifts import Treatment
+
+if TYPE_CHECKING:
+    from clmpy.prediction.shifts import Treatment
 
 
 class Predictions:
@@ -20,6 +21,8 @@ class Predictions:
     @property
     def fittedvalues(self) -> pd.Series:
         """Each row's probability of its observed level, with groups at their modes."""
+        from clmpy.prediction.predict import fitted_values
+
         return fitted_values(self._analysis)
 
     def predict(
@@ -52,6 +55,8 @@ class Predictions:
         DataFrame or Series
             A column for each level for "prob" and "cumprob". The index is the input's.
         """
+        from clmpy.prediction.predict import predict
+
         treatment = self._treatment(random, unseen, percentile)
         return self._predicted(partial(predict, which=which), newdata, treatment)
 
@@ -84,17 +89,21 @@ class Predictions:
         DataFrame
             `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
         """
+        from clmpy.prediction.predict import predict_ci
+
         treatment = self._treatment(random, unseen, percentile)
         return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, treatment)
 
-    def _predicted(self, predictor: Any, data: Any, treatment: Treatment) -> Any:
+    def _predicted(self, predictor: Any, data: Any, treatment: "Treatment") -> Any:
         if not is_partitioned(data):
             return predictor(self._analysis, data, treatment=treatment)
         from clmpy.partitioned.prediction import predicted  # on use: it needs Dask
 
         return predicted(self._analysis, data, treatment, predictor)
 
-    def _treatment(self, random: str, unseen: str = "raise", percentile: Any = None) -> Treatment:
+    def _treatment(self, random: str, unseen: str = "raise", percentile: Any = None) -> "Treatment":
+        from clmpy.prediction.shifts import Treatment
+
         if percentile is not None and not self._analysis.fit.model.blocks:
             raise ClmError("percentile= picks a group, and this fit has no random terms.")
         return Treatment(random, unseen, percentile)

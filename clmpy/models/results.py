@@ -1,6 +1,6 @@
 """The results of `clm` and `clmm`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,21 +9,18 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import warnings_of
 from clmpy.errors import ClmError, warn
 from clmpy.inference import variances
-from clmpy.inference.comparison import compare, is_nested_in
-from clmpy.inference.selection import stepwise
 from clmpy.models.afterwards import Afterwards
 from clmpy.models.anchoring import Anchored
 from clmpy.models.arguments import callers_namespace
 from clmpy.models.estimates import Estimates
 from clmpy.models.hypotheses import Hypotheses
 from clmpy.models.predictions import Predictions
-from clmpy.models.updating import updated
 
 
 class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
     """What every fit offers. It holds its own copy of the data, and never changes."""
 
-    _nesting = staticmethod(is_nested_in)
+    _partitioned = False
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -48,6 +45,8 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         -------
         CLMResult or CLMMResult
         """
+        from clmpy.models.updating import updated
+
         return result_of(updated(self._analysis, formula, data, changes, callers_namespace()))
 
     def step(
@@ -75,8 +74,15 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         CLMResult or CLMMResult
             The chosen fit.
         """
+        from clmpy.inference.selection import stepwise
+
         analysis, terms = self._with_scope(scope, data, callers_namespace())
         return result_of(stepwise(analysis, terms, direction, criterion))
+
+    def _nesting(self) -> Callable[[Analysis, Analysis], bool]:
+        from clmpy.inference.comparison import is_nested_in
+
+        return is_nested_in
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
@@ -159,10 +165,12 @@ def anova(*fits: Result) -> pd.DataFrame:
         A row for each fit, smallest first, tested against the one above: `model`, `n_params`,
         `llf`, `aic`, `bic`, `df`, `statistic`, `p_value` and `note`.
     """
+    from clmpy.inference.comparison import compare
+
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
-    nesting = next((fit._nesting for fit in fits if fit._nesting is not is_nested_in), is_nested_in)
-    return compare([fit._analysis for fit in fits], nesting)
+    judge = next((fit for fit in fits if fit._partitioned), fits[0])
+    return compare([fit._analysis for fit in fits], judge._nesting())
 
 
 def bootstrap_anova(
@@ -191,7 +199,7 @@ def bootstrap_anova(
 
     if not (isinstance(first, Result) and isinstance(second, Result)):
         raise ClmError("bootstrap_anova compares two fits.")
-    if not first._nesting is second._nesting is is_nested_in:
+    if first._partitioned or second._partitioned:
         raise ClmError("bootstrap_anova needs the rows in memory, not in a Dask frame.")
     return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
 

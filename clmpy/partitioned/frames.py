@@ -22,7 +22,7 @@ from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError
 
-_MOST_LEVELS = 100_000
+MAX_LEVELS = 100_000
 _KEY = "clmpy.group"
 
 
@@ -164,8 +164,8 @@ def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[An
         incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
         return frame.iloc[:0], int(incomplete.sum()), 0, 0
     answers = as_factor(reader.value(formulas.response, sample))
-    if len(answers.levels) > _MOST_LEVELS:
-        raise ClmError(f"On a Dask frame, the response may have {_MOST_LEVELS:,} levels. Round it.")
+    if len(answers.levels) > MAX_LEVELS:
+        raise ClmError(f"On a Dask frame, the response may have {MAX_LEVELS:,} levels. Round it.")
     factors = [c for v in formulas.predictors() if isinstance(c := reader.value(v, sample), Factor)]
     rows = [distinct_rows([factor])[1][: MAX_COLUMNS + 2] for factor in factors]
     chosen = np.unique(np.concatenate([[0, len(sample) - 1], distinct_rows([answers])[1], *rows]))

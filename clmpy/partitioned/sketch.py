@@ -17,7 +17,7 @@ from clmpy.numerics.threads import even_slices
 from clmpy.partitioned.frames import Partitions, Reader
 
 _FIELDS = ("nominal", "location", "scale", "offset", "scale_offset", "effects")
-_MOST_PATTERNS = 10_000
+MAX_PATTERNS = 10_000
 
 
 class _Share(NamedTuple):
@@ -114,9 +114,9 @@ def _extremes(nominal: Floats) -> Floats:
     if len(nominal) <= 2:
         return nominal[:, [nominal[-1].argmin(), nominal[-1].argmax()]]
     distinct = pd.DataFrame(nominal.T).drop_duplicates().to_numpy().T
-    if distinct.shape[1] > _MOST_PATTERNS:
+    if distinct.shape[1] > MAX_PATTERNS:
         raise ClmError(
-            f"On a Dask frame, several nominal columns may have {_MOST_PATTERNS:,} distinct rows, "
+            f"On a Dask frame, several nominal columns may have {MAX_PATTERNS:,} distinct rows, "
             "since the thresholds' order is checked on each. Round them."
         )
     return distinct

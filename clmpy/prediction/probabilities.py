@@ -1,7 +1,6 @@
 """The one probability function: P(Y ≤ level) for a batch of rows, with its derivatives."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -49,12 +48,13 @@ class Distribution:
         self._guessing = at.fit.model.family.guessing_at(at.free.value)
         self._uniform = np.arange(1, n_levels + 1) / n_levels
 
-    @cached_property
+    # Not cached: on Python 3.11, cached_property would hold one lock across all threads.
+    @property
     def below(self) -> Floats:
         """The (n, K) P(Y ≤ level), accurate where it is small."""
         return self._cumulative(self._means.tail + self._means.upper)
 
-    @cached_property
+    @property
     def above(self) -> Floats:
         """The (n, K) P(Y > level), accurate where it is small."""
         unguessed = self._declared(1 - self._means.upper - self._means.tail, before=1)
@@ -62,9 +62,10 @@ class Distribution:
 
     def probabilities(self) -> Floats:
         """Give P(Y = level), from whichever tail is smaller."""
-        from_below = np.diff(self.below, axis=1, prepend=0)
-        from_above = -np.diff(self.above, axis=1, prepend=1)
-        return np.maximum(np.where(self.below <= 0.5, from_below, from_above), 0)
+        below, above = self.below, self.above
+        above[:, 1:] = above[:, :-1] - above[:, 1:]
+        above[:, 0] = below[:, 0]
+        return np.maximum(np.where(below <= 0.5, np.diff(below, axis=1, prepend=0), above), 0)
 
     def by_cut(self) -> Floats:
         """Give the (n, K) derivative of `below` in its own cut-point: minus that in location."""
@@ -192,7 +193,7 @@ def _normal_rule(spread: float) -> tuple[Floats, Floats]:
 
 def measure(distribution: Distribution, which: str, scores: Floats, tangents: bool) -> Moving:
     """Give probabilities, cumulative ones or the mean score, with a column for each outcome."""
-    none = np.empty((len(distribution.below), 1, 0))
+    none = np.empty((len(distribution.crossed), 1, 0))
     if which == "cumprob":
         return Moving(distribution.below, distribution.tangents() if tangents else none)
     if which == "prob":

@@ -65,6 +65,14 @@ def test_distribution_functions(link):
     assert np.isnan([link.cdf(np.nan), link.ppf(1.5)]).all()
 
 
+@pytest.mark.parametrize("link", [*LINKS[5:], links.LogGamma(12), links.StudentT(0.05)], ids=str)
+def test_long_arrays_get_the_same_values_from_a_table(link):
+    t = np.append(np.random.default_rng(0).uniform(-12, 12, 2997), [0, np.inf, -np.inf])
+    with np.errstate(all="ignore"):
+        in_pieces = np.hstack([link.tails(piece, np.empty(0)) for piece in t.reshape(3, -1)])
+        assert_allclose(link.tails(t, np.empty(0)), in_pieces, rtol=1e-10, atol=1e-300)
+
+
 FAR = {"logit": 900, "probit": 45, "cauchit": 1e6}
 BOUNDS = [
     *(
