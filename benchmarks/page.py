@@ -1,4 +1,4 @@
-"""Writing results into docs/performance.md."""
+"""Writing results into the docs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 from benchmarks.report import markdown
 from benchmarks.timing import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+DOCS = ROOT / "docs"
 
 
-def write(section: str, table: Sequence[Mapping[str, str]]) -> None:
+def write(section: str, table: Sequence[Mapping[str, str]], name: str = "performance.md") -> None:
     """Replace the table between a section's markers."""
     start, end = f"<!-- {section} -->", f"<!-- end of {section} -->"
     pattern = re.compile(f"{start}.*{end}", re.DOTALL)
-    text = pattern.sub(lambda _: f"{start}\n\n{markdown(table)}\n\n{end}", PAGE.read_text("utf-8"))
-    PAGE.write_text(text, "utf-8")
+    text = pattern.sub(
+        lambda _: f"{start}\n\n{markdown(table)}\n\n{end}", (DOCS / name).read_text("utf-8")
+    )
+    (DOCS / name).write_text(text, "utf-8")
 
 
 def chart(table: Sequence[Mapping[str, str]]) -> None:
@@ -34,4 +36,4 @@ def chart(table: Sequence[Mapping[str, str]]) -> None:
     axis.xaxis.set_major_formatter("{x:g}")
     axis.invert_yaxis()
     axis.spines[["top", "right"]].set_visible(False)
-    figure.savefig(PAGE.with_suffix(".png"), dpi=110)
+    figure.savefig(DOCS / "performance.png", dpi=110)

@@ -1,0 +1,25 @@
+site_name: clmpy
+strict: true
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false }
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Worked examples: [tutorial.md, mixed.md, trial.md, sensory.md, anchored.md]
+  - Topics: [data.md, tests.md, prediction.md, after-the-fit.md, plots.md, frames.md, ecosystem.md]
+  - Switching: [from-r.md, from-statsmodels.md]
+  - Trust: [methods.md, calibration.md, performance.md, troubleshooting.md, limits.md]
+  - reference.md
+  - architecture.md
