@@ -6,7 +6,8 @@ import numpy as np
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Factor
-from clmpy.errors import ClmWarning, ConvergenceWarning, quote
+from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
+from clmpy.fitting.pursuit import bends, variance_is_lost
 from clmpy.numerics.arrays import Mask
 
 _SIZEABLE_SHIFT = 0.2  # standard errors
@@ -14,8 +15,14 @@ _FEW_CLUSTERS = 20
 
 
 def warnings_of(analysis: Analysis) -> list[ClmWarning]:
-    """List what makes the fit, or part of it, unsafe to use as it stands."""
+    """List what makes the fit, or part of it, unsafe to use; refuse one that cannot be shown."""
     fit = analysis.fit
+    if fit.model.n_scale and np.isnan(fit.coordinates.unit(fit.x)).any():
+        raise ClmError(
+            "The thresholds are beyond floating point, because they refer to zero on "
+            f"{quote(term.name for term in analysis.formulas.scale.terms)}, which is far from "
+            "the data. Centre the scale terms, as in scale='center(year)'."
+        )
     found = [ClmWarning(text) for text in analysis.design.observations.warnings]
     if failure := failure_of(analysis):
         found.append(ConvergenceWarning(failure))
@@ -44,15 +51,8 @@ def failure_of(analysis: Analysis) -> str | None:
     if fit.converged:
         return None
     names = _names(analysis, fit.undetermined)
-    if fit.at_supremum and fit.summit.runaway:
-        terms = quote(_terms(analysis, fit.undetermined))
-        cause = f"Separation by {terms}" if terms else "A limit is never reached"
-        return (
-            f"{cause}: the likelihood keeps rising as {names} run off to infinity, so the values "
-            "shown for them mean nothing and have no standard error. The other estimates, "
-            "likelihood-ratio tests and profile intervals still hold. Merge sparse levels or "
-            "simplify the model."
-        )
+    if fit.summit.runaway and optimum.status in ("converged", "drifting"):
+        return _runaway(analysis)
     if fit.at_supremum:
         return (
             f"The data do not determine {names}: other values fit equally well, so they have no "
@@ -72,6 +72,30 @@ def failure_of(analysis: Analysis) -> str | None:
     return (
         "The fit did not converge: the search stalled short of a maximum, so none of its numbers "
         f"can be trusted. {advice}."
+    )
+
+
+def _runaway(analysis: Analysis) -> str:
+    fit, roles = analysis.fit, analysis.parameters.roles
+    shape, sds = (fit.undetermined & (roles == role) for role in ("link", "sd"))
+    extreme_shape, extreme_scale = bends(fit.task, fit.x)
+    names = _names(analysis, fit.undetermined)
+    if shape.any() and extreme_shape:
+        cause = f"The data favour no finite value of {_names(analysis, shape)}"
+        advice = "Use a link with a fixed shape"
+    elif sds.any() and variance_is_lost(fit.task, fit.x) and not extreme_scale:
+        cause = f"Separation within groups, by {_names(analysis, sds)}"
+        advice = "Simplify the random terms"
+    else:
+        terms = quote(_terms(analysis, fit.undetermined))
+        cause = f"Separation by {terms}" if terms else "A limit is never reached"
+        advice = "Merge sparse levels or simplify the model"
+    rest = "The other estimates, likelihood-ratio tests and profile intervals still hold"
+    if not fit.at_supremum:
+        rest = "The search stopped on the way, so none of its numbers can be trusted"
+    return (
+        f"{cause}: the likelihood keeps rising without a maximum, so the values shown for {names} "
+        f"mean nothing and have no standard error. {rest}. {advice}."
     )
 
 
@@ -98,6 +122,14 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
         yield (
             f"Laplace's approximation is rough for these groups: quadrature would move an "
             f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
+        )
+    sizes = zip(analysis.formulas.groups, analysis.group_counts, strict=True)
+    if few := [
+        f"{count} groups of {term.name!r}" for term, count in sizes if count < _FEW_CLUSTERS
+    ]:
+        yield (
+            f"With only {' and '.join(few)}, the sd tends to be too small, and so do the p-values "
+            "of effects that vary between those groups. For those, clmpy.bootstrap_anova is safer."
         )
     if fit.n_clusters and fit.n_clusters < _FEW_CLUSTERS:
         yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."

@@ -3,7 +3,7 @@
 Every step is uphill, so a fit is never beaten by those nested models.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,9 @@ from clmpy.numerics.optimiser import Search
 
 _THIN_FROM, _THIN_BY = 60_000, 16  # rows
 _SMALL = 2_000  # rows; below this, a second look for a higher peak costs next to nothing
+_SPARSE = 5  # rows for each parameter; with fewer, a likelihood that is not concave has many peaks
+
+Simpler = tuple[Task, list[float] | None]  # a task, and the family's free numbers that make it so
 
 
 def ascend(task: Task, search: Search, start: Floats | None, confirm: bool = True) -> Summit | None:
@@ -25,30 +28,100 @@ def ascend(task: Task, search: Search, start: Floats | None, confirm: bool = Tru
     if task.model.blocks:
         return _ascend_mixed(task, search, start, confirm)
     objective = task.objective()
-    for candidates in ([] if start is None else [start], _starts(task, search)):
-        summits = [climb(task, objective, x, search, confirm) for x in candidates]
-        if any(summits):
-            return max(filter(None, summits), key=lambda summit: round(summit.value, 8))
-    return climb(task, objective, thresholds_only(task), search, confirm)
+    summit = None if start is None else climb(task, objective, start, search, confirm)
+    if summit and (summit.optimum.settled or summit.optimum.status == "iteration limit"):
+        return summit
+    summits = [climb(task, objective, x, search, confirm) for x in _starts(task, search)]
+    summit = _highest([*summits, summit])
+    summit = summit or climb(task, objective, thresholds_only(task), search, confirm)
+    if confirm and not _concave(task) and _sparse(task):
+        return _above_simpler(task, search, summit, _with_fewer_terms(task))
+    return summit
 
 
 def _ascend_mixed(task: Task, search: Search, start: Floats | None, confirm: bool) -> Summit | None:
-    objective, fixed = task.objective(), task.without_random()
+    objective, fixed, family = task.objective(), task.without_random(), task.model.family
     if not (base := ascend(fixed, _rough(search, 1e-7), None)):
         return None
-    nested, runaway = task.widened(fixed, base.x), None
-    if base.runaway and _shifts_only(fixed, base.covariance.flat):
-        # What separates the answers does so whatever the random effects are.
-        runaway, start = task.widened(fixed, base.covariance.flat), None
-        nested += runaway @ (nested @ runaway)
-    summit = None if start is None else climb(task, objective, start, search, confirm)
-    if summit is None:
-        x = with_random_effects(task.model, nested)
-        summit = climb(task, objective, x, search, confirm, runaway)
+    nested = x = task.widened(fixed, base.x)
+    runaway = None
+    if not base.proper:
+        x, runaway = _beyond_separation(task, search)
+    summit = None
+    if start is not None and runaway is None:
+        summit = climb(task, objective, start, search, confirm)
+    if not (summit and (summit.proper or summit.optimum.status == "iteration limit")):
+        x = with_random_effects(task.model, x)
+        summit = _highest([climb(task, objective, x, search, confirm, runaway), summit])
     if summit is None or summit.value < base.value - 1e-9 * objective.size:
-        other = climb(task, objective, nested, search, confirm, runaway)
-        summit = max(filter(None, [summit, other]), key=lambda s: s.value, default=None)
-    return summit
+        summit = _highest([summit, climb(task, objective, nested, search, confirm, runaway)])
+    if len(task.rows) >= _SMALL or not (confirm or _stalled(summit)):
+        return summit
+    if summit and summit.proper and not (summit.tied or family.n_free or _sparse(task)):
+        return summit
+    for fewer in _with_fewer_blocks(task, x):
+        other = climb(task, task.objective(), fewer, search, confirm, runaway)
+        summit = summit if _stalled(other) else _highest([summit, other])
+    simpler = [(fixed, None), *_nested(task), *_with_fewer_terms(task)]
+    return _above_simpler(task, search, summit, simpler, runaway)
+
+
+def _beyond_separation(task: Task, search: Search) -> tuple[Floats, Floats | None]:
+    """Give a start and, if the answers are separated, the directions that it lies far along.
+
+    What separates them in a plain logit model does so whatever else the model has.
+    """
+    family, x = task.model.family, thresholds_only(task)
+    plain = task.without_random().without_scale()
+    plain = plain.with_family(Family(links.Logit(), 0.0, family.n_choices))
+    if not ((summit := ascend(plain, _rough(search, 1e-7), None)) and summit.runaway):
+        return x, None
+    runaway = task.widened(plain, np.linalg.qr(summit.covariance.flat)[0])
+    shifts = slice(task.model.layout.location.stop)
+    x[shifts] = summit.x
+    travelled = runaway @ (x @ runaway)
+    return x + travelled * (2 if family.link.log_concave else 1e4), runaway
+
+
+def _above_simpler(
+    task: Task,
+    search: Search,
+    summit: Summit | None,
+    simpler_tasks: Iterable[Simpler],
+    runaway: Floats | None = None,
+) -> Summit | None:
+    """Search again from the best simpler fit, if that beats the summit or the search stalled."""
+    thorough = task.model.family.n_free > 1  # then a simpler fit needs its own second search
+    rivals = [
+        (rival.value, _carried(task, simpler, free, rival.x))
+        for simpler, free in simpler_tasks
+        if (rival := ascend(simpler, _rough(search, 1e-12), None, thorough)) and not _stalled(rival)
+    ]
+    stalled = _stalled(summit)
+    value, x = max(rivals, key=lambda pair: pair[0], default=(-np.inf, None))
+    if x is None or (summit and not stalled and summit.value > value - 1e-6):
+        return summit
+    other = climb(task, task.objective(), x, search, True, runaway)
+    if stalled and task.grouping and other and other.optimum.status == "converged":
+        return other  # the height of a spike in Laplace's approximation means nothing
+    return _highest([summit, other])
+
+
+def _stalled(summit: Summit | None) -> bool:
+    return not summit or summit.optimum.status == "stalled"
+
+
+def _highest(summits: Iterable[Summit | None]) -> Summit | None:
+    """Give the highest. Of equals, one that was truly reached, and one that shows up a ridge."""
+
+    def merits(summit: Summit) -> tuple[bool, bool]:
+        ridge = summit.covariance.flat.size and not (summit.on_boundary.size or summit.runaway)
+        return summit.optimum.status == "converged", bool(ridge)
+
+    found = [summit for summit in summits if summit]
+    top = max((summit.value for summit in found), default=0)
+    level = (summit for summit in found if summit.value >= top - 1e-10 * (100 + abs(top)))
+    return max(level, key=merits, default=None)
 
 
 def _starts(task: Task, search: Search) -> Iterator[Floats]:
@@ -65,17 +138,15 @@ def _starts(task: Task, search: Search) -> Iterator[Floats]:
     nested = []
     for simpler, free in _nested(task):
         if summit := ascend(simpler, _rough(search, 1e-6), None, confirm=False):
-            x = task.widened(simpler, summit.x)
-            x[model.layout.family] = summit.x[simpler.model.layout.family] if free is None else free
-            nested.append((summit.value, x))
+            nested.append((summit.value, _carried(task, simpler, free, summit.x)))
     nested.sort(key=lambda pair: -pair[0])
     yield from (x for _, x in nested[: None if n < _SMALL else 1])
     if not nested or (n < _SMALL and not model.family.log_concave):
         yield thresholds_only(task)
 
 
-def _nested(task: Task) -> Iterator[tuple[Task, list[float] | None]]:
-    """Yield the next simpler tasks, each with the family's free numbers that make it so."""
+def _nested(task: Task) -> Iterator[Simpler]:
+    """Yield the next simpler tasks."""
     family = task.model.family
     if family.shaped:
         for free, link in family.shaped.named_members.items():
@@ -89,8 +160,38 @@ def _nested(task: Task) -> Iterator[tuple[Task, list[float] | None]]:
         yield task.with_family(Family(links.Logit(), 0.0, family.n_choices)), []
 
 
-def _shifts_only(task: Task, directions: Floats) -> bool:
-    return bool(np.abs(directions[task.model.layout.location.stop :]).max(initial=0) < 1e-4)
+def _with_fewer_terms(task: Task) -> Iterator[Simpler]:
+    if task.model.family.shaped or not _sparse(task):
+        return
+    if task.model.n_nominal > 1:
+        yield task.without_nominal(), None
+    for columns in range(task.model.n_location):
+        yield task.with_location(columns), None
+
+
+def _with_fewer_blocks(task: Task, x: Floats) -> Iterator[Floats]:
+    """Yield starts without one random term. A search leaves it out until it has found a top."""
+    model = task.model
+    if len(model.blocks) > 1 and not model.family.n_free:
+        for _, effects in model.blocks:
+            fewer, row = x.copy(), model.factor_entries[0]
+            fewer[model.layout.random] *= (row < effects.start) | (row >= effects.stop)
+            yield fewer
+
+
+def _carried(task: Task, simpler: Task, free: list[float] | None, x: Floats) -> Floats:
+    x = task.widened(simpler, x)
+    if free is not None:
+        x[task.model.layout.family] = free
+    return x
+
+
+def _concave(task: Task) -> bool:
+    return task.model.family.log_concave and not task.model.n_scale
+
+
+def _sparse(task: Task) -> bool:
+    return len(task.rows) < _SPARSE * task.model.size and task.rows.weights.sum() < _SMALL
 
 
 def _rough(search: Search, tolerance: float) -> Search:

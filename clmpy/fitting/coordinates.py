@@ -20,6 +20,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 
 _IMAGINARY_STEP = 1e-30
+_LARGEST_EXPONENT = 250
 
 
 class CollinearEffectsError(ClmError):
@@ -125,9 +126,13 @@ class Coordinates:
         return result
 
     def unit(self, x: Floats) -> Floats:
-        """Give the caller's latent units per unit inside, with a last axis of length one."""
+        """Give the caller's latent units per unit inside, with a last axis of length one.
+
+        It is NaN where it, or its square, would be beyond floating point.
+        """
         centring = x[..., self.model.layout.scale] @ self.spread.forward[1:, :1]
-        return np.exp(self.log_unit - centring)
+        exponent = self.log_unit - centring
+        return np.exp(np.where(np.abs(exponent.real) < _LARGEST_EXPONENT, exponent, np.nan))
 
     def covariance_root(self, x: Floats) -> Floats:
         """Give a square root of the random effects' covariance, in the caller's units."""

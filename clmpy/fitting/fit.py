@@ -61,12 +61,14 @@ class Fit:
     @property
     def converged(self) -> bool:
         """Whether the estimate is a proper, single maximum."""
-        return self.at_supremum and not self.undetermined.any()
+        return self.summit.proper
 
     @cached_property
     def estimates(self) -> Floats:
         """The reported parameters; NaN where aliased."""
         estimates = self.coordinates.report(self.x)
+        if self.summit.tied:
+            estimates[self._pinned] = 0
         estimates[self.coordinates.aliased] = np.nan
         if self.model.blocks:
             random = estimates[self.coordinates.full.layout.random]
@@ -78,7 +80,7 @@ class Fit:
     def on_boundary(self) -> Mask:
         """The reported parameters at an end of their range, or void because another is."""
         model, full = self.model, self.coordinates.full
-        mask = np.zeros(full.size, dtype=bool)
+        mask = self._pinned.copy() if self.summit.tied else np.zeros(full.size, dtype=bool)
         if self.summit.on_boundary.size:
             entries = np.isin(np.arange(model.size), self.summit.on_boundary)
             mask[full.layout.family] = entries[model.layout.family]
@@ -87,12 +89,24 @@ class Fit:
         return mask
 
     @cached_property
+    def _pinned(self) -> Mask:
+        """The threshold parameters, such as a spacing, that tied cut-points hold at zero."""
+        covariance, thresholds = self.summit.covariance, self.coordinates.full.layout.thresholds
+        free = np.hstack([covariance.root, covariance.flat])
+        moves, ordinary = (
+            np.abs(self.coordinates.push(self.x, directions)[thresholds]).sum(axis=1)
+            for directions in (free / np.linalg.norm(free, axis=0), np.eye(self.x.size))
+        )
+        mask = np.zeros(self.coordinates.full.size, dtype=bool)
+        mask[thresholds] = moves < 1e-12 * ordinary
+        return mask
+
+    @cached_property
     def undetermined(self) -> Mask:
         """The reported parameters that move along a direction in which the likelihood is flat."""
         drift, ordinary = self._drifts
-        return (
-            np.abs(drift).sum(axis=1) > 1e-4 * np.abs(ordinary).mean(axis=1)
-        ) & ~self.on_boundary
+        still = np.abs(drift).sum(axis=1) <= 1e-4 * np.abs(ordinary).mean(axis=1)
+        return ~(still | self.on_boundary | self.coordinates.aliased)
 
     def determines(self, matrix: Floats) -> Mask:
         """Mark the lines of a matrix whose product with the reported parameters is determined."""

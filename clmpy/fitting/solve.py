@@ -32,7 +32,8 @@ def solve(problem: Problem, starter: Starter | None = None, errors: bool = True)
     clusters = independent_units(problem, task) if robust else None
     start = starter and starter(task, coordinates, placed)
 
-    with progress(control) as report:
+    # A search may try points that overflow; it rejects them by their value.
+    with progress(control) as report, np.errstate(all="ignore"):
         search = Search(control.tolerance, control.max_iterations, report)
 
         def fit_from(task: Task, start: Floats | None, confirm: bool) -> Fit:

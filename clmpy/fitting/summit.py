@@ -1,19 +1,19 @@
 """One search from one start, and what the ground is like where it ends."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg import null_space
 
 from clmpy.fitting.control import TIGHT
-from clmpy.fitting.ordering import in_order, ordered_maximum
-from clmpy.fitting.starts import thresholds_only
+from clmpy.fitting.ordering import search_in_order
+from clmpy.fitting.plane import Stop
+from clmpy.fitting.pursuit import Pursuit, bends, drifts, pursue
 from clmpy.fitting.task import Task
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.information import Covariance, Information, invert, plus_trailing
 from clmpy.numerics.objective import Objective
-from clmpy.numerics.optimiser import Optimum, Search, maximise
-from clmpy.numerics.wrappers import Restricted
+from clmpy.numerics.optimiser import Optimum, Search
 
 _NEAR_BOUNDARY = 3e-3
 _CHEAP_ROWS = 2_000  # below this, the information is worth taking again after the last step
@@ -24,9 +24,8 @@ class Summit:
     """The end of a search, in the task's coordinates."""
 
     x: Floats
-    optimum: Optimum  # in the coordinates of `basis`, if there is one
+    optimum: Optimum  # in the coordinates of the plane that was searched
     covariance: Covariance
-    basis: Floats | None  # the directions in which the search was free to move
     runaway: bool  # the likelihood keeps rising along the covariance's flat directions
     tied: bool  # some cut-points are held together
     on_boundary: Indices  # entries of x that are exactly zero
@@ -35,6 +34,11 @@ class Summit:
     def value(self) -> float:
         """The log-likelihood."""
         return self.optimum.value
+
+    @property
+    def proper(self) -> bool:
+        """Whether the search ended on a single peak."""
+        return self.optimum.status == "converged" and not self.covariance.flat.size
 
 
 def climb(
@@ -51,40 +55,54 @@ def climb(
     them already: the search leaves them alone.
     """
     held = np.empty((0, x.size)) if runaway is None else runaway.T
-    if not (found := _search(objective, x, held, search, confirm)):
+    if not (found := _search(task, objective, x, held, search, confirm)):
         return None
-    if tied := not in_order(task, found[0]):
-        x, ties = ordered_maximum(task, objective, thresholds_only(task), found[0], search)
-        if not (found := _search(objective, x, np.vstack([held, ties]), search, confirm)):
-            return None
-        tied = bool(len(ties))
-    x, optimum, plane, basis = found
-    x, on_boundary = _snapped(task, objective, x, optimum.value)
+    stop, onward = found
+    optimum, plane = stop.optimum, stop.plane
+    if confirm and _has_other_modes(task, objective, stop):
+        optimum = replace(optimum, status="stalled")
+    x, on_boundary = _snapped(task, objective, stop.x, optimum.value)
     rough = np.abs(optimum.step).max(initial=0) > 1e-8 and len(task.rows) < _CHEAP_ROWS
     if confirm and rough and optimum.settled and plane.exact_information:
         optimum = replace(optimum, information=plane(optimum.x, information=True).information)
-    covariance = _covariance(plane, optimum, on_boundary, basis)
-    rises = bool(len(held)) or _keeps_rising(objective, x, optimum.value, covariance.flat)
-    if len(held):
-        covariance = replace(covariance, flat=np.hstack([covariance.flat, held.T]))
-    return Summit(x, optimum, covariance, basis, rises, tied, on_boundary)
+    covariance = _covariance(task, stop, optimum, on_boundary)
+    known = held if onward is None else np.vstack([held, onward])
+    rises = bool(len(known)) or _keeps_rising(task, objective, x, optimum.value, covariance.flat)
+    if rises and task.grouping and any(bends(task, x)) and optimum.status == "converged":
+        optimum = replace(optimum, status="drifting")  # differences cannot confirm a top out here
+    if len(known):
+        covariance = replace(covariance, flat=np.hstack([covariance.flat, known.T]))
+    return Summit(x, optimum, covariance, rises, stop.tied, on_boundary)
 
 
 def _search(
-    objective: Objective, x: Floats, held: Floats, search: Search, confirm: bool
-) -> tuple[Floats, Optimum, Objective, Floats | None] | None:
-    basis, origin = None, x
-    if len(held):
-        basis = null_space(held, rcond=1e-9)
-        x, origin = x @ basis, x - basis @ (x @ basis)
-        objective = Restricted(objective, origin, basis)
-    if not (start := objective(x, information=True)).value > -np.inf:
-        return None
-    optimum = maximise(objective, start, search, confirm)
-    if confirm and search.tolerance > TIGHT and not optimum.settled:
-        tight = replace(search, tolerance=TIGHT)  # only that shows whether the top is ever reached
-        optimum = maximise(objective, objective(optimum.x, information=True), tight)
-    return optimum.x if basis is None else origin + basis @ optimum.x, optimum, objective, basis
+    task: Task, objective: Objective, x: Floats, held: Floats, search: Search, confirm: bool
+) -> Pursuit | None:
+    """Search, with a pursuit each time that drifts."""
+    search = replace(search, drifts=partial(drifts, task))
+    stop, spent = search_in_order(task, objective, x, held, search, confirm), 0
+    if stop and confirm and search.tolerance > TIGHT and not stop.optimum.settled:
+        search = replace(search, tolerance=TIGHT)  # only that shows whether the top is ever reached
+        stop = search_in_order(task, objective, stop.x, held, search, confirm)
+    while stop and stop.optimum.status == "drifting":
+        spent += stop.optimum.iterations
+        if (pursuit := pursue(task, objective, stop, held, search)).onward is not None:
+            return pursuit
+        rest = replace(search, max_iterations=search.max_iterations - spent)
+        stop = search_in_order(task, objective, pursuit.stop.x, held, rest, confirm)
+    if stop and spent:
+        stop = replace(
+            stop, optimum=replace(stop.optimum, iterations=stop.optimum.iterations + spent)
+        )
+    return Pursuit(stop, None) if stop else None
+
+
+def _has_other_modes(task: Task, objective: Objective, stop: Stop) -> bool:
+    """Say whether the value depends on the way there, because a group's effect has two modes."""
+    if not task.grouping or task.model.family.log_concave or stop.optimum.status != "converged":
+        return False
+    afresh = task.objective()(stop.x).value
+    return not abs(afresh - stop.optimum.value) < 1e-6 * objective.size
 
 
 def boundary_candidates(task: Task, x: Floats) -> Indices:
@@ -112,10 +130,9 @@ def _snapped(task: Task, objective: Objective, x: Floats, value: float) -> tuple
     return x, entries
 
 
-def _covariance(
-    objective: Objective, optimum: Optimum, on_boundary: Indices, basis: Floats | None
-) -> Covariance:
+def _covariance(task: Task, stop: Stop, optimum: Optimum, on_boundary: Indices) -> Covariance:
     """Invert the information. A parameter on its boundary is uncorrelated with the rest."""
+    objective, basis = stop.plane, stop.basis
 
     def inverse(information: Information, floor: float, noise: float) -> Covariance:
         if on_boundary.size:
@@ -128,7 +145,8 @@ def _covariance(
 
     floor = 0.0 if optimum.settled else 1e-9 * objective.size
     covariance = inverse(optimum.information, floor, 1e-6 if objective.exact_information else 1e-5)
-    if covariance.flat.size and optimum.settled and objective.exact_information:
+    analytic = objective.exact_information and not task.model.family.shaped
+    if covariance.flat.size and optimum.settled and analytic:
         # A ridge shows its flatness only from the very top; a narrow peak keeps its curvature.
         covariance = inverse(objective(optimum.x, information=True).information, 0.0, 1e-11)
     if basis is None:
@@ -136,10 +154,12 @@ def _covariance(
     return Covariance(basis @ covariance.root, basis @ covariance.flat)
 
 
-def _keeps_rising(objective: Objective, x: Floats, value: float, flat: Floats) -> bool:
+def _keeps_rising(task: Task, objective: Objective, x: Floats, value: float, flat: Floats) -> bool:
     """Tell a slope that runs out to infinity from a ridge: it falls inward, and not outward."""
     if not flat.size:
         return False
+    if any(bends(task, x)):  # no straight line follows that slope
+        return True
     travelled = flat @ (x @ flat)
     slack = 1e-6 * objective.size
     inward, outward = (objective(x + share * travelled).value for share in (-1, 0.1))

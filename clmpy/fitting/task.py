@@ -31,21 +31,30 @@ class Task:
 
     def without_random(self) -> "Task":
         """Set the random effects to zero."""
-        return Task(replace(self.model, blocks=()), self.rows, threads=self.threads)
+        return replace(self, model=replace(self.model, blocks=()), grouping=None, nodes=1)
 
     def without_scale(self) -> "Task":
         """Set the scale effects to zero."""
         rows = replace(self.rows, scale=self.rows.scale[:0])
         return replace(self, model=replace(self.model, n_scale=0), rows=rows)
 
+    def without_nominal(self) -> "Task":
+        """Set the nominal effects to zero."""
+        rows = replace(self.rows, nominal=self.rows.nominal[:1])
+        return replace(self, model=replace(self.model, n_nominal=1), rows=rows)
+
+    def with_location(self, columns: int) -> "Task":
+        """Keep only the first location columns."""
+        rows = replace(self.rows, location=self.rows.location[:columns])
+        return replace(self, model=replace(self.model, n_location=columns), rows=rows)
+
     def with_family(self, family: Family) -> "Task":
         """Use another link or guessing rate."""
         return replace(self, model=replace(self.model, family=family))
 
     def widened(self, simpler: "Task", x: Floats) -> Floats:
-        """Carry a simpler task's vector over, with zeros for the kinds of parameter it lacks."""
+        """Carry a simpler task's vector over, with zeros for the parameters it lacks."""
         result = np.zeros((self.model.size, *x.shape[1:]))
         for own, other in zip(self.model.layout, simpler.model.layout, strict=True):
-            if own.stop - own.start == other.stop - other.start:
-                result[own] = x[other]
+            result[own][: other.stop - other.start] = x[other]
         return result

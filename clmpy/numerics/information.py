@@ -98,7 +98,7 @@ def made_definite(matrix: Floats) -> Floats:
     """Turn each negative curvature over, and lift those that vanish."""
     if _cholesky(matrix) is not None:
         return matrix
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = _eigen(matrix)
     return vectors * np.maximum(np.abs(values), 1e-6 * np.abs(values).max()) @ vectors.T
 
 
@@ -154,7 +154,7 @@ def invert(information: Information, floor: float = 0.0, noise: float = _NOISE) 
         root = lapack.dtrtri(factor, lower=True)[0].T
         if least @ np.einsum("ij,ij->i", root, root) < 1:
             return Covariance(root, root[:, :0])
-    values, vectors = np.linalg.eigh(information)
+    values, vectors = _eigen(information)
     curved = values > least @ vectors**2 + 1e-15 * values.max(initial=0)
     return Covariance(vectors[:, curved] / np.sqrt(values[curved]), vectors[:, ~curved])
 
@@ -177,9 +177,15 @@ def _cholesky(matrix: Floats) -> Floats | None:
     return factor if sound else None
 
 
+def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Decompose. Entries overflow only far along a slope without end, so they count as flat."""
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0))
+    return values, vectors
+
+
 def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
     """Decompose after scaling to a unit diagonal; the vectors are in the original units."""
-    sizes = np.abs(matrix.diagonal())
+    sizes = np.abs(np.nan_to_num(matrix.diagonal(), posinf=0, neginf=0))
     units = 1 / np.sqrt(np.maximum(sizes, 1e-8 * sizes.max(initial=0) + 1e-300))
-    values, vectors = np.linalg.eigh(matrix * units * units[:, None])
+    values, vectors = _eigen(matrix * units * units[:, None])
     return values, vectors * units[:, None]

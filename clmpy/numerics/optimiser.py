@@ -14,21 +14,29 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Information, made_definite, newton_step, upward_curve
 from clmpy.numerics.objective import Evaluation, Objective
 
-Status = Literal["converged", "iteration limit", "stalled"]
+Status = Literal["converged", "iteration limit", "stalled", "blocked", "drifting"]
 
 _LONGEST_STEP = 5.0  # times the largest coordinate, or 1; the coordinates are of order 1
 _HALVINGS = 40
+_DEAR_HALVINGS = 16  # without exact information; needing more means a spike or a jump
 _ROUNDING = 1e-14  # the relative noise in a value
 _DIFFERENCE = 1e-6
+_NEGLIGIBLE = 1e-9  # a decrement, per unit of size, that rounding may hide from a line search
 
 
 @dataclass(frozen=True)
 class Search:
-    """When to stop, and whom to tell of each iteration's value."""
+    """When to stop, and whom to tell of each iteration's value.
+
+    A search stops as "drifting" once `drifts(x, iterations)` says so. It is
+    "blocked" at a wall: `room(x, step)` gives the share of a step that lies before the first one.
+    """
 
     tolerance: float  # on the Newton decrement g′H⁻¹g, per unit of the objective's size
     max_iterations: int
     report: Callable[[float], None] = lambda _value: None
+    drifts: Callable[[Floats, int], bool] | None = None
+    room: Callable[[Floats, Floats], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,9 @@ def maximise(
         # The Hessian is wanted only to a few digits, so it is taken one step before the end.
         rough = replace(search, tolerance=search.tolerance * 1e3)
         optimum, point = _climb(objective, point, _Updated(point), rough, iterations)
-        if not confirm and optimum.status == "converged":
+        if optimum.status in ("blocked", "drifting") or not (
+            confirm or optimum.status == "stalled"
+        ):
             return optimum
         iterations = optimum.iterations
     while True:
@@ -73,7 +83,7 @@ def maximise(
         optimum, point = _climb(objective, point, curvature, search, iterations)
         if optimum.definite or optimum.status != "converged":
             return optimum
-        if not (higher := _leave_saddle(objective, point, optimum.information)):
+        if not (higher := _leave_saddle(objective, point, optimum.information, search)):
             return optimum
         point, iterations = higher, optimum.iterations + 1
 
@@ -175,18 +185,29 @@ def _climb(
         decrement = float(point.gradient @ step)
         if decrement <= search.tolerance * objective.size:
             status = "converged"
+        elif not decrement < np.inf:  # the derivatives overflowed
+            status = "stalled"
         elif iterations >= search.max_iterations:
             status = "iteration limit"
-        elif higher := _backtrack(objective, point, step, curvature.wants_information(step)):
+        elif search.drifts and search.drifts(point.x, iterations):
+            status = "drifting"
+        elif not (allowed := _within_walls(search, point.x, step)).any():
+            status = "blocked"
+        elif higher := _backtrack(objective, point, allowed, curvature.wants_information(step)):
             point, iterations = higher, iterations + 1
             search.report(point.value)
             continue
         else:
-            status = "stalled"
+            status = "converged" if decrement <= _NEGLIGIBLE * objective.size else "stalled"
         x, value = point.x, point.value
         if status == "converged" and definite and np.abs(step).max(initial=0) < 1e-4:
-            x, value = x + step, value + decrement / 2  # so short a step needs no checking
+            # So short a step needs no checking.
+            x, value = x + _within_walls(search, x, step), value + decrement / 2
         return Optimum(x, value, information, step, definite, iterations, status), point
+
+
+def _within_walls(search: Search, x: Floats, step: Floats) -> Floats:
+    return step if search.room is None else step * search.room(x, step)
 
 
 def _backtrack(
@@ -197,7 +218,7 @@ def _backtrack(
         step = step * min(1, _LONGEST_STEP * max(1, np.abs(point.x).max()) / length)
     gain = point.gradient @ step
     noise = _ROUNDING * (abs(point.value) + objective.size)
-    for _ in range(_HALVINGS):
+    for _ in range(_HALVINGS if objective.exact_information else _DEAR_HALVINGS):
         trial = objective(point.x + step, information)
         if trial.value >= point.value + 1e-4 * gain - noise:
             return trial
@@ -208,13 +229,14 @@ def _backtrack(
 
 
 def _leave_saddle(
-    objective: Objective, point: Evaluation, information: Information
+    objective: Objective, point: Evaluation, information: Information, search: Search
 ) -> Evaluation | None:
     if (direction := upward_curve(information)) is None:
         return None
     direction = direction / np.abs(direction).max()
     for length in (0.5, -0.5, 0.1, -0.1, 0.01, -0.01):
-        trial = objective(point.x + length * direction, objective.exact_information)
+        step = _within_walls(search, point.x, length * direction)
+        trial = objective(point.x + step, objective.exact_information)
         if trial.value > point.value + 1e-11 * objective.size:
             return trial
     return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import dense, plus_trailing
+from clmpy.numerics.information import Information, dense, plus_trailing
 from clmpy.numerics.objective import Evaluation, Objective, impossible
 
 # A function of x: its value, its gradient, and minus its Hessian in the last so many entries.
@@ -27,7 +27,7 @@ class Restricted:
 
 
 class Penalised:
-    """An objective plus a prior, a barrier or a penalty."""
+    """An objective plus a prior or a penalty."""
 
     def __init__(self, objective: Objective, addend: Addend) -> None:
         self._objective, self._addend = objective, addend
@@ -42,19 +42,6 @@ class Penalised:
         total = None if point.information is None else plus_trailing(point.information, matrix)
         return Evaluation(x, point.value + value, point.gradient + gradient, total)
 
-
-def barrier(constraints: Floats, strength: float) -> Addend:
-    """Keep each g = constraints @ x above zero by adding log(g / (1 + g)), which is bounded."""
-
-    def addend(x: Floats) -> tuple[float, Floats, Floats]:
-        gaps = constraints @ x
-        if gaps.min() <= 0:
-            return -np.inf, x, x
-        slope, bend = 1 / gaps - 1 / (1 + gaps), gaps**-2 - (1 + gaps) ** -2
-        return (
-            -strength * np.log1p(1 / gaps).sum(),
-            strength * slope @ constraints,
-            strength * (constraints.T * bend) @ constraints,
-        )
-
-    return addend
+    def with_information(self, x: Floats, guess: Information) -> Evaluation:
+        """Evaluate the sum, with a guess in place of the objective's own information."""
+        return self(x)._replace(information=plus_trailing(guess, self._addend(x)[2]))

@@ -1,0 +1,1 @@
+"""A stress run of small, awkward problems."""

@@ -1,0 +1,116 @@
+"""Following a likelihood that rises for ever, to its supremum.
+
+Newton's method gets there by itself when the tails are light and the way is straight. It crawls
+under heavy tails, and where a scale effect or a link's shape runs off and bends the way. So one
+leading parameter is moved in long strides, and after each the rest are fitted with it held.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from clmpy.fitting.ordering import search_in_order
+from clmpy.fitting.plane import Stop
+from clmpy.fitting.task import Task
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.information import dense, invert, newton_step
+from clmpy.numerics.objective import Objective
+from clmpy.numerics.optimiser import Search, Status
+
+_PATIENCE = 50  # steps; light tails reach even a supremum in fewer
+_FAR = 8.0  # in any coordinate
+_MOST_PARAMETERS = 1_000  # a stride is a dense computation
+_EXTREME = 2.0  # for a free shape, or a standardised scale effect
+_HUGE_SD = 30.0
+_STRIDES = 30
+_LEVEL = 3e-7  # per answer: a stride that gains less is the last
+_NEARLY_LEVEL = 1e-5  # the same, when rounding allows no further stride
+
+
+class Pursuit(NamedTuple):
+    """The last point reached. Without `onward` directions, the slope turned down after it."""
+
+    stop: Stop
+    onward: Floats | None
+
+
+def drifts(task: Task, x: Floats, steps: int) -> bool:
+    """Say whether a search is far out and has been under way for long."""
+    if task.grouping and _shape_is_lost(task, x):
+        return True
+    patience = _PATIENCE + (x.size if task.grouping else 0)
+    if steps < patience or x.size > _MOST_PARAMETERS:
+        return False
+    return bool(np.abs(x).max() > _FAR) or any(bends(task, x))
+
+
+def pursue(task: Task, objective: Objective, stop: Stop, held: Floats, search: Search) -> Pursuit:
+    """Stride on from where a search was drifting."""
+    if task.grouping and (_shape_is_lost(task, stop.x) or variance_is_lost(task, stop.x)):
+        return Pursuit(stop, np.eye(stop.x.size))
+    direction = stop.lifted(stop.optimum.step)
+    leader = _bending_leader(task, stop.x, direction)
+    if leader is None:
+        flat = stop.lifted(invert(stop.optimum.information, 1e-8 * objective.size).flat)
+        direction = flat @ (stop.x @ flat) if flat.size else direction
+        leader = int(np.abs(direction).argmax())
+    axis = np.eye(1, direction.size, leader)
+    held, short = np.vstack([held, axis]), replace(search, max_iterations=25, drifts=None)
+    short = replace(short, tolerance=_LEVEL / 1e3)
+    gain, strides, iterations = np.inf, 0, stop.optimum.iterations
+    while strides < _STRIDES and gain > _LEVEL * objective.size:
+        stride = direction / _rates(task, stop.x, direction).max()
+        if not np.isfinite(stride).all():
+            break
+        guesses = (stop.x + stride, stop.x + stride / 2, stop.x + stride * axis[0] / 2)
+        found = (search_in_order(task, objective, x, held, short, False) for x in guesses)
+        floor = stop.optimum.value - 1e-10 * objective.size
+        if not (higher := next((s for s in found if s and s.optimum.value > floor), None)):
+            break
+        gain, direction = higher.optimum.value - stop.optimum.value, higher.x - stop.x
+        stop, strides = higher, strides + 1
+    status: Status = "converged" if gain < _NEARLY_LEVEL * objective.size else "drifting"
+    if status == "drifting" and strides < _STRIDES:
+        return Pursuit(stop, None)
+    if not objective.exact_information:
+        stop = search_in_order(task, objective, stop.x, held, short, True) or stop
+    elif stop.basis is not None:  # the tangent is truer than the last stride
+        pull = dense(objective(stop.x, information=True).information)[leader] @ stop.basis
+        direction = axis[0] - stop.lifted(newton_step(stop.optimum.information, pull)[0])
+    optimum = replace(stop.optimum, status=status, definite=False, iterations=iterations + strides)
+    return Pursuit(replace(stop, optimum=optimum), direction[None] / abs(direction[leader]))
+
+
+def bends(task: Task, x: Floats) -> tuple[bool, bool]:
+    """Say whether the link's shape, and whether a scale effect, has gone to an extreme."""
+    layout = task.model.layout
+    shape = x[layout.family.start] if task.model.family.shaped else 0
+    return bool(abs(shape) > _EXTREME), bool(np.abs(x[layout.scale]).max(initial=0) > _EXTREME)
+
+
+def variance_is_lost(task: Task, x: Floats) -> bool:
+    """Say whether random effects so dwarf the error that no integration rule can be trusted."""
+    return bool(np.abs(x[task.model.layout.random]).max(initial=0) > _HUGE_SD)
+
+
+def _shape_is_lost(task: Task, x: Floats) -> bool:
+    """Say whether the link has so sharp an edge that no integration rule can be trusted."""
+    return bool(task.model.family.shaped and abs(x[task.model.layout.family.start]) > _FAR)
+
+
+def _rates(task: Task, x: Floats, direction: Floats) -> Floats:
+    """Give how fast each parameter changes, where 1 is a doubling of it or of an sd."""
+    layout = task.model.layout
+    sizes = np.full(x.size, np.abs(np.r_[x[: layout.scale.start], x[layout.random]]).max())
+    sizes[layout.scale], sizes[layout.family] = 1, np.maximum(np.abs(x[layout.family]), 1)
+    return np.abs(direction) / (sizes + 1e-300)
+
+
+def _bending_leader(task: Task, x: Floats, direction: Floats) -> int | None:
+    """Give the scale or family parameter that is running off, if one is."""
+    layout, rates = task.model.layout, _rates(task, x, direction)
+    bending = rates[layout.scale.start : layout.family.stop]
+    if bending.max(initial=0) <= 0.02 * rates.max():
+        return None
+    return layout.scale.start + int(bending.argmax())
