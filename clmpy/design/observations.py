@@ -129,7 +129,7 @@ def _collapsed(whole: Observations) -> Observations:
 def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
     column = as_meant(variable.name, column)
     if isinstance(column, Factor):
-        column = column.compact()
+        column = column.compact() if column.declared else column  # as_meant has compacted the rest
         if len(column.levels) == len(sample) > 30:
             raise ClmError(
                 f"{variable.name!r} has a different label in each of the {len(sample):,} rows, "
@@ -156,7 +156,7 @@ def _labels(variable: Variable, column: Column) -> Factor:
 
 def _spelling_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[str]:
     for variable, column in dict(columns).items():
-        if isinstance(column, Factor) and not column.declared:
+        if isinstance(column, Factor) and not column.declared and not _plainly_apart(column.levels):
             spellings: dict[str, list[Any]] = {}
             for level in column.levels:
                 if isinstance(level, str | bool):
@@ -168,6 +168,13 @@ def _spelling_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[s
                     f"stop: {quote(alike)}. They are kept apart. Correct them, or make the column "
                     "categorical if that is meant."
                 )
+
+
+def _plainly_apart(levels: list[Any]) -> bool:
+    """Clear thousands of tidy IDs at once."""
+    text = "_".join(map(str, levels)).lower()
+    tidy = text.isascii() and text.replace("_", "").isalnum()
+    return tidy and len(set(text.split("_"))) == len(levels) == text.count("_") + 1
 
 
 def _id_warnings(labels: Mapping[Variable, Factor]) -> Iterable[str]:

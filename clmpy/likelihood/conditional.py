@@ -61,15 +61,16 @@ class Conditional:
         edge, corner = self._beyond_thresholds()
         diagonal, beside = self._among_cuts()
         if banded:
-            return Bordered(Tridiagonal(diagonal[:, 0, 0], beside[:, 0, 0]), edge[0], corner)
+            return Bordered(Tridiagonal(diagonal[0, 0], beside[0, 0]), edge[0], corner)
         n_cuts, size = thresholds.n_cuts, model.layout.thresholds.stop
-        cut = np.arange(n_cuts)
-        block = np.zeros((model.n_nominal, n_cuts, model.n_nominal, n_cuts))
-        block[:, cut, :, cut] = diagonal
-        block[:, cut[1:], :, cut[:-1]] = block[:, cut[:-1], :, cut[1:]] = beside
-        block = thresholds.pull_back(thresholds.pull_back(block).transpose(2, 3, 0, 1))
+        block = np.zeros((model.n_nominal, model.n_nominal, n_cuts * n_cuts))
+        block[..., :: n_cuts + 1] = diagonal
+        block[..., 1 :: n_cuts + 1] = block[..., n_cuts :: n_cuts + 1] = beside
+        block = block.reshape(*block.shape[:2], n_cuts, n_cuts)
+        if not thresholds.flexible:
+            block = thresholds.basis.T @ block @ thresholds.basis
         result = np.empty((size + len(corner), size + len(corner)))
-        result[:size, :size] = block.reshape(size, size)
+        result[:size, :size] = block.transpose(0, 2, 1, 3).reshape(size, size)
         result[size:, :size] = thresholds.pull_back(edge.transpose(2, 0, 1)).reshape(-1, size)
         result[:size, size:] = result[size:, :size].T
         result[size:, size:] = corner
@@ -83,9 +84,11 @@ class Conditional:
             for b in range(a + 1):
                 product = rows.nominal[a] * rows.nominal[b] if b else rows.nominal[a]
                 scatter(rows.level, self.terms[SECOND.start : CROSS + 1], product, sums[a, b])
-                sums[b, a] = sums[a, b]
-        upper, lower, cross = sums.T
-        return (cross - upper)[:-1] + (cross - lower)[1:], -cross[1:-1]
+                if b < a:
+                    sums[b, a] = sums[a, b]
+        cross = sums[..., 2]
+        own = cross[..., None] - sums[..., :2]
+        return own[..., :-1, 0] + own[..., 1:, 1], -cross[..., 1:-1]
 
     def _beyond_thresholds(self) -> tuple[Floats, Floats]:
         """The other parameters' information with the cut-points, and among themselves."""
@@ -106,7 +109,7 @@ class Conditional:
         for k, (columns, lowered) in enumerate(kinds):
             own = slice(start, start := start + len(columns))
             # With few cut-points, a dense line for each is quicker than scattering.
-            spread_out = k < len(chains) and edge.shape[1] <= min(_FEW_CUTS, 2 * len(columns))
+            spread_out = k < len(chains) and edge.shape[1] <= min(_FEW_CUTS, 4 * len(columns))
             if not spread_out:
                 for a, nominal in enumerate(rows.nominal):
                     weighted = lowered * nominal if a else lowered
