@@ -5,6 +5,7 @@ warm-up each, and their medians are compared. A first run has an empty NUMBA_CAC
 compiles.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -46,6 +47,7 @@ def compare(label: str, limit: float, repeats: int, empty_cache: bool) -> dict[s
 
 
 def table() -> list[dict[str, str]]:
+    compileall.compile_dir(ROOT / "clmpy", quiet=1)  # as pip does on installing
     time_process(BASELINE)
     time_process(MAIN_JOB)
     warm = compare("warm", limit=1.7, repeats=9, empty_cache=False)
