@@ -368,6 +368,8 @@ class TestSearch:
         assert llf(link="aranda-ordaz") > max(llf(), llf(link="cloglog")) - 1e-6
         assert llf(scale="arm") > llf() - 1e-6 > llf("y ~ x") - 2e-6
         assert llf(guessing=True) > llf() - 1e-6
+        if not random:
+            assert llf(link="aranda-ordaz", guessing=True) > llf(guessing=True) - 1e-6
 
     @both_kinds
     @pytest.mark.parametrize("start", [[-3, 0, 3, -2], {"x": 25}, {"1|2": -300, "3|4": 300}])

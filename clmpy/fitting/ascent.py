@@ -20,7 +20,7 @@ _THIN_FROM, _THIN_BY = 60_000, 16  # rows
 _SMALL = 2_000  # rows; below this, a second look for a higher peak costs next to nothing
 _SPARSE = 5  # rows for each parameter; with fewer, a likelihood that is not concave has many peaks
 
-Simpler = tuple[Task, list[float] | None]  # a task, and the family's free numbers that make it so
+Simpler = tuple[Task, list[float]]  # a task, and values for the family's numbers that it lacks
 
 
 def ascend(task: Task, search: Search, start: Floats | None, confirm: bool = True) -> Summit | None:
@@ -62,7 +62,7 @@ def _ascend_mixed(task: Task, search: Search, start: Floats | None, confirm: boo
     for fewer in _with_fewer_blocks(task, x):
         other = climb(task, task.objective(), fewer, search, confirm, runaway)
         summit = summit if _stalled(other) else _highest([summit, other])
-    simpler = [(fixed, None), *_nested(task), *_with_fewer_terms(task)]
+    simpler: list[Simpler] = [(fixed, []), *_nested(task), *_with_fewer_terms(task)]
     return _above_simpler(task, search, summit, simpler, runaway)
 
 
@@ -150,12 +150,11 @@ def _nested(task: Task) -> Iterator[Simpler]:
     family = task.model.family
     if family.shaped:
         for free, link in family.shaped.named_members.items():
-            simpler = Family(link, family.guessing or 0.0, family.n_choices)
-            yield task.with_family(simpler), [free, 0.0][: family.n_free]
+            yield task.with_family(replace(family, link=link)), [free]
     elif family.guessing is None:
         yield task.with_family(replace(family, guessing=0.0)), [0.0]
     elif task.model.n_scale:
-        yield task.without_scale(), None
+        yield task.without_scale(), []
     elif not family.log_concave and len(task.rows) < _SMALL:  # not nested, but has one peak
         yield task.with_family(Family(links.Logit(), 0.0, family.n_choices)), []
 
@@ -164,9 +163,9 @@ def _with_fewer_terms(task: Task) -> Iterator[Simpler]:
     if task.model.family.shaped or not _sparse(task):
         return
     if task.model.n_nominal > 1:
-        yield task.without_nominal(), None
+        yield task.without_nominal(), []
     for columns in range(task.model.n_location):
-        yield task.with_location(columns), None
+        yield task.with_location(columns), []
 
 
 def _with_fewer_blocks(task: Task, x: Floats) -> Iterator[Floats]:
@@ -179,11 +178,10 @@ def _with_fewer_blocks(task: Task, x: Floats) -> Iterator[Floats]:
             yield fewer
 
 
-def _carried(task: Task, simpler: Task, free: list[float] | None, x: Floats) -> Floats:
-    x = task.widened(simpler, x)
-    if free is not None:
-        x[task.model.layout.family] = free
-    return x
+def _carried(task: Task, simpler: Task, free: list[float], x: Floats) -> Floats:
+    wide = task.widened(simpler, x)
+    wide[task.model.layout.family] = [*free, *x[simpler.model.layout.family]]
+    return wide
 
 
 def _concave(task: Task) -> bool:
