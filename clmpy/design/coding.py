@@ -118,7 +118,8 @@ def settle(
     factors = frozenset(v for t in terms for v in t.variables if isinstance(values[v], Factor))
     plan = _plan(terms, factors, intercept)
     _check_size(plan, values, n)
-    names, pieces = ["Intercept"] * ones, []
+    names = ["Intercept"] if ones else []
+    pieces = []
     for term, codings in plan:
         coded = [_code(v, values[v], full, sum_to_zero) for v, full in codings]
         labels = [":".join(parts[::-1]) for parts in product(*(c[1] for c in reversed(coded)))]

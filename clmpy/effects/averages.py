@@ -84,9 +84,9 @@ def caveats(fit: Fit) -> list[str]:
     """Give what a table must say about a fit that is not a proper maximum."""
     if not fit.at_supremum:
         return ["The fit did NOT CONVERGE."]
-    return ["Some parameters are infinite or undetermined; see convergence()."] * (
-        not fit.converged
-    )
+    if not fit.converged:
+        return ["Some parameters are infinite or undetermined; see convergence()."]
+    return []
 
 
 def average(

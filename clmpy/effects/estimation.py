@@ -60,7 +60,9 @@ def marginal_means(
         for start in range(0, len(rows), size):
             own = rows.take(slice(start, start + size))
             cells.append(average(locate, own.take, grid.weights, which == "latent"))
-    notes = _described(grid, weights) + [f"With {treatment}."] * bool(analysis.fit.model.blocks)
+    notes = _described(grid, weights)
+    if analysis.fit.model.blocks:
+        notes.append(f"With {treatment}.")
     notes += caveats(analysis.fit)
     averages = Averages.stacked(cells)
     return MarginalMeans(
@@ -90,5 +92,10 @@ def _described(grid: Grid, weights: str) -> list[str]:
         f"{name} = {v:.6g}" if isinstance(v := single.at[0, name], float) else f"{name} = {v}"
         for name in single
     ]
-    notes = [f"Averaged over {', '.join(averaged)} with {weights} weights."] * bool(averaged)
-    return notes + [f"At {', '.join(held[:8])}{', ...' * bool(held[8:])}."] * bool(held)
+    notes = []
+    if averaged:
+        notes.append(f"Averaged over {', '.join(averaged)} with {weights} weights.")
+    if held:
+        shown = held if len(held) <= 8 else [*held[:8], "..."]
+        notes.append(f"At {', '.join(shown)}.")
+    return notes

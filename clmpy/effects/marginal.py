@@ -58,7 +58,8 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
         f"Averaged over the {analysis.nobs:,.10g} observations.",
         f"Intervals are {100 * (1 - alpha):g}%.",
     ]
-    notes += [f"Predictions are {population.treatment}."] * bool(analysis.fit.model.blocks)
+    if analysis.fit.model.blocks:
+        notes.append(f"Predictions are {population.treatment}.")
     if (table["which"] == "superiority").any():
         notes.append(
             "Superiority is the chance that an answer under the first level is higher than an "

@@ -64,7 +64,7 @@ class MarginalMeans:
         error, lower, upper = limits(self._at, self.which, self._scores, value, tangents, extra, z)
         figures = {"estimate": value, "std_error": error, "lower": lower, "upper": upper}
         origin = "Zero is the origin of the thresholds, so compare cells by their contrasts."
-        notes = [origin] * (self.which == "latent")
+        notes = [origin] if self.which == "latent" else []
         return self._tabulated(self._cells, self._averages, figures, "Marginal means", notes)
 
     def contrasts(
@@ -110,7 +110,7 @@ class MarginalMeans:
         keys = keys.rename(columns={"contrast": "`contrast`"})
         keys.insert(0, "contrast", names * (len(keys) // len(names)))
         note = f"Adjustment for each family of {len(names)} contrasts: {adjust.capitalize()}."
-        notes = [note] * (len(names) > 1)
+        notes = [note] if len(names) > 1 else []
         title = "Odds ratios of a higher rating" if exponentiate else "Contrasts"
         return self._tabulated(keys, averages, figures, title, notes)
 

@@ -11,8 +11,6 @@ from clmpy.inference.terms import Placed, Refits, placed_terms, set_aside, witho
 from clmpy.inference.tests import Test, attempted, require_likelihood, tabulated
 from clmpy.report.tables import Table
 
-SPARSE = "Expected counts are sparse, so the p-value is rough."
-
 
 def anode(analysis: Analysis) -> pd.DataFrame:
     """Split the deviance: the total, each variance, the treatment, each term and the rest."""
@@ -42,9 +40,7 @@ def anode(analysis: Analysis) -> pd.DataFrame:
         label = f"`{placed.name}`" if placed.name in (*rows, "Residual") else placed.name
         rows[label] = test, f"{'larger' if aside else 'fit'} - {placed.name}", name
     if patterns:
-        test = patterns.deviance(analysis)
-        note = test.note or SPARSE * patterns.sparse
-        rows["Residual"] = test._replace(note=note), "fit", "saturated"
+        rows["Residual"] = patterns.with_caution(patterns.deviance(analysis)), "fit", "saturated"
 
     table = tabulated({name: row[0] for name, row in rows.items()})
     table.insert(3, "smaller", [row[1] for row in rows.values()])

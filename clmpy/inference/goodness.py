@@ -38,8 +38,7 @@ def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
             "Pearson": patterns.test(float(squares.sum()), analysis),
             "Deviance": patterns.deviance(analysis),
         }
-        sparse = "Expected counts are sparse, so the p-value is rough." * patterns.sparse
-        tests = {name: test._replace(note=test.note or sparse) for name, test in tests.items()}
+        tests = {name: patterns.with_caution(test) for name, test in tests.items()}
         how = f"The tests compare counts in {len(patterns.observed):,} covariate patterns."
     else:
         tests = {"Lipsitz": attempted(lambda: _lipsitz(analysis))}
@@ -77,5 +76,6 @@ def _lipsitz(analysis: Analysis) -> Test:
     test = likelihood_ratio(analysis, Analysis(analysis.design, larger))
     if test.df == 0:
         return Test(0, note="The predicted scores take too few values to leave anything to test.")
-    few = "There are few answers in each group, so the p-value is rough." * (roomy < count)
-    return test._replace(note=test.note or few)
+    if roomy < count and not test.note:
+        return test._replace(note="There are few answers in each group, so the p-value is rough.")
+    return test

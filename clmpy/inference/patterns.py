@@ -54,10 +54,12 @@ class Patterns:
         """The saturated model's number of parameters."""
         return self.observed.size - len(self.observed)
 
-    @property
-    def sparse(self) -> bool:
-        """Whether the expected counts are too small for the chi-square, by Cochran's rule."""
-        return bool(self.expected.min() < 1 or (self.expected < 5).mean() > 0.2)
+    def with_caution(self, test: Test) -> Test:
+        """Note if the expected counts are too small for the chi-square, by Cochran's rule."""
+        sparse = self.expected.min() < 1 or (self.expected < 5).mean() > 0.2
+        if test.note or not sparse:
+            return test
+        return test._replace(note="Expected counts are sparse, so the p-value is rough.")
 
     def deviance(self, analysis: Analysis) -> Test:
         """Test a fit of the same answers against the saturated model."""

@@ -60,7 +60,8 @@ def confidence_limits(
         wanted = method == "profile" or (fit.on_boundary[j] and can_profile)
         if wanted and not fit.coordinates.aliased[j]:
             limits[row] = profiler.limits(j, z)
-            failed += [analysis.parameters.names[j]] * bool(np.isnan(limits[row]).any())
+            if np.isnan(limits[row]).any():
+                failed.append(analysis.parameters.names[j])
     if failed:
         warn(f"A profile limit of {quote(failed)} is NaN: refits near it did not converge.")
     profiler.warn_if_beaten()

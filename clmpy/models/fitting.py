@@ -163,10 +163,8 @@ def _fit(
         raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")
     if mixed and not random:
         raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
-    texts, reading = (
-        (formula, scale, nominal),
-        {"weights": weights, "levels": levels, "missing": missing},
-    )
+    texts = formula, scale, nominal
+    reading = {"weights": weights, "levels": levels, "missing": missing}
     if is_partitioned(data):
         from clmpy.models.partitioned import fit_partitions  # on use: it needs Dask
 

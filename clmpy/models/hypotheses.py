@@ -220,10 +220,8 @@ class Hypotheses:
         side = parse_side(text.split("~", 1)[-1], location)
         if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
             raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")
-        seen, wide = (
-            analysis.design.observations,
-            including(analysis.formulas, "location", *side.terms),
-        )
+        seen = analysis.design.observations
+        wide = including(analysis.formulas, "location", *side.terms)
         if not set(wide.predictors()) <= set(seen.predictors):
             analysis = selection.on_observations(analysis, extend(seen, wide, data, namespace))
         return analysis, side.terms

@@ -64,15 +64,16 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
         if side:
             yield name, f"~ {side}"
-    shown = labels if len(labels) <= 12 else [*labels[:5], "...", *labels[-2:]]
-    yield "Response order", " < ".join(shown) + f" ({len(labels):,} levels)" * (shown != labels)
+    if len(labels) <= 12:
+        yield "Response order", " < ".join(labels)
+    else:
+        ends = " < ".join([*labels[:5], "...", *labels[-2:]])
+        yield "Response order", f"{ends} ({len(labels):,} levels)"
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
-        yield (
-            "Integration",
-            integration_rule(fit.task.nodes) + " (auto)" * (choices.nodes == "auto"),
-        )
+        rule = integration_rule(fit.task.nodes)
+        yield "Integration", f"{rule} (auto)" if choices.nodes == "auto" else rule
     yield "", ""
     yield "Link", str(choices.link)
     yield "Thresholds", choices.threshold
@@ -101,7 +102,8 @@ def _coefficients(analysis: Analysis, alpha: float) -> Grid:
         if role == "threshold" and places.size > _MOST_THRESHOLDS:
             heading += f" (9 of {places.size:,}; see .thresholds)"
             places = places[np.linspace(0, places.size - 1, 9).astype(int)]
-        rows += [[heading]] * bool(places.size)
+        if places.size:
+            rows.append([heading])
         for j, p in zip(places, two_sided(z[places]), strict=True):
             rows.append(
                 [

@@ -55,10 +55,8 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
         return (np.array([np.bincount(group, weights * v)[used] for v in lines]) / sizes[used]).T
 
     merged = np.searchsorted(ends, design.rows.level, side="right") - 1
-    seen, fitted = (
-        shares(merged == k for k in range(ends.size - 1)),
-        shares(_fitted(analysis, ends)),
-    )
+    seen = shares(merged == k for k in range(ends.size - 1))
+    fitted = shares(_fitted(analysis, ends))
     levels, colours = level_ranges(response.levels, ends), drawing.ordered_colours(ends.size - 1)
     if len(seen) > _MOST_PANELS or (len(seen) > 1 and ax is not None and np.size(ax) == 1):
         axes = drawing.panels(1, ax)

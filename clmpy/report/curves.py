@@ -8,7 +8,7 @@ import pandas as pd
 
 from clmpy.errors import ClmError
 from clmpy.numerics.normal import critical_value
-from clmpy.report.drawing import INK, MUTED, drawn, panels, text
+from clmpy.report.drawing import INK, MUTED, drawn, label_left, panels, text
 
 _LEVEL = 0.01  # a likelihood root below this cannot be seen
 
@@ -56,8 +56,8 @@ class LikelihoodCurves:
             else:
                 _draw_profile(axis, curve, logarithmic=name == "link.df")
             axis.set_xlabel(text(name))
-            if axis.get_subplotspec() is None or axis.get_subplotspec().is_first_col():
-                axis.set_ylabel(f"Relative {'log-' * ('quadratic' in curve)}likelihood")
+        sliced = "quadratic" in self.table
+        label_left(axes, "Relative log-likelihood" if sliced else "Relative likelihood")
         return drawn(axes)
 
     def __repr__(self) -> str:

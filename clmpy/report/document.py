@@ -160,7 +160,7 @@ def _html(document: Document) -> str:
         body = "\n".join(f"<tr>{row}</tr>" for row in rows)
         return f"<table>\n{head}<tbody>\n{body}\n</tbody>\n</table>"
 
-    parts = [f"<p><strong>{html.escape(document.title)}</strong></p>"] * bool(document.title)
+    parts = [f"<p><strong>{html.escape(document.title)}</strong></p>"] if document.title else []
     if document.facts:
         long, short = _split_facts(document.facts)
         rows = [cell("th", name) + cell("td", value, span=3) for name, value in long]

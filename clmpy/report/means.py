@@ -34,10 +34,8 @@ def draw_means(table: pd.DataFrame, cells: pd.DataFrame, which: str, response: s
     if which in ("prob", "cumprob"):  # (panels, series, 3, places)
         chosen = _spread_levels(figures[:, :, 0])
         figures, series = figures[:, chosen], table["level"].cat.categories[chosen].tolist()
-        title, colours = (
-            response + " ≤" * (which == "cumprob"),
-            drawing.ordered_colours(len(series)),
-        )
+        title = f"{response} ≤" if which == "cumprob" else response
+        colours = drawing.ordered_colours(len(series))
     else:
         coloured = bool(others) and len(values[others[0]]) <= len(DISTINCT)
         title, series = (others[0], values[others.pop(0)]) if coloured else ("", [""])

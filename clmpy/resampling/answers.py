@@ -93,11 +93,9 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
 def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
     """Give n columns of new answers; a row of weight w appears w times."""
     check_count(n)
-    rows, seen, rng = (
-        sample_rows(analysis, "Simulation"),
-        analysis.design.observations,
-        generator(seed),
-    )
+    rows = sample_rows(analysis, "Simulation")
+    seen = analysis.design.observations
+    rng = generator(seed)
     if (total := n * analysis.nobs) > MAX_ANSWERS:
         raise ClmError(
             f"That is {total:,} answers; the limit is {MAX_ANSWERS:,}. Ask for fewer at a time."

@@ -22,10 +22,8 @@ def residuals(analysis: Analysis, kind: str, seed: Any) -> pd.Series:
     if counts.sum() > MAX_ANSWERS:
         raise ClmError(f"Each answer gets a residual, and the limit is {MAX_ANSWERS:,}.")
     at = Linearised.of(fit, tangents=False)
-    bounds, precision = (
-        own_bounds(at, rows, Locator(at, Treatment("conditional"))(rows)),
-        precision_of(at, rows),
-    )
+    bounds = own_bounds(at, rows, Locator(at, Treatment("conditional"))(rows))
+    precision = precision_of(at, rows)
     ends = fit.link.cdf(bounds if precision is None else bounds * precision)
     if rate := fit.model.family.guessing_at(at.free.value):
         ends = (1 - rate) * ends + rate * np.array(

@@ -25,8 +25,9 @@ class Counts(NamedTuple):
 
     def __str__(self) -> str:
         totals = zip(self.rows, self.values.sum(axis=1), strict=True)
-        sizes = ", ".join(f"{total:,.0f}{f' for {row}' * bool(row)}" for row, total in totals)
-        return f"Answers: {sizes}." + (f" Order: {' < '.join(self.labels)}." * bool(self.answers))
+        sizes = ", ".join(f"{n:,.0f} for {row}" if row else f"{n:,.0f}" for row, n in totals)
+        order = f" Order: {' < '.join(self.labels)}." if self.answers else ""
+        return f"Answers: {sizes}.{order}"
 
 
 def read_table(table: Any) -> Counts:
@@ -94,7 +95,7 @@ def _row_name(name: Any) -> str:
 
 
 def _of(name: str) -> str:
-    return f" of {name!r}" * bool(name)
+    return f" of {name!r}" if name else ""
 
 
 def _numbers(name: str, row: Any) -> Floats:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats
-from clmpy.report.drawing import DISTINCT, INK, MUTED, drawn, panels, text
+from clmpy.report.drawing import DISTINCT, INK, MUTED, drawn, label_left, panels, short, text
 from clmpy.sensory.estimands import NORMAL
 
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
@@ -67,7 +67,7 @@ def distributions(scenes: Sequence[Scene], ax: Any) -> Any:
                 axis.fill_between(grid, density, color=colour, alpha=0.12, lw=0)
         axis.vlines(scene.criteria, 0, 1, MUTED, ":", lw=1, transform=axis.get_xaxis_transform())
         axis.set(xlim=grid[[0, -1]], ylim=(0, None), xlabel=text(scene.axis_label))
-        axis.set(ylabel="Density", title=text(scene.title))
+        axis.set_title(text(scene.title))
         _name_regions(axis, np.r_[grid[0], scene.criteria, grid[-1]], scene.answers)
         if len(curves) > 1:
             labels = [text(percept.label) for percept in scene.percepts]
@@ -75,6 +75,7 @@ def distributions(scenes: Sequence[Scene], ax: Any) -> Any:
             axis.legend(
                 curves, labels, ncols=min(len(curves), 3), fontsize="small", frameon=False, **place
             )
+    label_left(axes, "Density")
     return drawn(axes)
 
 
@@ -125,7 +126,7 @@ def respondents(table: pd.DataFrame, means: pd.Series, group: str, ax: Any) -> A
         axis.axvline(0, color=MUTED, lw=0.7)
         axis.axvline(mean, color=DISTINCT[1], lw=1, ls="--")
         if named:
-            axis.set_yticks(rank, [*map(text, own["respondent"])], fontsize="x-small")
+            axis.set_yticks(rank, [*map(short, own["respondent"])], fontsize="x-small")
         name = term.replace("d_prime", "d′ ", 1).replace("scale_use", "Use of the scale", 1)
         axis.set(xlabel=text(name.strip()), ylabel=text(group if named else f"{group}, by rank"))
     return drawn(axes)

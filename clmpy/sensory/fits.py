@@ -93,13 +93,11 @@ class ProbitFit:
         values = {}
         for variable, column in design.observations.predictors.items():
             if not isinstance(column, Factor):
-                values[variable] = np.atleast_2d(column)[:, given.get(variable, 0)] * (
-                    variable in given
-                )
+                lines = np.atleast_2d(column)
+                at_origin = np.zeros(len(lines))
+                values[variable] = lines[:, given[variable]] if variable in given else at_origin
             elif variable in given:
-                values[variable] = 1.0 * (
-                    np.arange(len(column.levels)) == column.codes[given[variable]]
-                )
+                values[variable] = np.eye(1, len(column.levels), column.codes[given[variable]])[0]
             else:
                 values[variable] = self.origin(variable)
         location, scale, nominal, *effects = (_line(coding, values) for coding in self._codings())
@@ -123,10 +121,7 @@ class ProbitFit:
 
     def notes(self) -> Iterator[str]:
         """Yield what a reader should know of the fit itself."""
-        formulas = self.analysis.formulas
-        sides = {"scale": formulas.scale, "nominal": formulas.nominal}
-        parts = [str(formulas), *(f"{name} ~ {side}" for name, side in sides.items() if side)]
-        yield f"Probit fit of {self.analysis.nobs:,.10g} answers: {'; '.join(parts)}."
+        yield f"Probit fit of {self.analysis.nobs:,.10g} answers: {self.analysis.description}."
         yield from map(str, warnings_of(self.analysis))
         if (self.design.observations.weights % 1).any():
             yield "The weights are fractional, yet errors, limits and tests take them for counts."

@@ -74,7 +74,7 @@ class ThurstonianResult(Printable):
             alternative = "greater" if low == 0 else "two-sided"
         check_choice("alternative", alternative, _ALTERNATIVES)
         if not (isinstance(d_prime, Real) and math.isfinite(d_prime) and d_prime >= low):
-            least = ", zero or more" * (low == 0)
+            least = ", zero or more" if low == 0 else ""
             raise ClmError(f"d_prime= must be a finite number{least}, not {d_prime!r}.")
         if d_prime == low and alternative == "less":
             raise ClmError("This d-prime cannot be below zero. Use similarity_test(bound).")
