@@ -167,6 +167,39 @@ def test_the_client_holds_no_more_than_examples():
     assert len(analysis.sketch.rows) < 20
 
 
+@pytest.mark.parametrize("ordered", [False, True])
+def test_unknown_categories_do_not_depend_on_the_partitions(ordered):
+    def categorised(part):
+        return part.assign(**{c: pd.Categorical(part[c], ordered=ordered) for c in ("f", "y")})
+
+    frame = partitioned(DATA[::-1].reset_index(drop=True)).map_partitions(categorised)
+    assert_same_fit(clm("y ~ x + f", frame), clm("y ~ x + f", DATA))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | room)", "y ~ x + (1 | school)"])
+def test_a_partition_of_zero_weights_keeps_its_rows(formula):
+    counts = (DATA.index >= 200) & DATA["school"].isin([1, 4, 7])
+    data, function = DATA.assign(w=DATA["w"] * counts), clmm if "|" in formula else clm
+    fit, expected = (function(formula, d, weights="w") for d in (partitioned(data), data))
+    assert_same_fit(fit, expected)
+    assert_allclose(fit.predict().compute().sort_index(), expected.predict(), atol=1e-6)
+    if function is clmm:
+        ours, theirs = (f.ranef().set_index("level").sort_index() for f in (fit, expected))
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-6)
+
+
+def test_nothing_is_computed_from_the_skeleton():
+    fit = clmm("y ~ f + (1 | school)", partitioned(), link="probit")
+    plots, sensory = clmpy.plots, clmpy.sensory
+    for call in (
+        *(plots.latent, plots.residuals, lambda fit: plots.observed(fit, "f")),
+        *(sensory.a_not_a, sensory.two_ac, sensory.panel_tests),
+        lambda fit: clmpy.bootstrap_anova(fit, fit),
+    ):
+        with pytest.raises(ClmError, match="needs the rows in memory"):
+            call(fit)
+
+
 def test_refusals():
     for call, message in [
         (
@@ -176,8 +209,15 @@ def test_refusals():
         (lambda: clm("y ~ bs(x, df=4)", partitioned()), r"bs\(x, df=4\) learns from all the rows"),
         (lambda: clm("y ~ I(x - x.mean())", partitioned()), "depends on the other rows"),
         (lambda: clm("y ~ x", partitioned(), cluster="room"), "cov_type='cluster' needs the rows"),
-        (lambda: clm("y ~ x", partitioned(), missing="raise"), "missing"),
+        (lambda: clm("y ~ x", partitioned(), missing="raise"), "missing in 'x'. Fill"),
+        (lambda: clm("y ~ x", partitioned(), missing="skip"), "missing='skip' is not known"),
+        (lambda: clm("y ~ x", partitioned(DATA.assign(w=0)), weights="w"), "weight is zero"),
+        (lambda: clm("I(x > x.median()) ~ f", partitioned()), "depends on the other rows"),
+        (lambda: clmm("y ~ (1 | I(x > x.mean()))", partitioned()), "depends on the other rows"),
         (lambda: clm("y ~ x", partitioned()).bootstrap(), r"bootstrap\(\) needs the rows"),
+        (lambda: clm("pd.cut(x, [-2, 0, 9]) ~ f", partitioned()), "undefined or infinite in some"),
+        (lambda: clm("y ~ log(item)", partitioned()), "undefined or infinite in some"),
+        (lambda: clm("y ~ x", DATA).add1("f", partitioned()), "needs the rows in memory"),
         (lambda: clm("y ~ xx", partitioned()), "Did you mean 'x'"),
     ]:
         with pytest.raises(ClmError, match=message):

@@ -11,7 +11,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from clmpy import ClmError, Control, ConvergenceWarning, anova, clm, clmm, datasets
+from clmpy import ClmError, ClmWarning, Control, ConvergenceWarning, anova, clm, clmm, datasets
 from tests import oracles
 from tests.panels import covariance_of, full_covariance, oracle_of, panel
 
@@ -202,3 +202,12 @@ def test_labels_stay_text_in_plots():
     axis.figure.canvas.draw()  # as mathematics, this label would not parse
     assert axis.get_xlabel() == name.replace("$", r"\$")
     pyplot.close(axis.figure)
+
+
+def test_update_forgets_a_warning_about_a_dropped_column():
+    data = {"y": [1, 2, 3, 2] * 6, "f": ["a", "A", "b"] * 8}
+    with pytest.warns(ClmWarning, match="differ only in case"):
+        fit = clm("y ~ f", data)
+    with pytest.warns(ClmWarning, match="differ only in case"):
+        fit.update(link="probit")
+    assert fit.update(". ~ . - f").notes == []

@@ -9,6 +9,7 @@ import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, as_numbers, same_values, take
 from clmpy.design.design import Design
+from clmpy.design.expressions import Expression
 from clmpy.design.observations import distinct_rows, evaluate
 from clmpy.design.reading import source_columns
 from clmpy.design.sample import find_gaps
@@ -81,7 +82,7 @@ def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n:
     seen = design.observations
     if variable.is_column:
         return columns[variable.name]
-    require_row_by_row(design, variable)
+    _require_row_by_row(design, variable)
     inputs = {}
     for name in seen.expressions[variable].columns.values():
         known, inputs[name] = seen.sample.columns[name], columns[name]
@@ -129,26 +130,31 @@ def _group_codes(
     return np.array(codes, dtype=np.int32)[row_of], strangers
 
 
-def require_row_by_row(design: Design, variable: Variable) -> None:
+def _require_row_by_row(design: Design, variable: Variable) -> None:
     """Refuse an expression such as x - x.mean(), which would mean something else on new rows."""
     seen = design.observations
     expression, n = seen.expressions[variable], len(seen.sample)
     fitted = seen.predictors[variable] if variable in seen.predictors else seen.labels[variable]
     for rows in (np.array([n - 1]), np.arange(0, n, max(2, n // 7))):
-        few = {name: take(seen.sample.columns[name], rows) for name in expression.columns.values()}
         expected = take(fitted, rows if seen.row_of is None else seen.row_of[rows])
-        try:
-            again = expression(few, rows.size)
-            if isinstance(expected, Factor):
-                same = same_values(expected, again)
-            else:
-                size = 1e-9 * np.abs(expected).max()
-                same = np.allclose(as_numbers(variable.name, again), expected, 1e-9, size)
-        except ClmError:
-            same = False
-        if not same:
+        if not holds_apart(expression, seen.sample.columns, rows, expected):
             raise ClmError(
                 f"{variable.name} depends on the other rows, so it would mean something else on "
                 "new data. Compute it as a column first, or use center() or standardize(), "
                 "which remember the fit's values."
             )
+
+
+def holds_apart(
+    expression: Expression, columns: Mapping[str, Column], rows: Indices, expected: Column
+) -> bool:
+    """Say whether an expression gives some rows their values without the other rows."""
+    few = {name: take(columns[name], rows) for name in expression.columns.values()}
+    try:
+        again = expression(few, rows.size)
+        if isinstance(expected, Factor):
+            return same_values(expected, again)
+        size = 1e-9 * np.abs(expected).max()
+        return bool(np.allclose(as_numbers(expression.text, again), expected, 1e-9, size))
+    except ClmError:
+        return False

@@ -22,6 +22,8 @@ class Source:
         self._foreign = None
         if isinstance(data, pd.DataFrame):
             self._frame, self.index, self._labels = data, data.index, data.columns.tolist()
+        elif is_partitioned(data):
+            raise ClmError("This needs the rows in memory, not in a Dask frame. Compute it first.")
         else:
             from clmpy.design import foreign  # on use: narwhals slows every start
 

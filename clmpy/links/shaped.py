@@ -24,6 +24,7 @@ class ShapedLink(Link):
 
     parameter: ClassVar[str]
     has_boundary: ClassVar[bool]
+    regular_boundary: ClassVar[bool] = False  # a test of it takes an even mixture of chi-squares
     named_members: ClassVar[dict[float, Link]]  # by free number
     _valid: ClassVar[str]
 

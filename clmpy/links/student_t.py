@@ -25,6 +25,7 @@ class StudentT(ShapedLink):
     df: float | None = None
     name: ClassVar[str] = "t"
     parameter, has_boundary = "df", True
+    regular_boundary = True
     named_members: ClassVar[dict[float, Link]] = {0: Probit(), 1: Cauchit()}
     _valid = "above 0"
     log_concave = False

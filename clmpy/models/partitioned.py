@@ -45,6 +45,9 @@ class PartitionedResult(Result):
         """Each row's probability of its observed level, as a lazy Dask Series."""
         return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
 
+    def _in_memory(self, purpose: str) -> NoReturn:
+        _refuse(purpose)
+
     def _nesting(self) -> Any:
         return is_nested_in
 

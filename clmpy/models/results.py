@@ -79,6 +79,10 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         analysis, terms = self._with_scope(scope, data, callers_namespace())
         return result_of(stepwise(analysis, terms, direction, criterion))
 
+    def _in_memory(self, purpose: str) -> Analysis:
+        """Give the internals to something that reads their rows, which a Dask fit refuses."""
+        return self._analysis
+
     def _nesting(self) -> Callable[[Analysis, Analysis], bool]:
         from clmpy.inference.comparison import is_nested_in
 
@@ -199,9 +203,8 @@ def bootstrap_anova(
 
     if not (isinstance(first, Result) and isinstance(second, Result)):
         raise ClmError("bootstrap_anova compares two fits.")
-    if first._partitioned or second._partitioned:
-        raise ClmError("bootstrap_anova needs the rows in memory, not in a Dask frame.")
-    return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
+    one, other = (fit._in_memory("bootstrap_anova") for fit in (first, second))
+    return bootstrap_ratio(one, other, n, seed, n_jobs)
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:

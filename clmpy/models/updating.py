@@ -56,7 +56,7 @@ def updated(
     )
     grouped_by = {variable for group in formulas.groups for variable in group.variables}
     observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
-    if not (same_rows and observed):
+    if not (same_rows and observed) or seen.warnings:  # those may be about a dropped column
         seen = extend(seen, formulas, data, namespace, refresh=True, **data_changes)
     design = make_design(seen, formulas)
     start = changes.get("start")

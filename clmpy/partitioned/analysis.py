@@ -17,7 +17,7 @@ from clmpy.fitting.solve import Starter
 from clmpy.fitting.task import Task
 from clmpy.inference.comparison import options_within
 from clmpy.numerics.arrays import Indices
-from clmpy.partitioned.frames import Partitions, Reader, check_expressions
+from clmpy.partitioned.frames import Partitions, Reader
 from clmpy.partitioned.likelihood import PartitionedTask, Recipe
 from clmpy.partitioned.sketch import Sketch
 
@@ -80,7 +80,6 @@ def analyse_partitions(
 ) -> PartitionedAnalysis:
     """Fit a skeleton's design to all the partitions."""
     check_places(design, choices)
-    check_expressions(design)
     sketch, seen = Sketch.of(partitions, design), design.observations
     for term, count in zip(design.formulas.groups, sketch.n_groups, strict=True):
         if count in (1, sketch.counts.sum()):

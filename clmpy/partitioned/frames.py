@@ -9,21 +9,22 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 
-from clmpy.design.columns import Factor, as_factor, label
+from clmpy.design.columns import Factor, as_factor, label, missing, take
 from clmpy.design.design import Design
 from clmpy.design.expressions import Expression
 from clmpy.design.functions import Remembered
 from clmpy.design.limits import MAX_COLUMNS
-from clmpy.design.new_rows import conformed_value, require_row_by_row
+from clmpy.design.new_rows import conformed_value, holds_apart
 from clmpy.design.observations import Observations, distinct_rows, evaluate, observe
 from clmpy.design.reading import read_names
 from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Term, Variable
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, check_choice, quote
 
 MAX_LEVELS = 100_000
 _KEY = "clmpy.group"
+_PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,25 @@ class Reader:
     missing: str
 
     def sample(self, frame: pd.DataFrame) -> Sample | None:
-        """Read a partition, or give None if none of its rows counts."""
+        """Read a partition, or give None if no row of it is complete. Its weights may all be 0."""
         source = Source(frame)
         try:
             return read_sample(source, self.names, self.weights, None, self.missing)
-        except ClmError:
-            columns = [(name, source.column(name)) for name in self.all_names]
-            gaps = find_gaps(columns, "raise" if self.missing == "raise" else "keep")
+        except ClmError:  # perhaps for what is a fault only in the whole frame
+            columns = {name: source.column(name) for name in self.all_names}
+            holed = [name for name, column in columns.items() if missing(column) is not None]
+            if holed and self.missing == "raise":
+                raise ClmError(
+                    f"Values are missing in {quote(holed)}. Fill them in, or use missing='drop'."
+                ) from None
+            gaps = find_gaps(columns.items())
             rest = frame if gaps is None else frame[~gaps]
-            if rest.empty or (self.weights and (rest[source.label_of(self.weights)] == 0).all()):
+            if rest.empty:
                 return None
-            raise
+            if not self.weights or (rest[source.label_of(self.weights)] != 0).any():
+                raise
+        sample = read_sample(source, self.all_names, None, None, self.missing)
+        return replace(sample, weights=np.zeros(len(sample)))
 
     @property
     def all_names(self) -> list[str]:
@@ -85,10 +94,7 @@ class Reader:
             for line, term in zip(keys, groups, strict=True):
                 key = np.zeros(len(sample), dtype=np.uint64)
                 for factor in (as_factor(self.value(v, sample)) for v in term.variables):
-                    hashes = pd.util.hash_array(
-                        np.array([*map(label, factor.levels)], dtype=object)
-                    )
-                    key = key * np.uint64(1_000_003) + hashes[factor.codes]
+                    key = key * np.uint64(1_000_003) + _hashed(factor)
                 line[slice(None) if sample.kept is None else sample.kept] = key
         return pd.DataFrame(keys.T, frame.index, [term.name for term in groups])
 
@@ -131,31 +137,52 @@ def read_frame(
                 f"{expression.text} learns from all the rows at once, which a Dask frame does not "
                 "allow. Compute its columns first."
             )
+    check_choice("missing", missing, ["drop", "raise"])
     reader = Reader(names, expressions, weights, missing)
     frame = frame[[source.label_of(name) for name in reader.all_names]]
     partitions = Partitions(frame.to_delayed(), reader, None, (0, 0))
     examples, counts, kept, hashes = zip(*partitions.gather(_survey, formulas), strict=True)
     if not sum(kept):
-        raise ClmError("The data have no complete row of positive weight.")
+        raise ClmError("The data have no complete row.")
     # Twice over, so that a factor with one example of each level is not taken for an ID.
-    skeleton = concat([part for part in examples if len(part)] * 2, ignore_index=True)
+    skeleton = _joined([part for part in examples if len(part)] * 2)
     sample = read_sample(Source(skeleton), names, None, None, "drop")
+    _check_expressions(expressions, sample)
     seen = observe(
         formulas, replace(sample, n_dropped=sum(counts) - sum(kept)), expressions, levels
     )
     partitions = replace(partitions, fingerprint=(sum(kept), sum(hashes) % 2**64))
-    return (
-        formulas,
-        seen,
-        _shuffled(frame, partitions, formulas.groups) if formulas.groups else partitions,
-    )
+    if formulas.groups:
+        partitions = _shuffled(frame, partitions, formulas.groups)
+    return formulas, seen, partitions
 
 
-def check_expressions(skeleton: Design) -> None:
+def _joined(examples: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the examples. Categories that differ between partitions are sorted, and lose any order.
+
+    Otherwise the baseline would depend on how the rows are partitioned.
+    """
+    kinds = {}
+    for name in examples[0].select_dtypes("category"):
+        own = [pd.Categorical(part[name]).categories for part in examples]
+        if not all(categories.equals(own[0]) for categories in own):
+            kinds[name] = pd.Categorical([level for levels in own for level in levels]).dtype
+    if kinds:
+        examples = [part.astype(dict.fromkeys(kinds, object)).astype(kinds) for part in examples]
+    return concat(examples, ignore_index=True)
+
+
+def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sample) -> None:
     """Refuse an expression whose value would depend on how the rows are partitioned."""
-    for variable in skeleton.formulas.predictors():
-        if not variable.is_column:
-            require_row_by_row(skeleton, variable)
+    for variable, expression in expressions.items():
+        values = expression(skeleton.columns, len(skeleton))
+        examples = distinct_rows([values])[1]
+        probes = examples[:: -(-examples.size // _PROBES), None]  # single rows, of unlike values
+        if not all(holds_apart(expression, skeleton.columns, r, take(values, r)) for r in probes):
+            raise ClmError(
+                f"{variable.name} depends on the other rows, so each partition of a Dask frame "
+                "would give it another meaning. Compute it as a column first."
+            )
 
 
 def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[Any, int, int, int]:
@@ -163,19 +190,30 @@ def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[An
     if (sample := reader.sample(frame)) is None:
         incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
         return frame.iloc[:0], int(incomplete.sum()), 0, 0
+    values = {v: reader.value(v, sample) for v in (*formulas.predictors(), *reader.expressions)}
+    for variable, column in values.items():
+        if missing(column) is not None or not (
+            isinstance(column, Factor) or np.isfinite(column).all()
+        ):
+            raise ClmError(
+                f"{variable.name!r} is undefined or infinite in some rows. Correct or drop them."
+            )
     answers = as_factor(reader.value(formulas.response, sample))
     if len(answers.levels) > MAX_LEVELS:
         raise ClmError(f"On a Dask frame, the response may have {MAX_LEVELS:,} levels. Round it.")
-    factors = [c for v in formulas.predictors() if isinstance(c := reader.value(v, sample), Factor)]
+    factors = [c for v in formulas.predictors() if isinstance(c := values[v], Factor)]
     rows = [distinct_rows([factor])[1][: MAX_COLUMNS + 2] for factor in factors]
     chosen = np.unique(np.concatenate([[0, len(sample) - 1], distinct_rows([answers])[1], *rows]))
-    hashes = pd.util.hash_array(np.array([*map(label, answers.levels)], dtype=object))[
-        answers.codes
-    ]
+    hashes = _hashed(answers)
     if sample.weights is not None:
         hashes = hashes * (sample.weights.view(np.uint64) | np.uint64(1))
     examples = frame.iloc[chosen if sample.kept is None else sample.kept[chosen]]
     return examples, len(frame), len(sample), int(hashes.sum())
+
+
+def _hashed(factor: Factor) -> Any:
+    """Hash each row's label, alike in every partition."""
+    return pd.util.hash_array(np.array([*map(label, factor.levels)], dtype=object))[factor.codes]
 
 
 def _shuffled(frame: Any, partitions: Partitions, groups: list[Term]) -> Partitions:

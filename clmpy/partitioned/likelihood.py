@@ -28,6 +28,9 @@ class Recipe:
 
     def task(self, rows: Rows, model: Model, nodes: int) -> Task:
         """Make the task of a model, which may be a simpler one within the design."""
+        if not rows.weights.any():  # a task needs a row; this one leaves its groups at their prior
+            lowest = self.placed_levels[:1].astype(np.int32)
+            rows = replace(rows.take(np.arange(1)), level=lowest, weights=np.array([1e-100]))
         rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
         rows, level = self.coordinates.rows(rows), rows.level
         if self.placed_levels[-1] >= self.placed_levels.size:
@@ -77,7 +80,7 @@ class _Likelihood:
 
 def _evaluate(reader: Reader, frame: pd.DataFrame, recipe: Recipe, request: tuple[Any, ...]) -> Any:
     model, nodes, x, information, hessian = request
-    if (design := reader.design(recipe.skeleton, frame)) is None:
+    if (design := reader.design(recipe.skeleton, frame)) is None or not design.rows.weights.any():
         return None
     objective = recipe.task(design.rows, model, nodes).objective()
     if model.blocks:

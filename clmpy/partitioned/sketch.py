@@ -45,6 +45,8 @@ class Sketch:
     def of(cls, partitions: Partitions, skeleton: Design) -> "Sketch":
         """Take one pass over the partitions."""
         shares = partitions.gather(_share, skeleton)
+        if not shares:
+            raise ClmError("Every weight is zero, so there is nothing to fit.")
         totals = np.array([share.counts.sum() for share in shares])
         means = np.array([share.mean for share in shares])
         mean = means[0] + totals @ (means - means[0]) / totals.sum()  # exact for a constant
@@ -62,7 +64,7 @@ class Sketch:
 
 
 def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
-    if (design := reader.design(skeleton, frame)) is None:
+    if (design := reader.design(skeleton, frame)) is None or not design.rows.weights.any():
         return None
     rows = design.rows
     rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))

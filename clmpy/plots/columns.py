@@ -18,11 +18,16 @@ from clmpy.numerics.arrays import Floats, Indices
 FEW_VALUES = 12  # a number with no more than this is drawn as a factor
 
 
-def analysis_of(fit: Result) -> Analysis:
-    """Give a fit's internals, or refuse what is not a fit."""
+def require_fit(fit: Result) -> None:
+    """Refuse what is not a fit."""
     if not isinstance(fit, Result):
         raise ClmError(f"A plot needs a fit from clm or clmm, not a {type(fit).__name__}.")
-    return fit._analysis
+
+
+def analysis_of(fit: Result) -> Analysis:
+    """Give a fit's internals, for a plot that reads its rows."""
+    require_fit(fit)
+    return fit._in_memory("This plot")
 
 
 def is_continuous(column: Column) -> bool:

@@ -68,7 +68,7 @@ def two_ac(
     tau         0.416  0.075  1.102
     """
     if isinstance(data, Result):
-        return _from_fit(ProbitFit(data._analysis), respondent, alpha, method)
+        return _from_fit(ProbitFit(data._in_memory("two_ac")), respondent, alpha, method)
     refuse_respondent(respondent)
     return _from_counts(read_table(data), alpha, method)
 
@@ -136,8 +136,9 @@ def _from_fit(
     ):
         return _from_counts(Counts(counts[None], [""], answers), alpha, method)
     if not counts[[0, 2]].all():
+        unused = answers[2] if counts[0] else answers[0]
         raise ClmError(
-            f"Nobody answered {answers[2 * bool(counts[0])]!r}, so d-prime is infinite and effects "
+            f"Nobody answered {unused!r}, so d-prime is infinite and effects "
             "on it have no meaning. Give two_ac the three counts for a limit and a test."
         )
     # Each row of `weights` gives d′ or τ from the threshold parameters, whatever their structure.

@@ -87,7 +87,7 @@ def panel_tests(fit: CLMMResult) -> Table:
     example = "clmm('rating ~ pair + (1 | assessor)', data, link='probit')"
     if not isinstance(fit, CLMMResult):
         raise ClmError(f"panel_tests needs a mixed fit, such as {example}.")
-    analysis = fit._analysis
+    analysis = fit._in_memory("panel_tests")
     design, formulas, seen = analysis.design, analysis.formulas, analysis.design.observations
     variables = list(formulas.fixed_variables())
     if len(variables) != 1 or not formulas.location.terms:
@@ -115,7 +115,7 @@ def _pearson(counts: Floats) -> Test:
     counts = counts[:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic, df = float(((counts - expected) ** 2 / expected).sum()), counts.shape[1] - 1
-    note = "expected counts below 5" * bool(expected.min() < 5)
+    note = "expected counts below 5" if expected.min() < 5 else ""
     return Test(df, statistic, chi_square_tail(statistic, df), note)
 
 

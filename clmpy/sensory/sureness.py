@@ -25,7 +25,6 @@ from clmpy.sensory.respondents import Panel, Trait
 from clmpy.sensory.results import PanelResult, settled_method
 
 _ROC_CRITERIA = np.r_[np.inf, np.linspace(5, -5, 401), -np.inf]
-_VAGUEST = 10.0  # a standard error of log σ; beyond it, σ is on its way to zero or infinity
 
 
 class ANotAResult(PanelResult):
@@ -133,7 +132,7 @@ def a_not_a(
             "unequal variances, refit with the product in scale=."
         )
     else:
-        probit = ProbitFit(reference._analysis)
+        probit = ProbitFit(reference._in_memory("a_not_a"))
         notes = list(probit.notes())
     formulas, method = probit.analysis.formulas, settled_method(method, probit.robust)
     if formulas.location.offsets or formulas.scale.offsets:
@@ -199,7 +198,7 @@ def _compared(
             "with the product. Drop those terms, or name the product with product=."
         )
     shift, log_sigma = probit.linear("location", gap.location), probit.linear("scale", gap.scale)
-    if not probit.error(log_sigma) < _VAGUEST:
+    if np.isnan(probit.error(log_sigma)):
         raise ClmError(
             f"The answers give no finite sigma for {name!r}, and so no d-prime: it and the "
             "reference share too few of the ratings. Assume equal variances."
@@ -227,7 +226,7 @@ def _scene(probit: ProbitFit, origin: Condition, percepts: list[Percept], unit: 
 
 def _notes(probit: ProbitFit, products: Products, panel: Panel | None) -> Iterator[str]:
     reference, *tests = products.conditions
-    held = f", at {probit.described_origin(products.others)}" * bool(products.others)
+    held = f", at {probit.described_origin(products.others)}" if products.others else ""
     yield f"{products.name}: {quote(tests)} against the reference {reference!r}{held}."
     if panel:
         yield from panel.notes()
