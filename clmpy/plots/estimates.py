@@ -9,7 +9,7 @@ import pandas as pd
 from clmpy.errors import ClmError, check_choice
 from clmpy.models.results import CLMMResult, Result
 from clmpy.numerics.normal import critical_value
-from clmpy.plots.columns import analysis_of
+from clmpy.plots.columns import require_fit
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, INK, MUTED, short, text
 
@@ -42,7 +42,7 @@ def coefficients(
     -------
     Axes
     """
-    analysis_of(fit)
+    require_fit(fit)
     table = fit.tidy(exponentiate, alpha)
     table = table[table["role"].isin(_ROLES)]
     if params is not None:
@@ -102,7 +102,7 @@ def random_effects(
     -------
     Axes or Figure
     """
-    analysis_of(fit)
+    require_fit(fit)
     if not isinstance(fit, CLMMResult):
         raise ClmError("This fit has no random effects. They come from clmm.")
     table, z = fit.ranef(), critical_value(alpha)
@@ -126,9 +126,8 @@ def random_effects(
             axis.hlines(y, mode - reach, mode + reach, **faint)
         axis.plot(mode, y, "o" if named else "-", color=INK, ms=4.5)
         axis.axvline(0, color=MUTED, lw=0.8, ls=":")
-        axis.set(
-            xlabel=text(f"Random effect: {term}"), ylabel=text(name) + ", by rank" * (not named)
-        )
+        axis.set_xlabel(text(f"Random effect: {term}"))
+        axis.set_ylabel(text(name if named else f"{name}, by rank"))
         if not reach.any():
             axis.set_title("The variance is estimated as zero", fontsize="medium")
     return drawing.drawn(axes)
@@ -148,7 +147,7 @@ def profiles(fit: Result, params: str | Sequence[str] | None = None, *, ax: Any 
     -------
     Axes or Figure
     """
-    analysis_of(fit)
+    require_fit(fit)
     return fit.profile(params).plot(ax)
 
 
@@ -166,7 +165,7 @@ def slices(fit: Result, params: str | Sequence[str] | None = None, *, ax: Any = 
     -------
     Axes or Figure
     """
-    analysis_of(fit)
+    require_fit(fit)
     return fit.slice(params).plot(ax)
 
 
