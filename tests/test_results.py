@@ -204,10 +204,11 @@ def test_labels_stay_text_in_plots():
     pyplot.close(axis.figure)
 
 
-def test_update_forgets_a_warning_about_a_dropped_column():
+def test_update_and_step_forget_a_warning_about_a_dropped_column():
     data = {"y": [1, 2, 3, 2] * 6, "f": ["a", "A", "b"] * 8}
     with pytest.warns(ClmWarning, match="differ only in case"):
         fit = clm("y ~ f", data)
     with pytest.warns(ClmWarning, match="differ only in case"):
         fit.update(link="probit")
     assert fit.update(". ~ . - f").notes == []
+    assert fit.step().notes == []

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_meant, label, missing, number, take
+from clmpy.design.columns import (
+    Column,
+    Factor,
+    as_factor,
+    as_meant,
+    label,
+    missing,
+    number,
+    plain,
+    take,
+)
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import memory
 from clmpy.design.response import Response, read_response
@@ -66,7 +76,8 @@ def observe(
         if not variable.is_column and (gaps := missing(column)) is not None:
             raise ClmError(
                 f"{variable.name} is undefined in {gaps.sum()} rows, the first at index "
-                f"{sample.index[gaps.argmax()]!r}. Drop those rows, or change the expression."
+                f"{plain(sample.index[gaps.argmax()])!r}. Drop those rows, or change the "
+                "expression."
             )
         return column
 
@@ -140,7 +151,7 @@ def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
         rows = np.isinf(np.atleast_2d(column)).any(axis=0)
         raise ClmError(
             f"{variable.name!r} is infinite in {rows.sum()} rows, the first at index "
-            f"{sample.index[rows.argmax()]!r}. Correct or drop those rows."
+            f"{plain(sample.index[rows.argmax()])!r}. Correct or drop those rows."
         )
     return column
 

@@ -85,9 +85,8 @@ def _require_location(analysis: Analysis, factors: Sequence[str]) -> None:
 
 def _described(grid: Grid, weights: str) -> list[str]:
     averaged = [name for name in grid.others if len(grid.values[name]) > 1]
-    single = Grid(
-        grid.values, [n for n in grid.others if n not in averaged], [], grid.weights
-    ).cells()
+    constant = [name for name in grid.others if name not in averaged]
+    single = Grid(grid.values, constant, [], grid.weights).cells()
     held = [
         f"{name} = {v:.6g}" if isinstance(v := single.at[0, name], float) else f"{name} = {v}"
         for name in single

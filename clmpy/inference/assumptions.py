@@ -22,19 +22,18 @@ from clmpy.report.tables import Table
 def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location or scale term act on each threshold separately."""
     formulas = analysis.formulas
-    terms = [
-        t for t in formulas.location.terms + formulas.scale.terms if t not in formulas.nominal.terms
-    ]
-    changes = {Placed("nominal", term): True for term in terms}
-    return single_changes(analysis, changes, test, "Tests of nominal effects")
+    candidates = dict.fromkeys(formulas.location.terms + formulas.scale.terms)
+    terms = [term for term in candidates if term not in formulas.nominal.terms]
+    changes = [Placed("nominal", term) for term in terms]
+    return single_changes(analysis, changes, test, "Tests of nominal effects", add=True)
 
 
 def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location term act on the scale too."""
     formulas = analysis.formulas
     terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]
-    changes = {Placed("scale", term): True for term in terms}
-    return single_changes(analysis, changes, test, "Tests of scale effects")
+    changes = [Placed("scale", term) for term in terms]
+    return single_changes(analysis, changes, test, "Tests of scale effects", add=True)
 
 
 def brant_test(analysis: Analysis) -> pd.DataFrame:

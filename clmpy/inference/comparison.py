@@ -176,9 +176,7 @@ def _described(analysis: Analysis, everyone: Sequence[Analysis]) -> str:
     for option in ("link", "threshold", "guessing"):
         if len({getattr(other.fit.problem.choices, option) for other in everyone}) > 1:
             value = getattr(analysis.fit.problem.choices, option)
-            parts.append(
-                f"guessing {'free' if value is None else value}"
-                if option == "guessing"
-                else str(value)
-            )
+            if option == "guessing":
+                value = f"guessing {'free' if value is None else value}"
+            parts.append(str(value))
     return "; ".join(parts)

@@ -1,6 +1,6 @@
 """Dropping and adding location terms one at a time, with marginality respected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
 
@@ -10,6 +10,7 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis, analyse
 from clmpy.design.design import make_design
 from clmpy.design.observations import Observations
+from clmpy.design.reading import extend
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import ClmError, check_choice
 from clmpy.inference.terms import Placed, Refits, chosen_test, including, wald_between, without
@@ -44,26 +45,26 @@ def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
 
 def drop_one(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Test each term that can be dropped."""
-    changes = {Placed("location", term): False for term in droppable(analysis.formulas)}
-    return single_changes(analysis, changes, test, "Dropping one term")
+    changes = [Placed("location", term) for term in droppable(analysis.formulas)]
+    return single_changes(analysis, changes, test, "Dropping one term", add=False)
 
 
 def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.DataFrame:
     """Test each term that can be added."""
-    changes = {Placed("location", term): True for term in addable(analysis.formulas, scope)}
+    changes = [Placed("location", term) for term in addable(analysis.formulas, scope)]
     if not changes:
         raise ClmError("The scope has no term that the model lacks. Name some, as in '. + a:b'.")
-    return single_changes(analysis, changes, test, "Adding one term")
+    return single_changes(analysis, changes, test, "Adding one term", add=True)
 
 
 def single_changes(
-    analysis: Analysis, changes: Mapping[Placed, bool], test: str | None, title: str
+    analysis: Analysis, changes: Sequence[Placed], test: str | None, title: str, *, add: bool
 ) -> pd.DataFrame:
-    """Test each term by adding it (True) or dropping it (False)."""
+    """Test each term by adding it, or else by dropping it."""
     test = chosen_test(analysis, test, "A likelihood-ratio test")
     formulas, fitted = analysis.formulas, {}
 
-    def row(placed: Placed, add: bool) -> Test:
+    def row(placed: Placed) -> Test:
         changed = (including if add else without)(formulas, *placed)
         if test == "LR":
             other = analysis.refit(changed)
@@ -73,7 +74,7 @@ def single_changes(
         smaller = make_design(analysis.design.observations, formulas if add else changed)
         return wald_between(larger, placed.part, smaller.rows, larger.design.rows)
 
-    table = tabulated({p.term.name: attempted(partial(row, p, add)) for p, add in changes.items()})
+    table = tabulated({p.term.name: attempted(partial(row, p)) for p in changes})
     notes = [method_note(analysis, test)]
     if test == "LR":
         figures = np.array([fitted.get(name, (np.nan, np.nan)) for name in table.index])
@@ -104,5 +105,9 @@ def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterio
         fits = (fit for fit in map(refits, moves) if fit.fit.at_supremum)
         rival = min(fits, key=lambda fit: getattr(fit, criterion), default=best)
         if getattr(rival, criterion) >= getattr(best, criterion) - 1e-6:
-            return best.refit(best.formulas, errors=True)
+            break
         best = best.refit(rival.formulas)
+    seen = best.design.observations
+    if seen.warnings:  # those may be about a column that was not chosen
+        best = on_observations(best, extend(seen, best.formulas, None, {}))
+    return best.refit(best.formulas, errors=True)
