@@ -13,7 +13,7 @@ from clmpy.errors import check_choice
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
-from clmpy.prediction.predict import _BATCH_CELLS, _by_row, _encode
+from clmpy.prediction.predict import BATCH_CELLS, by_row, rows_to_predict
 from clmpy.prediction.probabilities import Distribution, measure
 from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
@@ -28,15 +28,15 @@ def predict_hdi(
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     analysis = anchoring.analysis
     levels = analysis.design.observations.response.levels
-    encoded = _encode(analysis, data, treatment, which)
+    encoded = rows_to_predict(analysis, data, treatment, which)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
         values = np.array(list(predictions(anchoring, draws, rows, which, treatment)))
         return described(values, alpha), np.zeros(len(rows), dtype=bool)
 
-    width = max(1, len(levels) * len(draws.x) * _BATCH_CELLS // _HELD)
-    values = _by_row(analysis, encoded, compute, width)
+    width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _HELD)
+    values = by_row(analysis, encoded, compute, width)
     codes = np.arange(len(levels)) if which in ("prob", "cumprob") else np.array([-1])
     keys = {
         "row": encoded.index.to_flat_index().repeat(codes.size),

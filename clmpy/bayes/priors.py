@@ -76,7 +76,7 @@ class Priors:
                 valid = len(pair) == 2 and all(map(is_number, pair)) and allows(*pair)
             else:
                 most = 1 if field.name == "inclusion" else math.inf
-                wanted = "a number above 0" + " and below 1" * (most == 1)
+                wanted = "a number above 0 and below 1" if most == 1 else "a number above 0"
                 valid = is_number(value) and 0 < value < most
             if not valid:
                 raise ClmError(f"The prior {field.name}= must be {wanted}, not {value!r}.")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
 from clmpy.bayes import plots, predictive, summaries
 from clmpy.bayes.priors import Priors, settled
 from clmpy.bayes.sampling import Draws, Settings, extra, sample
@@ -247,8 +246,7 @@ def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
     """Check that a caller's fit can have a posterior."""
     if not isinstance(fit, Result):
         raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
-    if type(fit._analysis) is not Analysis:
-        raise ClmError(f"{function} needs the rows in memory, not in a Dask frame.")
+    fit._in_memory(function)
     if (cov_type := fit._analysis.fit.problem.choices.cov_type) != "nonrobust":
         raise ClmError(
             f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "

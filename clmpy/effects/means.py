@@ -229,8 +229,7 @@ class MarginalMeans:
         return Table.of(pd.concat([keys, table], axis=1), title, [" ".join(notes)])
 
     def _require_log_odds(self, matrix: Floats) -> None:
-        model = self._analysis.fit.model
-        plain = model.family.link.name == "logit" and model.family.guessing == 0
+        plain = self._analysis.fit.model.family.log_odds
         if self.which != "latent" or not plain or self._analysis.formulas.scale:
             raise ClmError(
                 "Odds ratios need which='latent' and the logit link, without scale terms or "

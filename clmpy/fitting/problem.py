@@ -67,17 +67,23 @@ class Problem:
             len(rows.scale),
             self.blocks,
         )
-        _check_size(full)
+        check_size(full)
         grouping, nodes = None, 1
         if self.blocks:
             grouping = Grouping.of(rows.groups, [len(effects) for effects in full.effects_of])
             nodes = 1 if choices.nodes == "auto" else choices.nodes
-            if choices.nodes != 1 and (reason := obstacle_to_quadrature(full, grouping, nodes)):
-                raise ClmError(f"nAGQ={choices.nodes!r} is not possible: {reason}.")
+            check_nodes(full, grouping, choices.nodes)
         threads = choices.control.threads
         coordinates = Coordinates.of(full, rows, threads)
         task = Task(coordinates.model, coordinates.rows(rows), grouping, nodes, threads)
         return task, coordinates, np.flatnonzero(used)
+
+
+def check_nodes(model: Model, grouping: Grouping, nodes: int | Literal["auto"]) -> None:
+    """Refuse quadrature where it cannot be used."""
+    count = 1 if nodes == "auto" else min(abs(nodes), 10**9)
+    if nodes != 1 and (reason := obstacle_to_quadrature(model, grouping, count)):
+        raise ClmError(f"nAGQ={nodes!r} is not possible: {reason}.")
 
 
 def obstacle_to_quadrature(model: Model, grouping: Grouping, nodes: int) -> str | None:
@@ -101,7 +107,8 @@ def obstacle_to_quadrature(model: Model, grouping: Grouping, nodes: int) -> str 
     return None
 
 
-def _check_size(model: Model) -> None:
+def check_size(model: Model) -> None:
+    """Refuse a model with too many parameters."""
     thresholds = model.thresholds
     levels = thresholds.n_cuts + 1
     if not thresholds.flexible and levels * model.n_nominal > MAX_STRUCTURED_LEVELS:
@@ -116,6 +123,6 @@ def _check_size(model: Model) -> None:
     if model.size > most and (model.blocks or not banded):
         raise ClmError(
             f"With {levels:,} response levels, this model has {model.size:,} parameters and would "
-            f"need {40e-9 * model.size**2:,.1f} GB; the limit is {most:,}. Round the response to "
-            "fewer levels, or drop terms."
+            f"need {40e-9 * model.size**2:,.1f} GB; the limit is {most:,}. Drop terms or random "
+            "slopes, or round the response."
         )

@@ -89,7 +89,7 @@ def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
 def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
     """Turn effects into odds ratios of a higher rating, and scale effects into ratios of sds."""
     family, thresholds = analysis.fit.model.family, analysis.fit.model.thresholds
-    if family.link.name != "logit" or family.guessing != 0:
+    if not family.log_odds:
         model = f"the {family.link.name} link" if family.guessing == 0 else "guessing"
         raise ClmError(
             f"With {model}, coefficients are not log odds, so their exponentials are not odds "

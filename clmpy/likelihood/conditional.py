@@ -63,7 +63,7 @@ class Conditional:
         if banded:
             return Bordered(Tridiagonal(diagonal[0, 0], beside[0, 0]), edge[0], corner)
         n_cuts, size = thresholds.n_cuts, model.layout.thresholds.stop
-        block = np.zeros((model.n_nominal, model.n_nominal, n_cuts * n_cuts))
+        block: Floats = np.zeros((model.n_nominal, model.n_nominal, n_cuts * n_cuts))
         block[..., :: n_cuts + 1] = diagonal
         block[..., 1 :: n_cuts + 1] = block[..., n_cuts :: n_cuts + 1] = beside
         block = block.reshape(*block.shape[:2], n_cuts, n_cuts)

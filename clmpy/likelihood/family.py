@@ -9,6 +9,7 @@ import numpy as np
 from clmpy.likelihood.row_kernel import CROSS, FIRST, LOG_P, SECOND, row_terms
 from clmpy.links.base import Link
 from clmpy.links.shaped import ShapedLink
+from clmpy.links.standard import Logit
 from clmpy.numerics.arrays import Floats
 
 # Five-point differences in a link's shape.
@@ -49,6 +50,11 @@ class Family:
     def log_concave(self) -> bool:
         """Whether a row's log-probability is concave in its bounds and nothing else moves."""
         return self.link.log_concave and self.guessing == 0 and not self.n_free
+
+    @property
+    def log_odds(self) -> bool:
+        """Whether effects are log odds ratios."""
+        return isinstance(self.link, Logit) and self.guessing == 0
 
     def link_at(self, free: Floats) -> Link:
         """Give the link with its shape filled in."""

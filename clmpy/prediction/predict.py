@@ -24,7 +24,7 @@ from clmpy.prediction.probabilities import (
 from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
-_BATCH_CELLS = 40_000  # rows × levels
+BATCH_CELLS = 40_000  # rows × levels
 MAX_CELLS = 1e9
 
 
@@ -32,7 +32,7 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
     """Give a table of probabilities, or a Series of classes, mean scores or latent values."""
     check_choice("which", which, ["prob", "cumprob", "class", "mean", "latent"])
     response = analysis.design.observations.response
-    encoded = _encode(analysis, data, treatment, which)
+    encoded = rows_to_predict(analysis, data, treatment, which)
     at = Linearised.of(analysis.fit, tangents=False)
     locate = Locator(at, treatment)
 
@@ -46,7 +46,7 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
             return modal[:, None].astype(float), distribution.crossed
         return measure(distribution, which, response.scores, False).value, distribution.crossed
 
-    values = _by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
+    values = by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
     if which in ("prob", "cumprob"):
         return pd.DataFrame(values, encoded.index, response.levels, copy=False)
     if which == "class":
@@ -64,7 +64,7 @@ def predict_ci(
         raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     response, z = analysis.design.observations.response, critical_value(alpha)
-    encoded, at = _encode(analysis, data, treatment, which), Linearised.of(analysis.fit)
+    encoded, at = rows_to_predict(analysis, data, treatment, which), Linearised.of(analysis.fit)
     locate = Locator(at, treatment)
     own_variance = locate.own_variance(encoded.rows)
 
@@ -87,7 +87,7 @@ def predict_ci(
         return np.stack([value, *found], axis=-1), crossed
 
     width = len(response.levels) * max(1, at.n_directions // 8)
-    values = _by_row(analysis, encoded, compute, width)
+    values = by_row(analysis, encoded, compute, width)
     n, outcomes, _ = values.shape
     table = pd.DataFrame(values.reshape(-1, 4), columns=["estimate", "std_error", "lower", "upper"])
     codes = np.tile(np.arange(outcomes) if which in ("prob", "cumprob") else [-1], n)
@@ -107,7 +107,8 @@ def fitted_values(analysis: Analysis) -> pd.Series:
     return pd.Series(values if encoded.row_of is None else values[encoded.row_of], encoded.index)
 
 
-def _encode(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> Encoded:
+def rows_to_predict(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> Encoded:
+    """Encode the new rows or the fit's own; refuse unseen groups and huge tables."""
     design = analysis.design
     if isinstance(data, str):
         raise ClmError(f"The first argument is the new data. Did you mean which={data!r}?")
@@ -130,7 +131,7 @@ def _encode(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> 
     return encoded
 
 
-def _by_row(
+def by_row(
     analysis: Analysis,
     encoded: Encoded,
     compute: Callable[[slice], tuple[Floats, Mask]],
@@ -138,7 +139,7 @@ def _by_row(
 ) -> Floats:
     """Compute in batches, and give NaN, with the reason, where there is no answer."""
     fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
-    slices = even_slices(len(rows), max(2, _BATCH_CELLS // width))
+    slices = even_slices(len(rows), max(2, BATCH_CELLS // width))
     values, crossed = map(
         np.concatenate, zip(*map_batches(compute, slices, fit.task.threads), strict=True)
     )

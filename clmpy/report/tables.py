@@ -8,7 +8,7 @@ import pandas as pd
 
 from clmpy.report.document import Document, Grid, Printable
 
-_WHOLE = {"df", "n_params", "decimals", "digits"}
+_WHOLE = {"df", "n_params", "decimals", "digits", "ess"}
 _SHORT_NOTE = 24
 _MOST_ROWS = 200
 
@@ -17,10 +17,10 @@ def number(value: float, column: str = "") -> str:
     """Write a number to four decimals, or to four digits where that would hide it."""
     if math.isnan(value):
         return ""
-    if column == "p_value":
+    if column.endswith("p_value"):
         return f"{value:.4f}" if value >= 0.001 else f"{value:.1e}" if value > 1e-16 else "<1e-16"
     if column in _WHOLE or math.isinf(value):
-        return f"{value:g}"
+        return f"{value:.0f}"
     if column in ("statistic", "llf", "aic", "bic"):
         return f"{value:z.3f}"
     return f"{value:z.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"

@@ -70,7 +70,7 @@ class Groups:
         if self.versus is not None:
             difference = np.concatenate([difference, mean - self.versus], axis=-1)
             unit = np.concatenate([unit, sigma], axis=-1)
-        widening = [sigma[..., a] - sigma[..., b]] * self.unequal
+        widening = [sigma[..., a] - sigma[..., b]] if self.unequal else []
         return np.concatenate([mean, sigma, difference, *widening, difference / unit], axis=-1)
 
     def notes(self) -> list[str]:
