@@ -3,6 +3,7 @@
 import re
 import tracemalloc
 import warnings
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -376,6 +377,14 @@ class TestSearch:
     def test_any_start_leads_to_the_same_fit(self, random, start):
         result = fit("y ~ x" + random, panel(), start=start)
         assert_allclose(result.params, fit("y ~ x" + random, panel()).params, atol=1e-5)
+
+    def test_modes_are_found_from_deep_in_a_steep_tail(self):
+        data = panel(n=24).assign(h=lambda d: d.index // 12)
+        task = clmm("y ~ (1 | g) + (1 | h)", data, link="loglog")._analysis.fit.task
+        task = replace(task, rows=replace(task.rows, level=task.rows.groups[0] % 4))
+        far, led = np.array([-100.0, 0, 100, 100, 100]), task.objective()
+        values = [led(share * far).value for share in np.geomspace(0.01, 1, 30)]
+        assert -np.inf < values[-1] == pytest.approx(task.objective()(far).value)
 
     def test_a_start_on_a_boundary_is_left(self, wine):
         formula = WINE + " + (1 | judge)"

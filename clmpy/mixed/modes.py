@@ -1,6 +1,6 @@
 """The conditional mode of the random effects, by Newton's method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from clmpy.numerics.arrays import Floats
 # What is left of the Newton step is corrected for to first order, so its square is what counts.
 _TOLERANCE = 1e-6
 _MAX_ITERATIONS = 200
+_STAGES = 10
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
 
@@ -86,6 +87,19 @@ def find_mode(integrand: Integrand, b: Floats, factor: Factor | None, near: bool
     `factor` is from an earlier search, at parameters that may be `near` these; it serves for as
     long as it shrinks the steps quickly.
     """
+    mode = _climb(integrand, b, factor, near)
+    if mode or factor is not None:
+        return mode
+    # A first search can start too deep in a steep tail. Widen the error, and narrow it by stages.
+    precision = np.ones(len(integrand.rows)) if integrand.precision is None else integrand.precision
+    for share in 2.0 ** np.arange(-_STAGES, 1):
+        if not (mode := _climb(replace(integrand, precision=precision * share), b, None, False)):
+            return None
+        b = mode.point.b
+    return mode
+
+
+def _climb(integrand: Integrand, b: Floats, factor: Factor | None, near: bool) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
     point = integrand.at(b)
     if not point.value > -np.inf and not (point := integrand.at(0 * b)).value > -np.inf:
