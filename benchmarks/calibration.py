@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
 
 import clmpy
 from benchmarks import page
@@ -69,7 +68,7 @@ def simulate(cell: Cell, rng: np.random.Generator) -> tuple[pd.DataFrame, np.nda
         - (0.8 * frame["x"].to_numpy() + 0.5 * (g % 2))[:, None]
     )
     sd = np.exp(both * SCALE * frame[["u"]].to_numpy())
-    median, own = expit(bounds / sd), expit((bounds - shift[:, None]) / sd)
+    median, own = (1 / (1 + np.exp((b - bounds) / sd)) for b in (0, shift[:, None]))
     frame["y"] = (rng.random((n, 1)) > own).sum(axis=1)
     return frame, *(np.diff(below[0], prepend=0, append=1) for below in (median, own))
 

@@ -63,7 +63,7 @@ def table(seed: int) -> list[dict[str, str]]:
         {
             "Data": "10,000,000 × 10, persisted",
             "Seconds": figure(on_cluster),
-            "Note": f"{on_cluster / in_memory:.1f}× the {in_memory:.2f} s of pandas (target: at most "
-            f"3×); the log-likelihoods differ by {abs(loglik - expected):.0e}",
+            "Note": f"{on_cluster / in_memory:.1f}× the {in_memory:.2f} s of pandas "
+            f"(target: at most 3×); the log-likelihoods differ by {abs(loglik - expected):.0e}",
         },
     ]

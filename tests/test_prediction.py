@@ -70,6 +70,16 @@ def test_fixed_predictions(options):
     assert_allclose(fit.fittedvalues, np.exp(oracles.row_loglik(model, params)), 1e-9)
 
 
+def test_a_middle_levels_interval_spans_what_its_groups_effect_allows():
+    fit = clmm("rating ~ temp + contact + (1 | judge)", datasets.load_wine())
+    effects, table = fit.ranef().set_index("level"), fit.predict_ci().query("level == 3")
+    latent, cuts = fit.predict(which="latent").to_numpy(), fit.thresholds["estimate"]
+    reach = 1.96 * effects.loc[datasets.load_wine()["judge"], "std_error"].to_numpy()
+    for shifted in (latent - reach, latent + reach):
+        p = fit.link.cdf(cuts["3|4"] - shifted) - fit.link.cdf(cuts["2|3"] - shifted)
+        assert ((table["lower"] <= p) & (p <= table["upper"])).all()
+
+
 def test_offsets_and_the_latent_value():
     data = panel().assign(shift=lambda d: d["h"] / 4, spread=lambda d: d["site"] / 10)
     fit = clm("y ~ x + offset(shift)", data, scale="f + offset(spread)")

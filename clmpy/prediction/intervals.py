@@ -38,6 +38,26 @@ def limits(
     return np.where(free, np.nan, error), np.where(free, low, lower), np.where(free, high, upper)
 
 
+def widened(value: Floats, lower: Floats, upper: Floats, reached: Floats) -> list[Floats]:
+    """Add to a probability's limits, in quadrature on the logit scale, the range of `reached`.
+
+    A middle level's probability rises and then falls with the location, so its slope says too
+    little of what a poorly known group effect can do.
+    """
+
+    def logit(p: Floats) -> Floats:
+        return np.log(p / (1 - p))
+
+    ends = []
+    with np.errstate(all="ignore"):
+        centre = logit(value)
+        for side, limit, extreme in [(-1, lower, reached.min(0)), (1, upper, reached.max(0))]:
+            further = np.maximum(side * (logit(extreme) - centre), 0)
+            end = 1 / (1 + np.exp(-centre - side * np.hypot(logit(limit) - centre, further)))
+            ends.append(np.where(np.isfinite(centre), end, limit))
+    return ends
+
+
 def band_variance(at: Linearised, by_cut: Floats, which: str, scores: Floats) -> Floats | float:
     """Give the variance due to the cut-points' own noise, where they are too many for tangents."""
     if at.band is None:

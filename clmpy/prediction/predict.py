@@ -10,10 +10,11 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.design.new_rows import Encoded, new_rows, own_rows
 from clmpy.errors import ClmError, check_choice, quote, warn
 from clmpy.likelihood.row_kernel import LOG_P
+from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.intervals import band_variance, limits
+from clmpy.prediction.intervals import band_variance, limits, widened
 from clmpy.prediction.probabilities import (
     Distribution,
     measure,
@@ -21,7 +22,7 @@ from clmpy.prediction.probabilities import (
     precision_of,
     score_mix,
 )
-from clmpy.prediction.shifts import Locator, Treatment
+from clmpy.prediction.shifts import Location, Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
 BATCH_CELLS = 40_000  # rows × levels
@@ -70,21 +71,24 @@ def predict_ci(
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
-        location, variance = locate(rows), own_variance[part, None]
+        location, own = locate(rows), own_variance[part, None]
         if which == "latent":
             value, tangents = location.mean.value[:, None], location.mean.tangents[:, None]
-            crossed = np.zeros(len(rows), dtype=bool)
-        else:
-            distribution = Distribution(at, rows, location)
-            value, tangents = measure(distribution, which, response.scores, True)
-            slope = by_cut = distribution.by_cut()
-            if which != "cumprob":
-                mean_slope = by_cut @ score_mix(response.scores)[:, None]
-                slope = mean_slope if which == "mean" else np.diff(by_cut, axis=1, prepend=0)
-            variance = variance * slope**2 + band_variance(at, by_cut, which, response.scores)
-            crossed = distribution.crossed
-        found = limits(at, which, response.scores, value, tangents, variance, z)
-        return np.stack([value, *found], axis=-1), crossed
+            found = limits(at, which, response.scores, value, tangents, own, z)
+            return np.stack([value, *found], axis=-1), np.zeros(len(rows), dtype=bool)
+        distribution = Distribution(at, rows, location)
+        value, tangents = measure(distribution, which, response.scores, True)
+        slope = by_cut = distribution.by_cut()
+        if which != "cumprob":
+            mean_slope = by_cut @ score_mix(response.scores)[:, None]
+            slope = mean_slope if which == "mean" else np.diff(by_cut, axis=1, prepend=0)
+        band = band_variance(at, by_cut, which, response.scores)
+        error, *ends = limits(at, which, response.scores, value, tangents, band + own * slope**2, z)
+        if which == "prob" and own.any():
+            _, lower, upper = limits(at, which, response.scores, value, tangents, band, z)
+            reached = _within_reach(at, rows, location, z * np.sqrt(own[:, 0]))
+            ends = widened(value, lower, upper, reached)
+        return np.stack([value, error, *ends], axis=-1), distribution.crossed
 
     width = len(response.levels) * max(1, at.n_directions // 8)
     values = by_row(analysis, encoded, compute, width)
@@ -94,6 +98,15 @@ def predict_ci(
     table.insert(0, "level", pd.Categorical.from_codes(codes, response.levels, ordered=True))
     table.insert(0, "row", encoded.index.to_flat_index().repeat(outcomes))
     return table
+
+
+def _within_reach(at: Linearised, rows: Rows, location: Location, reach: Floats) -> Floats:
+    """Give the probabilities at several locations, out to `reach` on either side."""
+    mean = location.mean
+    moved = (mean._replace(value=mean.value + share * reach) for share in (-1, -0.5, 0.5, 1))
+    return np.array(
+        [Distribution(at, rows, location._replace(mean=m)).probabilities() for m in moved]
+    )
 
 
 def fitted_values(analysis: Analysis) -> pd.Series:
