@@ -57,9 +57,9 @@ def _ascend_mixed(task: Task, search: Search, start: Floats | None, confirm: boo
         summit = _highest([summit, climb(task, objective, nested, search, confirm, runaway)])
     if len(task.rows) >= _SMALL or not (confirm or _stalled(summit)):
         return summit
-    if task.nodes < 0:  # nodes that do not follow the modes make a surface with several peaks
-        if laplace := ascend(replace(task, nodes=1), search, None, False):
-            summit = _highest([summit, climb(task, objective, laplace.x, search, confirm, runaway)])
+    # Nodes that do not follow the modes make a surface with several peaks.
+    if task.nodes < 0 and (laplace := ascend(replace(task, nodes=1), search, None, False)):
+        summit = _highest([summit, climb(task, objective, laplace.x, search, confirm, runaway)])
     if summit and summit.proper and not (summit.tied or family.n_free or _sparse(task)):
         return summit
     for fewer in _with_fewer_blocks(task, x):
