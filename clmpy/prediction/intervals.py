@@ -6,6 +6,8 @@ from clmpy.numerics.arrays import Floats
 from clmpy.prediction.probabilities import cut_places, score_mix
 from clmpy.prediction.tangents import Linearised
 
+SHARES = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])
+
 
 def limits(
     at: Linearised,
@@ -39,22 +41,26 @@ def limits(
 
 
 def widened(value: Floats, lower: Floats, upper: Floats, reached: Floats) -> list[Floats]:
-    """Add to a probability's limits, in quadrature on the logit scale, the range of `reached`.
+    """Add a group's own uncertainty to a probability's limits, on the logit scale.
 
     A middle level's probability rises and then falls with the location, so its slope says too
-    little of what a poorly known group effect can do.
+    little. `reached` holds its values at the `SHARES` of the location's own interval. The limits
+    are its extremes on the ellipse that joins that interval with the parameters'.
     """
 
     def logit(p: Floats) -> Floats:
         return np.log(p / (1 - p))
 
-    ends = []
+    ends, left_over = [], np.sqrt(1 - SHARES**2)[:, None, None]
     with np.errstate(all="ignore"):
         centre = logit(value)
-        for side, limit, extreme in [(-1, lower, reached.min(0)), (1, upper, reached.max(0))]:
-            further = np.maximum(side * (logit(extreme) - centre), 0)
-            end = 1 / (1 + np.exp(-centre - side * np.hypot(logit(limit) - centre, further)))
-            ends.append(np.where(np.isfinite(centre), end, limit))
+        for side, limit in [(-1, lower), (1, upper)]:
+            own, rest = side * (logit(reached) - centre), np.abs(logit(limit) - centre)
+            straight = np.hypot(own.max(axis=0).clip(0), rest)  # exact where the logit is linear
+            reach = np.fmax(straight, (own + left_over * rest).max(axis=0))
+            ends.append(
+                np.where(np.isfinite(centre), 1 / (1 + np.exp(-centre - side * reach)), limit)
+            )
     return ends
 
 

@@ -14,7 +14,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.intervals import band_variance, limits, widened
+from clmpy.prediction.intervals import SHARES, band_variance, limits, widened
 from clmpy.prediction.probabilities import (
     Distribution,
     measure,
@@ -103,7 +103,7 @@ def predict_ci(
 def _within_reach(at: Linearised, rows: Rows, location: Location, reach: Floats) -> Floats:
     """Give the probabilities at several locations, out to `reach` on either side."""
     mean = location.mean
-    moved = (mean._replace(value=mean.value + share * reach) for share in (-1, -0.5, 0.5, 1))
+    moved = (mean._replace(value=mean.value + share * reach) for share in SHARES)
     return np.array(
         [Distribution(at, rows, location._replace(mean=m)).probabilities() for m in moved]
     )
