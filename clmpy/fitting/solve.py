@@ -14,8 +14,10 @@ from clmpy.fitting.problem import Problem, obstacle_to_quadrature
 from clmpy.fitting.robust import independent_units, sandwich
 from clmpy.fitting.starts import off_boundaries
 from clmpy.fitting.task import Task
+from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.optimiser import Search
+from clmpy.numerics.threads import idle_blas
 
 # Given the task, its coordinates and the levels that have a place, a start inside, or None.
 Starter = Callable[[Task, Coordinates, Indices], Floats | None]
@@ -27,13 +29,19 @@ _STILL_LOGLIK, _STILL_ERRORS = 1e-3, 2e-3
 def solve(problem: Problem, starter: Starter | None = None, errors: bool = True) -> Fit:
     """Fit. Without `errors`, the covariance is only rough, which saves a mixed fit time."""
     choices, control = problem.choices, problem.choices.control
-    task, coordinates, placed = problem.prepare()
+    with idle_blas(batched := len(problem.rows) > BATCH_ROWS):
+        task, coordinates, placed = problem.prepare()
     robust = errors and choices.cov_type != "nonrobust"
     clusters = independent_units(problem, task) if robust else None
     start = starter and starter(task, coordinates, placed)
 
+    dense_work = bool(task.grouping and task.grouping.crossed) or task.model.n_location > 500
     # A search may try points that overflow; it rejects them by their value.
-    with progress(control) as report, np.errstate(all="ignore"):
+    with (
+        progress(control) as report,
+        np.errstate(all="ignore"),
+        idle_blas(batched and not dense_work),
+    ):
         search = Search(control.tolerance, control.max_iterations, report)
 
         def fit_from(task: Task, start: Floats | None, confirm: bool) -> Fit:

@@ -57,6 +57,11 @@ def map_batches(
     return [results[k] for k in range(len(batches))]
 
 
+def idle_blas(wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """Hold BLAS to one thread between batches too: its others spin on the cores that ours need."""
+    return _blas().on_one_thread() if wanted else contextlib.nullcontext()
+
+
 def _next(waiting: deque[tuple[int, Batch]]) -> tuple[int, Batch] | None:
     with contextlib.suppress(IndexError):
         return waiting.popleft()
