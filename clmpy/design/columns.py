@@ -146,7 +146,11 @@ def as_factor(column: Column) -> Factor:
     """Treat each distinct value as a level."""
     if isinstance(column, Factor):
         return column
-    codes, values = pd.factorize(column, sort=True)
+    if column.size < 200 and column.dtype.kind != "f":  # too few to repay pandas' set-up
+        values = np.array(sorted(set(column.tolist())), dtype=column.dtype)
+        codes = values.searchsorted(column)
+    else:
+        codes, values = pd.factorize(column, sort=True)
     levels = values.tolist()
     return Factor(
         codes.astype(np.int32), [*map(plain, levels)] if values.dtype.kind == "f" else levels

@@ -17,7 +17,7 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.optimiser import Search
-from clmpy.numerics.threads import idle_blas
+from clmpy.numerics.threads import idle_blas, keep_freed_memory
 
 # Given the task, its coordinates and the levels that have a place, a start inside, or None.
 Starter = Callable[[Task, Coordinates, Indices], Floats | None]
@@ -29,6 +29,7 @@ _STILL_LOGLIK, _STILL_ERRORS = 1e-3, 2e-3
 def solve(problem: Problem, starter: Starter | None = None, errors: bool = True) -> Fit:
     """Fit. Without `errors`, the covariance is only rough, which saves a mixed fit time."""
     choices, control = problem.choices, problem.choices.control
+    keep_freed_memory()
     with idle_blas(batched := len(problem.rows) > BATCH_ROWS):
         task, coordinates, placed = problem.prepare()
     robust = errors and choices.cov_type != "nonrobust"

@@ -1,6 +1,6 @@
 """The objective of a model with no random terms: a sum over batches of rows."""
 
-import numpy as np
+import math
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import BANDED_FROM, Conditional
@@ -35,7 +35,7 @@ class FixedLikelihood:
 
         def evaluate(rows: Rows) -> Evaluation:
             batch = self.conditional(rows, x)
-            if not np.isfinite(value := batch.value):
+            if not math.isfinite(value := batch.value):
                 return impossible(x)
             gradient = chain.gradient(self.model, rows, batch.slopes())
             return Evaluation(

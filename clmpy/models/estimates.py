@@ -17,6 +17,8 @@ from clmpy.numerics.normal import two_sided
 if TYPE_CHECKING:
     from clmpy.inference.convergence import Convergence
 
+_TEXT = pd.Index([""]).dtype  # inferring it each time would be felt in a small fit
+
 
 class Estimates:
     """The statsmodels attributes, and tables of the parameters."""
@@ -184,4 +186,5 @@ class Estimates:
 
     def _by_name(self, values: Floats) -> pd.Series:
         parameters = self._analysis.parameters
-        return pd.Series(values[parameters.fixed], parameters.names[parameters.fixed], copy=True)
+        index = pd.Index(parameters.names[parameters.fixed], dtype=_TEXT)
+        return pd.Series(values[parameters.fixed].copy(), index, copy=False)

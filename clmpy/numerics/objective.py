@@ -1,5 +1,6 @@
 """What the optimiser climbs: one protocol for every likelihood."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -42,7 +43,7 @@ def add_up(parts: Sequence[Evaluation]) -> Evaluation:
     x, value, gradient, information = parts[0]
     for part in parts[1:]:
         value, gradient = value + part.value, gradient + part.gradient
-    if not np.isfinite(value + gradient.sum()):
+    if not math.isfinite(value + sum(gradient.tolist())):
         return impossible(x)
     if information is not None:
         information = sum((part.information for part in parts[1:]), information)

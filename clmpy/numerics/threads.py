@@ -62,6 +62,16 @@ def idle_blas(wanted: bool) -> contextlib.AbstractContextManager[None]:
     return _blas().on_one_thread() if wanted else contextlib.nullcontext()
 
 
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a batch's temporaries back to the system after every pass.
+
+    It keeps blocks up to the size of the largest yet freed. Faulting them in anew doubles the
+    time of a middling fit. This block is never touched, so it costs nothing.
+    """
+    np.empty(30_000_000, dtype=np.uint8)
+
+
 def _next(waiting: deque[tuple[int, Batch]]) -> tuple[int, Batch] | None:
     with contextlib.suppress(IndexError):
         return waiting.popleft()
