@@ -126,6 +126,15 @@ def test_options(formula, options):
     assert_same_fit(*both(formula, **options))
 
 
+@pytest.mark.parametrize(
+    "rows", [DATA, DATA.sample(frac=1, random_state=0)], ids=["sorted", "mixed"]
+)
+def test_a_start_from_the_first_partition_changes_nothing(rows, monkeypatch):
+    for module in ("likelihood", "analysis"):
+        monkeypatch.setattr(f"clmpy.partitioned.{module}.PILOT_ROWS", 100)
+    assert_same_fit(clm("y ~ x + f", partitioned(rows)), clm("y ~ x + f", rows))
+
+
 def test_likelihood_ratio_tests():
     (large, large_here), (small, small_here) = both("y ~ x + f + (1 | room)"), both("y ~ x + f")
     columns = ["df", "statistic", "p_value"]

@@ -18,7 +18,7 @@ from clmpy.fitting.task import Task
 from clmpy.inference.comparison import options_within
 from clmpy.numerics.arrays import Indices
 from clmpy.partitioned.frames import Partitions, Reader
-from clmpy.partitioned.likelihood import PartitionedTask, Recipe
+from clmpy.partitioned.likelihood import PILOT_ROWS, PartitionedTask, Recipe, pilot_start
 from clmpy.partitioned.sketch import Sketch
 
 _LONGEST = 2_000  # the search takes extra care with fewer rows, so the sketch shows their number
@@ -87,6 +87,8 @@ def analyse_partitions(
     # The skeleton's examples share their level's count, so that unused levels are reported.
     seen = replace(seen, weights=sketch.counts[seen.level] / np.bincount(seen.level)[seen.level])
     design = replace(design, observations=seen)
+    if not (starter or design.blocks) and partitions.fingerprint[0] > PILOT_ROWS:
+        starter = pilot_start
     problem = _Problem(
         sketch.rows, sketch.counts.size, choices, design.blocks, None, (design, partitions, sketch)
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.design.design import Design
+from clmpy.fitting.ascent import ascend
 from clmpy.fitting.coordinates import Coordinates
 from clmpy.fitting.task import Task
 from clmpy.likelihood.model import Model
@@ -14,8 +15,10 @@ from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.objective import Evaluation, add_up
-from clmpy.numerics.optimiser import differenced_information
+from clmpy.numerics.optimiser import Search, differenced_information
 from clmpy.partitioned.frames import Partitions, Reader
+
+PILOT_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,24 @@ def _evaluate(reader: Reader, frame: pd.DataFrame, recipe: Recipe, request: tupl
     if model.blocks:
         objective(x)  # find the modes, which the next visit sharpens
     return differenced_information(objective, x) if hessian else objective(x, information)
+
+
+def pilot_start(task: Task, _coordinates: Coordinates, _placed: Indices) -> Floats | None:
+    """Start from a fit to the first partition, if that is large and has a clear maximum."""
+    assert isinstance(task, PartitionedTask) and task.partitions
+    first = replace(task.partitions, parts=task.partitions.parts[:1])
+    return next(iter(first.gather(_pilot, task.recipe, task.model)), None)
+
+
+def _pilot(reader: Reader, frame: pd.DataFrame, recipe: Recipe, model: Model) -> Floats | None:
+    if len(frame) < PILOT_ROWS or (design := reader.design(recipe.skeleton, frame)) is None:
+        return None
+    if not design.rows.weights.any():
+        return None
+    task = recipe.task(design.rows, model, 1)
+    if not np.bincount(task.rows.level, minlength=model.thresholds.n_cuts + 1).all():
+        return None
+    with np.errstate(all="ignore"):
+        summit = ascend(task, Search(1e-7, 30), None, confirm=False)
+    sound = summit and summit.proper and np.abs(summit.optimum.step).max() < 0.01
+    return summit.x if summit and sound else None
