@@ -51,9 +51,11 @@ def on_cluster(files: list[str], trim: int) -> list[tuple[float, float]]:
         Client(cluster) as client,
     ):
         timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
-        from_files = timed(dd.read_parquet(files), 1)[0], max(client.run(peak_bytes).values())
         wait(held := dd.read_parquet(files[:10]).persist())
-        return [from_files, timed(held, 3)]
+        persisted = timed(held, 3)
+        del held
+        from_files = timed(dd.read_parquet(files), 1)[0], max(client.run(peak_bytes).values())
+        return [from_files, persisted]
 
 
 def table(seed: int) -> list[dict[str, str]]:
