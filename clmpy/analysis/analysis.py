@@ -22,6 +22,7 @@ from clmpy.fitting.warm import projected
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.thresholds import Thresholds
+from clmpy.mixed.grouping import count_groups
 from clmpy.numerics.arrays import Floats, Indices
 
 
@@ -58,7 +59,7 @@ class Analysis:
     @property
     def group_counts(self) -> list[int]:
         """How many groups each factor has."""
-        return [int(np.count_nonzero(np.bincount(codes))) for codes in self.fit.task.rows.groups]
+        return count_groups(self.fit.task.rows.groups)
 
     @property
     def aic(self) -> float:

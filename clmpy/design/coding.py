@@ -43,16 +43,6 @@ class Coding:
         spans = (piece.columns for piece in self.pieces if piece.term == term)
         return [column for span in spans for column in range(span.start, span.stop)]
 
-    def without(self, term: Term) -> "Coding":
-        """Drop a term's columns, and leave the other terms coded as they are."""
-        names, pieces = self.names[: self.ones], []
-        for piece in self.pieces:
-            if piece.term != term:
-                own = self.names[piece.columns]
-                pieces.append(piece._replace(columns=slice(len(names), len(names) + len(own))))
-                names += own
-        return Coding(names, pieces, self.ones)
-
     def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
         """Give the (columns, n) design."""
         if not self.ones and (block := self._existing_block(values)) is not None:

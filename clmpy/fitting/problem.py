@@ -48,9 +48,7 @@ class Problem:
 
     def prepare(self) -> tuple[Task, Coordinates, Indices]:
         """Give the optimiser's task, the way back from it, and the levels that have a place."""
-        rows, choices = self.rows, self.choices
-        if not rows.weights.all():
-            rows = rows.take(np.flatnonzero(rows.weights))
+        rows, choices = self.rows.counted(), self.choices
         used = np.zeros(self.n_levels, dtype=bool)
         used[rows.level] = True
         if used.sum() < 2:

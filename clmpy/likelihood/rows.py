@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, fields
 
+import numpy as np
+
 from clmpy.numerics.arrays import Codes, Floats, Indices
 
 
@@ -21,6 +23,10 @@ class Rows:
 
     def __len__(self) -> int:
         return self.weights.size
+
+    def counted(self) -> "Rows":
+        """Leave out the rows that have no weight."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
     def take(self, which: slice | Indices) -> "Rows":
         """Select rows: views for a slice, and copies otherwise."""

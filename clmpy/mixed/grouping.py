@@ -8,6 +8,11 @@ import numpy as np
 from clmpy.numerics.arrays import Codes, Indices
 
 
+def count_groups(groups: Codes) -> list[int]:
+    """Count the groups that occur under each factor."""
+    return [int(np.count_nonzero(np.bincount(codes))) for codes in groups]
+
+
 def is_nested(inner: Codes, outer: Codes) -> bool:
     """Say whether each inner group lies wholly within one outer group."""
     parent = np.empty(inner.max() + 1, dtype=outer.dtype)
@@ -32,7 +37,7 @@ class Grouping:
         """Choose the chain that takes the most effects; a factor has `widths` per group."""
         if len(groups) == 1:
             return cls((0,), (), 0)
-        counts = [int(np.count_nonzero(np.bincount(codes))) for codes in groups]
+        counts = count_groups(groups)
         factors = sorted(range(len(groups)), key=lambda f: -counts[f])
         within = {
             (inner, outer)

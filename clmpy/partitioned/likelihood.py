@@ -34,8 +34,8 @@ class Recipe:
         if not rows.weights.any():  # a task needs a row; this one leaves its groups at their prior
             lowest = self.placed_levels[:1].astype(np.int32)
             rows = replace(rows.take(np.arange(1)), level=lowest, weights=np.array([1e-100]))
-        rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
-        rows, level = self.coordinates.rows(rows), rows.level
+        rows = self.coordinates.rows(rows.counted())
+        level = rows.level
         if self.placed_levels[-1] >= self.placed_levels.size:
             level = np.searchsorted(self.placed_levels, level).astype(np.int32)
         rows = replace(

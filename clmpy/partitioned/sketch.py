@@ -10,7 +10,7 @@ from clmpy.design.design import Design
 from clmpy.errors import ClmError
 from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.grouping import Grouping, count_groups
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.moments import moments
 from clmpy.numerics.threads import even_slices
@@ -66,8 +66,7 @@ class Sketch:
 def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
     if (design := reader.design(skeleton, frame)) is None or not design.rows.weights.any():
         return None
-    rows = design.rows
-    rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+    rows = design.rows.counted()
     parts = [np.atleast_2d(part) for name in _FIELDS if (part := getattr(rows, name)) is not None]
     shares = rows.weights / rows.weights.sum()
     mean = np.concatenate([part @ shares for part in parts])
@@ -96,7 +95,7 @@ def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | No
         mean,
         root,
         _extremes(rows.nominal),
-        np.array([np.count_nonzero(np.bincount(codes)) for codes in rows.groups], dtype=int),
+        np.array(count_groups(rows.groups), dtype=int),
         Grouping.of(rows.groups, widths) if design.blocks else None,
     )
 

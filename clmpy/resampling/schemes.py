@@ -34,8 +34,7 @@ Scheme = Callable[[int, np.random.Generator], Stack]
 def scheme_for(fit: Fit, kind: str) -> Scheme:
     """Choose how to resample."""
     check_choice("kind", kind, ["parametric", "case", "cluster"])
-    rows = fit.problem.rows
-    rows = rows if rows.weights.all() else rows.take(np.flatnonzero(rows.weights))
+    rows = fit.problem.rows.counted()
     clustered = fit.problem.choices.cov_type == "cluster"
     if clustered and kind != "cluster":
         raise ClmError(f"kind={kind!r} would ignore this fit's clusters. Use kind='cluster'.")
