@@ -55,7 +55,7 @@ def _ascend_mixed(task: Task, search: Search, start: Floats | None, confirm: boo
         summit = _highest([climb(task, objective, x, search, confirm, runaway), summit])
     if summit is None or summit.value < base.value - 1e-9 * objective.size:
         summit = _highest([summit, climb(task, objective, nested, search, confirm, runaway)])
-    if len(task.rows) >= _SMALL or not (confirm or _stalled(summit)):
+    if task.n_rows >= _SMALL or not (confirm or _stalled(summit)):
         return summit
     # Nodes that do not follow the modes make a surface with several peaks.
     if task.nodes < 0 and (laplace := ascend(replace(task, nodes=1), search, None, False)):
@@ -143,8 +143,8 @@ def _starts(task: Task, search: Search) -> Iterator[Floats]:
         if summit := ascend(simpler, _rough(search, 1e-6), None, confirm=False):
             nested.append((summit.value, _carried(task, simpler, free, summit.x)))
     nested.sort(key=lambda pair: -pair[0])
-    yield from (x for _, x in nested[: None if n < _SMALL else 1])
-    if not nested or (n < _SMALL and not model.family.log_concave):
+    yield from (x for _, x in nested[: None if task.n_rows < _SMALL else 1])
+    if not nested or (task.n_rows < _SMALL and not model.family.log_concave):
         yield thresholds_only(task)
 
 
@@ -156,11 +156,11 @@ def _nested(task: Task) -> Iterator[Simpler]:
             yield task.with_family(replace(family, link=link)), [free]
     elif family.guessing is None:
         yield task.with_family(replace(family, guessing=0.0)), [0.0]
-        if task.model.n_scale and len(task.rows) < _SMALL:
+        if task.model.n_scale and task.n_rows < _SMALL:
             yield task.without_scale(), []
     elif task.model.n_scale:
         yield task.without_scale(), []
-    elif not family.log_concave and len(task.rows) < _SMALL:  # not nested, but has one peak
+    elif not family.log_concave and task.n_rows < _SMALL:  # not nested, but has one peak
         yield task.with_family(Family(links.Logit(), 0.0, family.n_choices)), []
 
 
@@ -194,7 +194,7 @@ def _concave(task: Task) -> bool:
 
 
 def _sparse(task: Task) -> bool:
-    return len(task.rows) < _SPARSE * task.model.size and task.rows.weights.sum() < _SMALL
+    return task.n_rows < _SPARSE * task.model.size and task.rows.weights.sum() < _SMALL
 
 
 def _rough(search: Search, tolerance: float) -> Search:

@@ -62,7 +62,7 @@ def climb(
     if confirm and _has_other_modes(task, objective, stop):
         optimum = replace(optimum, status="stalled")
     x, on_boundary = _snapped(task, objective, stop.x, optimum.value)
-    rough = np.abs(optimum.step).max(initial=0) > 1e-8 and len(task.rows) < _CHEAP_ROWS
+    rough = np.abs(optimum.step).max(initial=0) > 1e-8 and task.n_rows < _CHEAP_ROWS
     if confirm and rough and optimum.settled and plane.exact_information:
         optimum = replace(optimum, information=plane(optimum.x, information=True).information)
     covariance = _covariance(task, stop, optimum, on_boundary)

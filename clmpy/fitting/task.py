@@ -23,6 +23,11 @@ class Task:
     nodes: int = 1
     threads: int | None = None
 
+    @property
+    def n_rows(self) -> int:
+        """How many rows the likelihood sums over. A subclass may hold only stand-ins for them."""
+        return len(self.rows)
+
     def objective(self) -> FixedLikelihood | MarginalLikelihood:
         """Make the log-likelihood. A mixed one has a memory, so each search makes its own."""
         if self.grouping is None:

@@ -21,8 +21,6 @@ from clmpy.partitioned.frames import Partitions, Reader
 from clmpy.partitioned.likelihood import PILOT_ROWS, PartitionedTask, Recipe, pilot_start
 from clmpy.partitioned.sketch import Sketch
 
-_LONGEST = 2_000  # the search takes extra care with fewer rows, so the sketch shows their number
-
 
 @dataclass(frozen=True)
 class PartitionedAnalysis(Analysis):
@@ -136,7 +134,7 @@ class _Problem(Problem):
         real = self.rows.take(np.zeros(sketch.nominal.shape[1], dtype=np.intp))
         nominal = coordinates.rows(replace(real, nominal=sketch.nominal)).nominal
         n = len(task.rows)
-        place = np.arange(max(n, nominal.shape[1], min(partitions.fingerprint[0], _LONGEST)))
+        place = np.arange(max(n, nominal.shape[1]))
         rows = task.rows.take(place % n)
         rows = replace(
             rows, weights=rows.weights * (place < n), nominal=nominal[:, place % nominal.shape[1]]

@@ -57,6 +57,12 @@ class PartitionedTask(Task):
     partitions: Partitions | None = None
     recipe: Recipe | None = None
 
+    @property
+    def n_rows(self) -> int:
+        """How many rows the partitions hold."""
+        assert self.partitions
+        return self.partitions.fingerprint[0]
+
     def objective(self) -> Any:
         """Make the log-likelihood."""
         return _Likelihood(self)
