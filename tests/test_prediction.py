@@ -1,5 +1,7 @@
 """Predictions against the oracles, and their standard errors against numerical derivatives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -290,3 +292,28 @@ def test_what_the_data_leave_open_is_marked():
 def test_refusals(call, message):
     with pytest.raises(ClmError, match=message):
         call(clmm("rating ~ temp + (1 | judge)", WINE))
+
+
+@pytest.mark.parametrize(
+    ("random", "options"),
+    [
+        ("(1 + x | a) + (1 | b)", {"scale": "z"}),
+        ("(1 | a/b)", {"nominal": "z", "guessing": 0.05}),
+        ("(x || a)", {"link": "log-gamma"}),
+    ],
+)
+def test_modes_move_with_the_parameters_as_differences_say(random, options):
+    rng = np.random.default_rng(4)
+    a, b, x = rng.integers(25, size=600), rng.integers(6, size=600), rng.normal(3, 2, 600)
+    latent = rng.normal(size=25)[a] * (1 + x / 4) + rng.normal(size=(25, 6))[a, b] + 0.4 * x
+    y = np.digitize(latent + rng.normal(size=6)[b] + rng.logistic(size=600), [-1, 1, 3])
+    data = {"y": y, "x": x, "z": rng.uniform(1, 2, 600), "a": a, "b": b}
+    fit = clmm(f"y ~ x + {random}", data, **options)._analysis.fit
+
+    def modes(x):
+        moved = replace(fit, summit=replace(fit.summit, x=x))
+        return np.concatenate([part.modes.ravel() for part in moved.reported_effects])
+
+    expected = [(modes(fit.x + h) - modes(fit.x - h)) / 2e-4 for h in 1e-4 * np.eye(fit.x.size)]
+    found = np.concatenate([slopes.reshape(-1, fit.x.size) for slopes in fit.mode_slopes])
+    assert_allclose(found.T, expected, atol=1e-6)

@@ -13,8 +13,8 @@ from clmpy.errors import check_choice
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
-from clmpy.prediction.predict import BATCH_CELLS, by_row, rows_to_predict
-from clmpy.prediction.probabilities import Distribution, measure
+from clmpy.prediction.predict import BATCH_CELLS, by_row, long_table, rows_to_predict
+from clmpy.prediction.probabilities import Distribution
 from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
@@ -36,13 +36,7 @@ def predict_hdi(
         return described(values, alpha), np.zeros(len(rows), dtype=bool)
 
     width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _HELD)
-    values = by_row(analysis, encoded, compute, width)
-    codes = np.arange(len(levels)) if which in ("prob", "cumprob") else np.array([-1])
-    keys = {
-        "row": encoded.index.to_flat_index().repeat(codes.size),
-        "level": pd.Categorical.from_codes(np.tile(codes, len(values)), levels, ordered=True),
-    }
-    return pd.DataFrame(keys | dict(zip(COLUMNS, values.reshape(-1, len(COLUMNS)).T, strict=True)))
+    return long_table(encoded.index, levels, by_row(analysis, encoded, compute, width), COLUMNS)
 
 
 def predictions(
@@ -71,9 +65,9 @@ def predictions(
             effects = b[k] @ at.root.value[own][:, own].T
             location.mean.value[:] += np.einsum("xi,ix->i", known[own], effects[place])
         if which == "latent":
-            anchored = anchoring(np.nan_to_num(at.fit.estimates))
+            anchored = anchoring(at.estimates)
             yield (
                 anchored[0] + anchored[anchoring.places.spread.start] * location.mean.value[:, None]
             )
         else:
-            yield measure(Distribution(at, rows, location), which, scores, False).value
+            yield Distribution(at, rows, location).measured(which, scores)

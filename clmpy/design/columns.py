@@ -49,11 +49,14 @@ class Factor:
 
     def matched(self, levels: list[Any]) -> tuple["Factor", list[Any]]:
         """Recode to other levels by label, and list those here that have no match."""
-        place: dict[Any, int] = {}
-        for spelling in (_value, lambda level: tidy(label(level)), label):  # the last is best
-            place.update({spelling(level): code for code, level in enumerate(levels)})
-        own = self.compact()
-        codes = [place.get(label(level), place.get(_value(level), -1)) for level in own.levels]
+        own, place = self.compact(), {label(level): code for code, level in enumerate(levels)}
+        if not all(label(level) in place for level in own.levels):  # try looser spellings too
+            for spelling in (lambda level: tidy(label(level)), _value):
+                place = {spelling(level): code for code, level in enumerate(levels)} | place
+        codes = [
+            place[text] if (text := label(level)) in place else place.get(_value(level), -1)
+            for level in own.levels
+        ]
         unmatched = [level for level, code in zip(own.levels, codes, strict=True) if code < 0]
         return own.recoded(codes, levels), unmatched
 

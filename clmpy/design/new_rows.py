@@ -119,15 +119,15 @@ def _group_codes(
     labels = design.observations.labels
     parts = [f.matched(labels[v].levels)[0] for f, v in zip(given, term.variables, strict=True)]
     row_of, examples = distinct_rows(given)
-    place = {key if parts[1:] else (key,): code for code, key in enumerate(known.levels)}
-    codes, strangers = [], []
-    for row in examples:
-        key = tuple(p.levels[p.codes[row]] if p.codes[row] >= 0 else None for p in parts)
-        codes.append(place.get(key, -1))
-        if codes[-1] < 0:
-            typed = tuple(factor.levels[factor.codes[row]] for factor in given)
-            strangers.append(typed if parts[1:] else typed[0])
-    return np.array(codes, dtype=np.int32)[row_of], strangers
+    place = {key: code for code, key in enumerate(known.levels)}
+    codes = np.array([place.get(key, -1) for key in _keys(parts, examples)], dtype=np.int32)
+    return codes[row_of], _keys(given, examples[codes < 0])
+
+
+def _keys(factors: list[Factor], rows: Indices) -> list[Any]:
+    """Name some rows' groups as `Observations.group` does; an unmatched level is None."""
+    labels = [[f.levels[c] if c >= 0 else None for c in f.codes[rows].tolist()] for f in factors]
+    return list(zip(*labels, strict=True)) if labels[1:] else labels[0]
 
 
 def _require_row_by_row(design: Design, variable: Variable) -> None:

@@ -38,6 +38,8 @@ class Source:
 
     def label_of(self, name: str) -> Any:
         """Find a column, or refuse an unknown name with the nearest one."""
+        if name in self._labels:
+            return name
         label = self.names.get(name, self.names.get(tidy(name)))
         if label is None:
             raise ClmError(f"The data have no column {name!r}. {self._advice(name)}")

@@ -11,7 +11,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.intervals import band_variance, limits
-from clmpy.prediction.probabilities import Distribution, score_mix
+from clmpy.prediction.probabilities import Distribution, on_scale
 from clmpy.prediction.shifts import Locator
 from clmpy.prediction.tangents import Linearised
 
@@ -55,13 +55,9 @@ class Averages:
 
     def measured(self, at: Linearised, which: str, scores: Floats) -> tuple[Floats, Floats, Any]:
         """Give the values, tangents and further variance on one scale, as (cells, outcomes)."""
-        value, tangents = self.value, self.tangents
-        if which == "prob":
-            value, tangents = (np.diff(array, axis=1, prepend=0) for array in (value, tangents))
-        elif which == "mean":
-            mix = score_mix(scores)
-            value = (value @ mix + value[:, -1] * scores[-1])[:, None]
-            tangents = (mix @ tangents)[:, None]
+        value, tangents = (on_scale(part, which, scores) for part in (self.value, self.tangents))
+        if which == "mean":
+            value += self.value[:, -1:] * scores[-1]
         extra = 0.0 if which == "latent" else band_variance(at, self.by_cut, which, scores)
         return value, tangents, extra
 

@@ -12,6 +12,7 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.model import Model
 from clmpy.links import Link
 from clmpy.mixed.marginal import GroupEffects, MarginalLikelihood
+from clmpy.mixed.mode_slopes import mode_slopes
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.information import Covariance, Tridiagonal
 
@@ -146,33 +147,37 @@ class Fit:
     @cached_property
     def group_effects(self) -> list[GroupEffects]:
         """Each grouping factor's conditional modes, inside."""
-        return self._effects_at(self._laplace(), self.x)
+        objective = replace(self.task, nodes=1).objective()
+        assert isinstance(objective, MarginalLikelihood)
+        return objective.group_effects(self.x, list(self.problem.rows.groups.max(axis=1) + 1))
 
-    def reported_effects(self, x: Floats, inside: list[GroupEffects]) -> list[GroupEffects]:
-        """Bring conditional modes at `x` to the caller's units."""
-        back = self.coordinates.effects * self.coordinates.unit(x)
-        blocks = (back[np.ix_(own, own)] for own in self.model.effects_of)
+    @property
+    def reported_effects(self) -> list[GroupEffects]:
+        """Each grouping factor's conditional modes, in the caller's units."""
         return [
             GroupEffects(modes @ block, block.T @ covariances @ block)
-            for block, (modes, covariances) in zip(blocks, inside, strict=True)
+            for block, (modes, covariances) in zip(self._back, self.group_effects, strict=True)
         ]
 
     @cached_property
     def mode_slopes(self) -> list[Floats]:
         """For each factor, the (groups, q, parameters) derivatives of its reported modes in x."""
-        objective, step = self._laplace(), 1e-6
-        points = (self.x + step * move for move in np.eye(self.x.size + 1, self.x.size, k=-1))
-        found = [self.reported_effects(x, self._effects_at(objective, x)) for x in points]
-        modes = (np.stack([part.modes for part in parts], -1) for parts in zip(*found, strict=True))
-        return [(stack[..., 1:] - stack[..., :1]) / step for stack in modes]
+        task, x, unit = self.task, self.x, self.coordinates.unit
+        assert task.grouping
+        modes = [part.modes for part in self.group_effects]
+        with np.errstate(all="ignore"):
+            inside = mode_slopes(self.model, task.rows, task.grouping, x, modes)
+        growth = self.coordinates.push(x, np.eye(x.size), unit) / unit(x)
+        return [
+            block.T @ (slopes + values[..., None] * growth)
+            for block, values, slopes in zip(self._back, modes, inside, strict=True)
+        ]
 
-    def _laplace(self) -> MarginalLikelihood:
-        objective = replace(self.task, nodes=1).objective()
-        assert isinstance(objective, MarginalLikelihood)
-        return objective
-
-    def _effects_at(self, objective: MarginalLikelihood, x: Floats) -> list[GroupEffects]:
-        return objective.group_effects(x, list(self.problem.rows.groups.max(axis=1) + 1))
+    @property
+    def _back(self) -> list[Floats]:
+        """For each factor, the matrix that brings its effects to the caller's units."""
+        back = self.coordinates.effects * self.coordinates.unit(self.x)
+        return [back[own][:, own] for own in self.model.effects_of]
 
     @cached_property
     def shift_by_quadrature(self) -> float | None:

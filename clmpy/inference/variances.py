@@ -28,6 +28,12 @@ def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:
 
 def variance_table(analysis: Analysis) -> pd.DataFrame:
     """Tabulate variances, sds and correlations by group and term."""
+    index = pd.MultiIndex.from_tuples(analysis.design.effects, names=["group", "term"])
+    return pd.DataFrame(variance_columns(analysis), index)
+
+
+def variance_columns(analysis: Analysis) -> dict[str, Floats]:
+    """Give each random effect's variance and sd, and its correlation with each earlier one."""
     fit, effects = analysis.fit, analysis.design.effects
     lower = fit.coordinates.full.factor(fit.estimates)
     sd = lower.diagonal()
@@ -36,13 +42,13 @@ def variance_table(analysis: Analysis) -> pd.DataFrame:
         if row != column:
             name = f"cor({effects[column].term})"
             columns.setdefault(name, np.full(sd.size, np.nan))[row] = lower[row, column]
-    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(effects, names=["group", "term"]))
+    return columns
 
 
 def conditional_modes(analysis: Analysis) -> pd.DataFrame:
     """Tabulate each group's effects, with their sd given the answers and the parameters."""
     fit, design, tables = analysis.fit, analysis.design, []
-    reported = fit.reported_effects(fit.x, fit.group_effects)
+    reported = fit.reported_effects
     for own, factor, effects in zip(fit.model.effects_of, design.groups, reported, strict=True):
         levels = [":".join(map(label, v)) if isinstance(v, tuple) else v for v in factor.levels]
         columns = {

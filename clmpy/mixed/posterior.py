@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
+from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import SECOND
@@ -15,6 +16,16 @@ from clmpy.mixed.pattern import Pattern
 from clmpy.numerics.arrays import Codes, Floats
 
 
+def given_modes(model: Model, rows: Rows, x: Floats, modes: Sequence[Floats]) -> Conditional:
+    """Give the rows' likelihood with each factor's groups at their modes."""
+    shift = sum(
+        np.einsum("xi,ix->i", rows.effects[own], table[codes])
+        for own, table, codes in zip(model.effects_of, modes, rows.groups, strict=True)
+    )
+    bounds, precision = chain.bounds(model, rows, x) - shift, chain.precision(model, rows, x)
+    return Conditional(model, rows, x, bounds, precision)
+
+
 def shift_variances(
     model: Model, rows: Rows, x: Floats, modes: Sequence[Floats], groups: Codes, effects: Floats
 ) -> Floats:
@@ -23,13 +34,8 @@ def shift_variances(
     The new rows join the old with no curvature, which makes room in H for what they need. A
     group code of -1 must come with effects of zero.
     """
-    shift = sum(
-        np.einsum("xi,ix->i", rows.effects[own], table[codes])
-        for own, table, codes in zip(model.effects_of, modes, rows.groups, strict=True)
-    )
-    bounds, precision = chain.bounds(model, rows, x) - shift, chain.precision(model, rows, x)
     with np.errstate(all="ignore"):
-        terms = model.family.terms(x[model.layout.family], bounds, precision, rows.weights)
+        terms = given_modes(model, rows, x, modes).terms
     curvature = np.concatenate([-terms[SECOND].sum(axis=0), np.zeros(effects.shape[1])])
     loadings = model.factor(x).T @ np.hstack([rows.effects, effects])
     joined = np.hstack([rows.groups, _filled_in(groups, rows.groups)])

@@ -1,6 +1,6 @@
 """Predictions for the fit's own rows or for new ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,13 @@ from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.intervals import SHARES, band_variance, limits, widened
-from clmpy.prediction.probabilities import (
-    Distribution,
-    measure,
-    own_bounds,
-    precision_of,
-    score_mix,
-)
+from clmpy.prediction.probabilities import Distribution, on_scale, own_bounds, precision_of
 from clmpy.prediction.shifts import Location, Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
 BATCH_CELLS = 40_000  # rows × levels
 MAX_CELLS = 1e9
+_FIGURES = ("estimate", "std_error", "lower", "upper")
 
 
 def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> Any:
@@ -45,7 +40,7 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
         if which == "class":  # a tie goes to the lower level
             modal = distribution.probabilities().round(12).argmax(axis=1)
             return modal[:, None].astype(float), distribution.crossed
-        return measure(distribution, which, response.scores, False).value, distribution.crossed
+        return distribution.measured(which, response.scores), distribution.crossed
 
     values = by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
     if which in ("prob", "cumprob"):
@@ -66,7 +61,7 @@ def predict_ci(
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     response, z = analysis.design.observations.response, critical_value(alpha)
     encoded, at = rows_to_predict(analysis, data, treatment, which), Linearised.of(analysis.fit)
-    locate = Locator(at, treatment)
+    locate, scores = Locator(at, treatment), response.scores
     own_variance = locate.own_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
@@ -74,30 +69,40 @@ def predict_ci(
         location, own = locate(rows), own_variance[part, None]
         if which == "latent":
             value, tangents = location.mean.value[:, None], location.mean.tangents[:, None]
-            found = limits(at, which, response.scores, value, tangents, own, z)
+            found = limits(at, which, scores, value, tangents, own, z)
             return np.stack([value, *found], axis=-1), np.zeros(len(rows), dtype=bool)
         distribution = Distribution(at, rows, location)
-        value, tangents = measure(distribution, which, response.scores, True)
-        slope = by_cut = distribution.by_cut()
-        if which != "cumprob":
-            mean_slope = by_cut @ score_mix(response.scores)[:, None]
-            slope = mean_slope if which == "mean" else np.diff(by_cut, axis=1, prepend=0)
-        band = band_variance(at, by_cut, which, response.scores)
-        error, *ends = limits(at, which, response.scores, value, tangents, band + own * slope**2, z)
+        value, by_cut = distribution.measured(which, scores), distribution.by_cut()
+        tangents = distribution.tangents(which, scores)
+        band = band_variance(at, by_cut, which, scores)
+        of_group = own * on_scale(by_cut, which, scores) ** 2
         if which == "prob" and own.any():
-            _, lower, upper = limits(at, which, response.scores, value, tangents, band, z)
+            error, lower, upper = limits(at, which, scores, value, tangents, band, z)
             reached = _within_reach(at, rows, location, z * np.sqrt(own[:, 0]))
-            ends = widened(value, lower, upper, reached)
-        return np.stack([value, error, *ends], axis=-1), distribution.crossed
+            error, ends = np.sqrt(error**2 + of_group), widened(value, lower, upper, reached)
+        else:
+            error, *ends = limits(at, which, scores, value, tangents, band + of_group, z)
+        return np.array([value, error, *ends]).transpose(1, 2, 0), distribution.crossed
 
-    width = len(response.levels) * max(1, at.n_directions // 8)
+    width = len(response.levels) * max(1, at.n_directions // 16)
     values = by_row(analysis, encoded, compute, width)
+    return long_table(encoded.index, response.levels, values, _FIGURES)
+
+
+def long_table(
+    index: pd.Index, levels: list[Any], values: Floats, names: Sequence[str]
+) -> pd.DataFrame:
+    """Give a row to each of the (rows, outcomes, figures) values. A lone outcome has no level."""
     n, outcomes, _ = values.shape
-    table = pd.DataFrame(values.reshape(-1, 4), columns=["estimate", "std_error", "lower", "upper"])
-    codes = np.tile(np.arange(outcomes) if which in ("prob", "cumprob") else [-1], n)
-    table.insert(0, "level", pd.Categorical.from_codes(codes, response.levels, ordered=True))
-    table.insert(0, "row", encoded.index.to_flat_index().repeat(outcomes))
-    return table
+    codes = np.empty((n, outcomes), dtype=np.int32)
+    codes[:] = np.arange(outcomes) if outcomes > 1 else -1
+    kind = pd.CategoricalDtype(levels, ordered=True)
+    columns = {
+        "row": index.to_flat_index().repeat(outcomes),
+        "level": pd.Categorical.from_codes(codes.ravel(), dtype=kind, validate=False),
+    }
+    figures = {name: values[:, :, k].ravel() for k, name in enumerate(names)}
+    return pd.DataFrame(columns | figures, copy=False)
 
 
 def _within_reach(at: Linearised, rows: Rows, location: Location, reach: Floats) -> Floats:

@@ -11,7 +11,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.links.base import NO_LIFT, Link
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.prediction.shifts import Location
-from clmpy.prediction.tangents import Linearised, Moving
+from clmpy.prediction.tangents import Linearised, add_tangents
 
 _CROSSING = 1e-6  # cut-points held together may overlap by rounding
 
@@ -36,9 +36,9 @@ class Distribution:
     def __init__(self, at: Linearised, rows: Rows, location: Location) -> None:
         self._at, self._rows, self._location = at, rows, location
         n_levels = at.fit.problem.n_levels
-        cuts = at.cuts.value.T @ (rows.nominal if len(rows.nominal) > 1 else np.ones((1, 1)))
-        crossed = np.diff(cuts, axis=0).min(axis=0, initial=0) < -_CROSSING
-        self.crossed: Mask = np.broadcast_to(crossed, len(rows))
+        cuts = at.cuts.value.T @ rows.nominal if len(rows.nominal) > 1 else at.cuts.value.T
+        self.crossed: Mask = np.empty(len(rows), dtype=bool)
+        self.crossed[:] = (cuts[1:] < cuts[:-1] - _CROSSING).any(axis=0)
         self._bounds, self._precision = cuts - location.mean.value, precision_of(at, rows)
         if self._precision is not None:
             self._bounds *= self._precision
@@ -65,25 +65,39 @@ class Distribution:
         below, above = self.below, self.above
         above[:, 1:] = above[:, :-1] - above[:, 1:]
         above[:, 0] = below[:, 0]
-        return np.maximum(np.where(below <= 0.5, np.diff(below, axis=1, prepend=0), above), 0)
+        return np.maximum(np.where(below <= 0.5, steps(below), above), 0)
+
+    def measured(self, which: str, scores: Floats) -> Floats:
+        """Give probabilities, cumulative ones or the mean score, as (n, outcomes)."""
+        if which == "mean":
+            return (scores[0] - self.above @ score_mix(scores))[:, None]
+        return self.below if which == "cumprob" else self.probabilities()
 
     def by_cut(self) -> Floats:
         """Give the (n, K) derivative of `below` in its own cut-point: minus that in location."""
         return self._declared(self._standardised(self._means.density))
 
-    def tangents(self, mix: Floats | None = None) -> Floats:
-        """Give the (n, K, r) tangents of `below`, or the (n, 1, r) ones of `below` @ `mix`."""
+    def tangents(self, which: str, scores: Floats) -> Floats:
+        """Give the (n, outcomes, r) tangents of `measured`."""
         by_cut, nominal = self.by_cut(), self._rows.nominal
-        cut_tangents = self._at.cuts.tangents[:, (self._place - 1).clip(0, len(self._bounds) - 1)]
-        channels = [(self._declared(slopes), moves) for slopes, moves in self._channels()]
-        slopes, moves = zip(*channels, *self._guessing_channel(self.below), strict=True)
-        stacked = np.stack(slopes, axis=-1)
-        if mix is None:
-            own = by_cut[:, :, None] * np.tensordot(nominal.T, cut_tangents, 1)
+        (n, n_levels), r = by_cut.shape, self._at.n_directions
+        # A level above the last cut-point, or below the first, has a slope of zero.
+        cut_tangents = self._at.cuts.tangents.take(self._place - 1, axis=1, mode="clip")
+        if which == "mean":
+            out = np.einsum("ai,air->ir", nominal, (by_cut * score_mix(scores)) @ cut_tangents)
+            out = np.ascontiguousarray(out)
         else:
-            own = np.einsum("ai,air->ir", nominal, (by_cut * mix) @ cut_tangents)[:, None]
-            stacked = (mix @ stacked)[:, None]
-        return own - stacked @ np.stack(np.broadcast_arrays(*moves), axis=1)
+            out = np.zeros((n * n_levels, r))
+            for column, moves in zip(nominal, cut_tangents, strict=True):
+                slopes = by_cut * column[:, None]
+                add_tangents(on_scale(slopes, which, scores), moves, False, out)
+                if which == "prob":  # the product rule, which leaves an unused level exactly zero
+                    below = np.arange(-1, n_levels - 1)  # the first wraps round to a zero slope
+                    add_tangents(slopes[:, below], moves - moves[below], False, out)
+        channels = [(self._declared(slopes), moves) for slopes, moves in self._channels()]
+        for slopes, moves in (*channels, *self._guessing_channel(self.below)):
+            add_tangents(-on_scale(slopes, which, scores), np.full((n, r), moves), True, out)
+        return out.reshape(n, -1, r)
 
     def total(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """Give the weighted sums over rows of `below`, of its tangents and of `by_cut`."""
@@ -166,7 +180,7 @@ class Distribution:
 
 def precision_of(at: Linearised, rows: Rows) -> Floats | None:
     """Give 1 / sd for rows in the caller's units, or None where it is 1 throughout."""
-    return chain.precision(at.fit.coordinates.full, rows, np.nan_to_num(at.fit.estimates))
+    return chain.precision(at.fit.coordinates.full, rows, at.estimates)
 
 
 def own_bounds(at: Linearised, rows: Rows, location: Location) -> Floats:
@@ -181,7 +195,7 @@ def own_bounds(at: Linearised, rows: Rows, location: Location) -> Floats:
 def cut_places(at: Linearised) -> Indices:
     """Give the cut-point above each declared level, counting -∞ as the 0th."""
     fit = at.fit
-    return np.searchsorted(fit.placed_levels, np.arange(fit.problem.n_levels), side="right")
+    return fit.placed_levels.searchsorted(np.arange(fit.problem.n_levels), side="right")
 
 
 def _normal_rule(spread: float) -> tuple[Floats, Floats]:
@@ -191,17 +205,18 @@ def _normal_rule(spread: float) -> tuple[Floats, Floats]:
     return nodes, weights / weights.sum()
 
 
-def measure(distribution: Distribution, which: str, scores: Floats, tangents: bool) -> Moving:
-    """Give probabilities, cumulative ones or the mean score, with a column for each outcome."""
-    none = np.empty((len(distribution.crossed), 1, 0))
-    if which == "cumprob":
-        return Moving(distribution.below, distribution.tangents() if tangents else none)
-    if which == "prob":
-        moves = np.diff(distribution.tangents(), axis=1, prepend=0) if tangents else none
-        return Moving(distribution.probabilities(), moves)
-    mix = score_mix(scores)
-    mean = scores[0] - distribution.above @ mix
-    return Moving(mean[:, None], distribution.tangents(mix) if tangents else none)
+def on_scale(change: Floats, which: str, scores: Floats) -> Floats:
+    """Turn changes in P(Y ≤ level), on axis 1, into those in the outcomes that `which` names."""
+    if which == "mean":
+        return (change.swapaxes(1, -1) @ score_mix(scores))[:, None]
+    return steps(change) if which == "prob" else change
+
+
+def steps(cumulative: Floats) -> Floats:
+    """Undo a cumulative sum along axis 1."""
+    result = cumulative.copy(order="K")
+    result[:, 1:] -= cumulative[:, :-1]
+    return result
 
 
 def score_mix(scores: Floats) -> Floats:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from clmpy.errors import ClmError, check_choice
+from clmpy.fitting.task import Task
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.posterior import shift_variances
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Codes, Floats
 from clmpy.prediction.tangents import Linearised, Moving
 
 
@@ -110,7 +111,8 @@ class Locator:
             return np.zeros(len(rows))
         effects = fit.coordinates.effects @ self._known_effects(rows)
         modes = [part.modes for part in fit.group_effects]
-        variances = shift_variances(fit.model, fit.task.rows, fit.x, modes, rows.groups, effects)
+        answers = _bearing_on(rows.groups, fit.task)
+        variances = shift_variances(fit.model, answers, fit.x, modes, rows.groups, effects)
         return variances * fit.coordinates.unit(fit.x) ** 2
 
     def _known_effects(self, rows: Rows) -> Floats:
@@ -123,8 +125,24 @@ class Locator:
     def _modes(self) -> list[Moving]:
         """Each factor's modes in the caller's units. They move with the parameters too."""
         fit, directions = self.at.fit, self.at.directions
-        modes = [part.modes for part in fit.reported_effects(fit.x, fit.group_effects)]
+        modes = [part.modes for part in fit.reported_effects]
         if not directions.size:
             return [Moving(value, np.empty((*value.shape, 0))) for value in modes]
         slopes = fit.mode_slopes
         return [Moving(value, s @ directions) for value, s in zip(modes, slopes, strict=True)]
+
+
+def _bearing_on(groups: Codes, task: Task) -> Rows:
+    """Keep the outermost groups that hold some of these. The others say nothing about them."""
+    assert task.grouping
+    rows = task.rows
+    if task.grouping.outermost is None:
+        return rows
+    outer = rows.groups[task.grouping.outermost]
+    wanted = np.zeros(outer.max() + 1, dtype=bool)
+    wanted[outer[0]] = True  # so that there are rows, even if no group is known
+    for asked, known in zip(groups, rows.groups, strict=True):
+        is_asked = np.zeros(max(asked.max(), known.max()) + 2, dtype=bool)
+        is_asked[asked] = True
+        wanted[outer[is_asked[known]]] = True
+    return rows.take(np.flatnonzero(wanted[outer]))

@@ -12,6 +12,7 @@ import numpy as np
 
 from clmpy.fitting.fit import Fit
 from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.compiled import BOOL, MATRIX, OUT_MATRIX, STRIDED_MATRIX, kernel
 from clmpy.numerics.information import Tridiagonal
 
 
@@ -27,6 +28,7 @@ class Linearised:
     """A fit's parameters in the caller's units, each with its tangents."""
 
     fit: Fit
+    estimates: Floats  # with zero for an aliased one
     directions: Floats  # inside
     n_flat: int
     cuts: Moving  # (n_nominal, n_cuts)
@@ -41,25 +43,28 @@ class Linearised:
         """Linearise; without `tangents` there are no directions, and values cost nothing extra."""
         coordinates, covariance, x = fit.coordinates, fit.covariance, fit.x
         full, layout = coordinates.full, coordinates.full.layout
-        directions = (
-            np.hstack([covariance.root, covariance.flat]) if tangents else x[:, None][:, :0]
-        )
-        value, moved = np.nan_to_num(fit.estimates), coordinates.push(x, directions)
+        directions = np.empty((x.size, 0))
+        if tangents:
+            directions = np.concatenate([covariance.root, covariance.flat], axis=1)
+        value = np.where(np.isnan(fit.estimates), 0, fit.estimates)
+        moved = coordinates.push(x, directions) if tangents else np.empty((value.size, 0))
+        root = Moving(np.empty((0, 0)), np.empty((0, 0, directions.shape[1])))
+        if full.blocks:
+            root_at = coordinates.covariance_root
+            root = Moving(root_at(x), coordinates.push(x, directions, root_at))
         shape = full.n_nominal, full.thresholds.size, directions.shape[1]
         by_threshold = moved[layout.thresholds].reshape(shape).transpose(0, 2, 1)
         family = fit.model.layout.family
         return cls(
             fit,
+            value,
             directions,
             covariance.flat.shape[1] * tangents,
             Moving(full.cut_table(value), full.thresholds.cuts(by_threshold).transpose(0, 2, 1)),
             Moving(value[layout.location], moved[layout.location]),
             Moving(value[layout.scale], moved[layout.scale]),
             Moving(x[family], directions[family]),
-            Moving(
-                coordinates.covariance_root(x),
-                coordinates.push(x, directions, coordinates.covariance_root),
-            ),
+            root,
             fit.reported_covariance.band if tangents and covariance.band else None,
         )
 
@@ -77,3 +82,14 @@ class Linearised:
         """Mark what moves along a flat direction, by more than a trace of its natural `unit`."""
         drift = tangents[..., self.n_directions - self.n_flat : self.n_directions]
         return np.abs(drift).sum(axis=-1) > 1e-3 * unit
+
+
+@kernel(STRIDED_MATRIX, MATRIX, BOOL, OUT_MATRIX)
+def add_tangents(slopes: Floats, moves: Floats, by_row: bool, out: Floats) -> None:
+    """Add slopes[i, k] times line i of `moves`, or else line k, to `out`, which is (n × K, r)."""
+    n, n_levels = slopes.shape
+    for i in range(n):
+        for k in range(n_levels):
+            slope, line, cell = slopes[i, k], i if by_row else k, i * n_levels + k
+            for r in range(out.shape[1]):
+                out[cell, r] += slope * moves[line, r]

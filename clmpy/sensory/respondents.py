@@ -71,7 +71,7 @@ class Panel:
 
     def _own_values(self, name: str, z: float) -> pd.DataFrame:
         fit, at, trait = self._probit.fit, self._probit.linearised, self.traits[name]
-        effects = fit.reported_effects(fit.x, fit.group_effects)[self._factor]
+        effects = fit.reported_effects[self._factor]
         modes, slopes = effects.modes @ trait.loading, trait.loading @ fit.mode_slopes[self._factor]
 
         def own(x: Any) -> Any:
