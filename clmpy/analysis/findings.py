@@ -110,14 +110,16 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
     for variable in analysis.formulas.predictors():
         if isinstance(column := seen.predictors[variable], Factor) and len(column.levels) == 1:
             yield f"{variable.name!r} has the one level {column.levels[0]!r}, and so no effect."
-    counts = np.bincount(seen.level, seen.weights, len(seen.response.levels))
-    if not counts.all():
+    count = len(seen.response.levels)
+    all_used = fit.model.thresholds.flexible and fit.placed_levels.size == count
+    if not (all_used or (counts := np.bincount(seen.level, seen.weights, count)).all()):
         unused = quote(seen.response.levels[k] for k in np.flatnonzero(counts == 0))
         place = "get no threshold" if fit.model.thresholds.flexible else "keep their place"
         yield f"Response levels that nobody used {place}: {unused}."
     if fit.summit.tied and fit.model.n_nominal == 1:
         yield "Boundary fit: thresholds coincide around a level that is rarely or never used."
-    yield from _boundary_notes(analysis)
+    if fit.summit.tied or fit.summit.on_boundary.size:
+        yield from _boundary_notes(analysis)
     if (shift := fit.shift_by_quadrature or 0) > _SIZEABLE_SHIFT:
         yield (
             f"Laplace's approximation is rough for these groups: quadrature would move an "

@@ -1,37 +1,61 @@
 """Tables of the estimates, with Wald tests and intervals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError
-from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance
 from clmpy.numerics.normal import critical_value, two_sided
 
 Transform = Callable[[Floats], Floats]
 
-# For parameters with a limited range: a map onto the whole line, its slope, and its inverse.
-_LOG: tuple[Transform, ...] = (np.log, np.reciprocal, np.exp)
-_ATANH: tuple[Transform, ...] = (np.arctanh, lambda r: 1 / (1 - r * r), np.tanh)
-_LOGIT: tuple[Transform, ...] = (
-    lambda p: np.log(p / (1 - p)),
-    lambda p: 1 / (p * (1 - p)),
-    lambda t: 1 / (1 + np.exp(-t)),
-)
+
+class _Range(NamedTuple):
+    """A limited range, with a map onto the whole line, its slope, and its inverse."""
+
+    low: float
+    high: float
+    forward: Transform
+    slope: Transform
+    backward: Transform
+
+
+_POSITIVE = _Range(0, np.inf, np.log, np.reciprocal, np.exp)
+_RANGES = {
+    "link": _POSITIVE,
+    "sd": _POSITIVE,
+    "cor": _Range(-1, 1, np.arctanh, lambda r: 1 / (1 - r * r), np.tanh),
+    "guessing": _Range(
+        0,
+        1,
+        lambda p: np.log(p / (1 - p)),
+        lambda p: 1 / (p - p * p),
+        lambda t: 1 / (1 + np.exp(-t)),
+    ),
+}
 MAX_COVARIANCE = 25_000  # parameters
 
 
 def ranges(analysis: Analysis) -> tuple[Floats, Floats]:
     """Give each parameter's least and greatest possible value."""
-    roles, shaped = analysis.parameters.roles, analysis.fit.model.family.shaped
-    positive = (roles == "sd") | (roles == "guessing")
-    if shaped and shaped.has_boundary:
-        positive |= roles == "link"
-    low = np.where(positive, 0.0, np.where(roles == "cor", -1.0, -np.inf))
-    return low, np.where((roles == "cor") | (roles == "guessing"), 1.0, np.inf)
+    ends = np.empty((2, analysis.parameters.roles.size))
+    ends[0], ends[1] = -np.inf, np.inf
+    for j, limited in _limited(analysis):
+        ends[:, j] = limited.low, limited.high
+    return ends[0], ends[1]
+
+
+def _limited(analysis: Analysis) -> Iterator[tuple[int, _Range]]:
+    """Yield the place and the range of each parameter that has a limited one."""
+    shaped, roles = analysis.fit.model.family.shaped, analysis.parameters.roles
+    for j in range(analysis.parameters.model.layout.family.start, roles.size):
+        if roles[j] != "link" or (shaped and shaped.has_boundary):
+            yield j, _RANGES[roles[j]]
 
 
 def z_values(analysis: Analysis) -> Floats:
@@ -39,22 +63,19 @@ def z_values(analysis: Analysis) -> Floats:
     fit = analysis.fit
     with np.errstate(all="ignore"):
         z = fit.estimates / fit.standard_errors
-    return np.where(ranges(analysis)[0] == -np.inf, z, np.nan)
+    for j, _ in _limited(analysis):
+        z[j] = np.nan
+    return z
 
 
 def wald_limits(analysis: Analysis, alpha: float) -> tuple[Floats, Floats]:
     """Give limits that respect each parameter's range; NaN where there is no standard error."""
     estimate, reach = analysis.fit.estimates, critical_value(alpha) * analysis.fit.standard_errors
-    lower, upper, (low, high) = estimate - reach, estimate + reach, ranges(analysis)
-    scales: list[tuple[Mask, tuple[Transform, ...]]] = [
-        ((low == 0) & (high > 1), _LOG),
-        (low == -1, _ATANH),
-        ((low == 0) & (high == 1), _LOGIT),
-    ]
-    with np.errstate(all="ignore"):
-        for mask, (forward, slope, backward) in scales:
-            centre, half = forward(estimate[mask]), reach[mask] * slope(estimate[mask])
-            lower[mask], upper[mask] = backward(centre - half), backward(centre + half)
+    lower, upper = estimate - reach, estimate + reach
+    for j, (_, _, forward, slope, backward) in _limited(analysis):
+        with np.errstate(all="ignore"):
+            centre, half = forward(estimate[j]), reach[j] * slope(estimate[j])
+            lower[j], upper[j] = backward(centre - half), backward(centre + half)
     return lower, upper
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import notes_of, warnings_of
 from clmpy.inference.estimates import wald_limits, z_values
-from clmpy.inference.variances import variance_table
+from clmpy.inference.variances import variance_columns
 from clmpy.numerics.normal import two_sided
 from clmpy.report.document import Document, Grid, Printable
-from clmpy.report.tables import formatted, number
+from clmpy.report.tables import number
 
 _SECTIONS = {
     "location": "Location",
@@ -40,8 +40,7 @@ def summarise(analysis: Analysis, alpha: float) -> Summary:
     mixed = bool(analysis.fit.model.blocks)
     grids = [_coefficients(analysis, alpha)]
     if mixed:
-        variances = variance_table(analysis).rename_axis(["Random effects", ""])
-        grids.append(formatted(variances))
+        grids.append(_variances(analysis))
     signs = "A positive location effect raises ratings."
     if analysis.formulas.nominal:
         signs += " Nominal effects are added to the thresholds, so a positive one lowers ratings."
@@ -94,26 +93,40 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
 
 def _coefficients(analysis: Analysis, alpha: float) -> Grid:
     fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
-    lower, upper = wald_limits(analysis, alpha)
+    figures = np.array([fit.estimates, fit.standard_errors, z, *wald_limits(analysis, alpha)]).T
     header = ["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    sections: dict[str, list[int]] = {role: [] for role in _SECTIONS}
+    for j, role in enumerate(parameters.roles[parameters.fixed].tolist()):
+        sections[role].append(j)
     rows: list[list[str]] = []
-    for role, heading in _SECTIONS.items():
-        places = np.flatnonzero(parameters.roles == role)
-        if role == "threshold" and places.size > _MOST_THRESHOLDS:
-            heading += f" (9 of {places.size:,}; see .thresholds)"
-            places = places[np.linspace(0, places.size - 1, 9).astype(int)]
-        if places.size:
-            rows.append([heading])
-        for j, p in zip(places, two_sided(z[places]), strict=True):
+    for role, places in sections.items():
+        heading, count = _SECTIONS[role], len(places)
+        if role == "threshold" and count > _MOST_THRESHOLDS:
+            heading += f" (9 of {count:,}; see .thresholds)"
+            places = [places[k * (count - 1) // 8] for k in range(9)]
+        if not places:
+            continue
+        rows.append([heading])
+        for j, p in zip(places, two_sided(z[places]).tolist(), strict=True):
+            estimate, error, statistic, lower, upper = figures[j].tolist()
             rows.append(
                 [
                     "  " + parameters.names[j],
-                    "aliased" if fit.coordinates.aliased[j] else number(fit.estimates[j]),
-                    number(fit.standard_errors[j]),
-                    number(z[j], "statistic"),
+                    "aliased" if fit.coordinates.aliased[j] else number(estimate),
+                    number(error),
+                    number(statistic, "statistic"),
                     number(p, "p_value"),
-                    number(lower[j]),
-                    number(upper[j]),
+                    number(lower),
+                    number(upper),
                 ]
             )
     return Grid(header, rows, [True] + [False] * 6)
+
+
+def _variances(analysis: Analysis) -> Grid:
+    columns = variance_columns(analysis)
+    rows = [
+        [*effect, *(number(values[k]) for values in columns.values())]
+        for k, effect in enumerate(analysis.design.effects)
+    ]
+    return Grid(["Random effects", "", *columns], rows, [True, True] + [False] * len(columns))

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from operator import le
 
 _WIDTH, _MOST_WIDTH, _LEAST_WRAPPED = 78, 100, 20  # characters
 _LATEX = str.maketrans(
@@ -74,9 +75,9 @@ def _text(document: Document) -> str:
     for grid, columns in zip(document.grids, widths, strict=True):
         spare, wider = divmod(width - sum(columns), max(len(columns) - 1, 1))
         columns[0] += wider
-        header, *body = (
-            _text_row(row, columns, grid.left, " " * spare) for row in (grid.header, *grid.rows)
-        )
+        sides = ("<" if left else ">" for left in grid.left)
+        template = (" " * spare).join(map("{{:{}{}}}".format, sides, columns))
+        header, *body = (_text_row(row, columns, template) for row in (grid.header, *grid.rows))
         lines += ["=" * width, header, "-" * width, *body]
     lines.append("=" * width)
     for note in document.notes:
@@ -84,13 +85,13 @@ def _text(document: Document) -> str:
     return "\n".join(lines).lstrip("\n")
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
     """Break at spaces only, so that names stay whole, and so do terms such as (1 | judge)."""
     if len(text) <= width:
         return [text]
     glued = re.sub(r"\([^()]{,30}\)", lambda term: term[0].replace(" ", "\0"), text)
     lines = textwrap.wrap(
-        glued, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        glued, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
     return [line.replace("\0", " ") for line in lines]
 
@@ -107,16 +108,13 @@ def _column_widths(grid: Grid) -> list[int]:
     return widths
 
 
-def _text_row(row: Sequence[str], widths: Sequence[int], left: Sequence[bool], gap: str) -> str:
+def _text_row(row: Sequence[str], widths: Sequence[int], template: str) -> str:
     if len(row) < len(widths):
         return row[0]
-    return "\n".join(
-        gap.join(
-            cell.ljust(size) if to_left else cell.rjust(size)
-            for cell, size, to_left in zip(line, widths, left, strict=True)
-        ).rstrip()
-        for line in zip_longest(*map(_wrapped, row, widths), fillvalue="")
-    )
+    if all(map(le, map(len, row), widths)):
+        return template.format(*row).rstrip()
+    lines = zip_longest(*map(_wrapped, row, widths), fillvalue="")
+    return "\n".join(template.format(*line).rstrip() for line in lines)
 
 
 def _full_rows(grid: Grid) -> list[Sequence[str]]:
@@ -127,10 +125,9 @@ def _text_facts(facts: Sequence[tuple[str, str]], width: int) -> list[str]:
     long, short = _split_facts(facts)
     indent = max((len(name) for name, _ in long), default=0) + 3
     lines = [
-        textwrap.fill(
-            value, width, initial_indent=f"{name}:".ljust(indent), subsequent_indent=" " * indent
-        )
+        (f"{name}:" if not k else "").ljust(indent) + line
         for name, value in long
+        for k, line in enumerate(_wrapped(value, width - indent, indent=""))
     ]
     half = (width - 4) // 2
     for pair in short:
