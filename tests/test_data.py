@@ -175,6 +175,86 @@ def test_labels_that_look_alike_are_kept_apart_with_a_warning(fit, wine, spellin
     assert found.llf == pytest.approx(fit("y ~ temp", wine.astype({"temp": "category"})).llf)
 
 
+@pytest.mark.filterwarnings("ignore::clmpy.ConvergenceWarning")  # one row makes a level
+@pytest.mark.parametrize("term", ["temp", "C(temp, Sum)"])
+@pytest.mark.parametrize(
+    "cell",
+    ["cold*", "cold (approx)", "cold[1]", "cold?", "cold\tmore", "**cold**", "<b>cold</b>&nbsp;"],
+)
+def test_a_stray_mark_on_a_label_is_named(wine, term, cell):
+    with pytest.warns(ClmWarning, match="'temp' holds .* only 1 of its rows.* like 'cold'") as said:
+        clm(f"y ~ {term}", with_cell(wine, "temp", cell))
+    assert repr(cell) in str(said[0].message)
+
+
+def test_a_stray_note_on_a_number_is_named(wine):
+    marked = with_cell(wine.astype({"judge": str}), "judge", "3 (approx)")
+    with pytest.warns(ClmWarning, match=r"'judge' holds '3 \(approx\)'"):
+        clm("y ~ C(judge)", marked)
+    with pytest.warns(ClmWarning, match=r"'judge' holds '3 \(approx\)'"):
+        clmm("y ~ temp + (1 | judge)", marked)
+    declared = clmm("y ~ temp + (1 | judge)", marked.astype({"judge": "category"}))
+    assert not any("approx" in note for note in declared.notes)
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "rows"),
+    [
+        *[("A", "A*", 1), ("A", "A+", 1), ("C", "C#", 1), ("65", "65+", 1), ("item1", "item10", 1)],
+        *[("agree", "strongly agree", 1), ("Guinea", "Guinea-Bissau", 1), ("no", "none", 1)],
+        *[("other", "other (abroad)", 3), ("drug (low)", "drug (high)", 1)],
+    ],
+)
+def test_honest_rare_levels_raise_no_alarm(wine, common, rare, rows):
+    labels = np.where(wine.temp == "cold", common, "rest").astype(object)
+    labels[np.flatnonzero(wine.y == 3)[:rows]] = rare
+    assert clm("y ~ f", wine.assign(f=labels)).params.size == 4 + 2
+
+
+def test_ids_that_floats_have_rounded_are_named(wine):
+    with pytest.warns(ClmWarning, match="'judge' are numbers too long"):
+        clmm("y ~ temp + (1 | judge)", wine.assign(judge=2.0**53 + wine.judge))
+
+
+def test_integers_in_a_foreign_byte_order(wine):
+    wine = pd.concat([wine] * 3)
+    swapped = {"y": wine.y.to_numpy().astype(np.dtype(int).newbyteorder()), "x": wine.x.to_numpy()}
+    assert_same(clm("y ~ x", swapped), clm("y ~ x", wine))
+
+
+def test_rows_that_differ_only_in_the_first_of_many_factors_stay_apart():
+    first, others = np.array([0, 1, 1]), np.array([0, 0, 1])
+    assert observations.distinct_rows([first, *[others] * 40])[1].size == 3
+
+
+@pytest.mark.parametrize(
+    ("term", "meant"),
+    [
+        ("I((x > 0) + contact)", lambda d: (d.x > 0) * 1 + d.contact * 1),
+        ("I(contact - (x > 0))", lambda d: d.contact * 1 - (d.x > 0) * 1),
+        ("I(-contact)", lambda d: d.contact * -1),
+        (
+            "I((x > 0) + contact + (age > 40) >= 2)",
+            lambda d: (d.x > 0) * 1 + d.contact + (d.age > 40) >= 2,
+        ),
+    ],
+)
+def test_sums_count_true_as_one(wine, term, meant):
+    assert_same(clm(f"y ~ {term}", wine), clm("y ~ z", wine.assign(z=meant(wine))), names=False)
+
+
+@pytest.mark.parametrize("contrast", ["[1, 2]", "[[1], [np.nan]]"])
+def test_malformed_contrasts_are_refused(wine, contrast):
+    with pytest.raises(ClmError, match="The contrasts of C"):
+        clm(f"y ~ C(temp, {contrast})", wine)
+
+
+@pytest.mark.parametrize("hypothesis", ["", "x / 0 = 1"])
+def test_malformed_hypotheses_are_refused(wine, hypothesis):
+    with pytest.raises(ClmError, match="hypothesis cannot be read"):
+        clm("y ~ x", wine).wald_test(hypothesis)
+
+
 def test_empty_text_is_missing(fit, wine):
     assert_same(fit("y ~ temp", with_cell(wine, "temp", " ")), fit("y ~ temp", wine.drop(3)))
 

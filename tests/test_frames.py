@@ -44,7 +44,29 @@ def test_weights_may_be_a_polars_series():
     assert fit.llf == pytest.approx(clm("rating ~ temp", WINE, weights=weights).llf)
 
 
+@pytest.mark.parametrize("frame", [pl.DataFrame, pa.table])
+def test_long_ids_stay_exact_beside_a_gap(frame):
+    long_ids = [judge and 2**60 + judge for judge in COLUMNS["judge"]]
+    fit = clmm("rating ~ temp + (1 | judge)", frame(COLUMNS | {"judge": long_ids}), levels=WORDS)
+    assert fit.llf == pytest.approx(clmm("rating ~ temp + (1 | judge)", WINE).llf)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (pl.Series([{"a": 1, "b": 2}] * 72), "containers"),
+        (pl.Series(np.ones((72, 2))), "containers"),
+        (pl.Series([None] * 72, dtype=pl.String), "No row is complete"),
+    ],
+)
+def test_columns_that_cannot_be_used(column, message):
+    with pytest.raises(ClmError, match=message):
+        clm("rating ~ z", FRAMES["polars"].with_columns(z=column))
+
+
 def test_refusals():
+    with pytest.raises(ClmError, match="same name"):
+        clm("y ~ x", pa.table([[1, 2]] * 3, names=["y", "x", "x"]))
     with pytest.raises(ClmError, match="levels="):
         clm("rating ~ temp", pl.DataFrame(COLUMNS, schema_overrides={"rating": pl.Categorical}))
     with pytest.raises(ClmError, match="Collect it first"):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
+
+# Neither is public, but patsy's public way builds a whole design. Tests compare the two.
 from patsy.contrasts import code_contrast_matrix
 from patsy.redundancy import pick_contrasts_for_term
 
@@ -163,7 +165,7 @@ def _code(
         contrast = contrast.restored()
     try:
         coded = code_contrast_matrix(full, column.levels, contrast, default=patsy.Treatment)
-    except (patsy.PatsyError, AttributeError, TypeError, ValueError) as error:
+    except (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
         raise ClmError(
             f"The contrasts of {name} cannot be built: {error}. Give Treatment(reference), Sum, "
             f"Helmert, Diff, Poly or a matrix, for the levels {quote(column.levels)}."
@@ -172,6 +174,8 @@ def _code(
         raise ClmError(
             f"The contrasts of {name} need a row for each of {len(column.levels)} levels."
         )
+    if contrast is not None and not np.isfinite(coded.matrix).all():
+        raise ClmError(f"The contrasts of {name} hold missing or infinite values. Correct them.")
     contrasts = np.array(coded.matrix.T, dtype=float, order="C")
     return contrasts, [name + suffix for suffix in coded.column_suffixes]
 

@@ -102,7 +102,9 @@ def read_column(name: str, values: Any) -> Column:
         return Factor(codes, levels, declared=True, ordered=bool(dtype.ordered))
     if dtype.kind in "fiu" and isinstance(dtype, np.dtype):
         array = values if isinstance(values, np.ndarray) else values.to_numpy()
-        return array.astype(float, copy=False) if dtype.kind == "f" else array
+        # pandas cannot factorize integers in a foreign byte order, as binary files give them.
+        native = array.dtype if dtype.isnative else dtype.newbyteorder()
+        return array.astype(float if dtype.kind == "f" else native, copy=False)
     if dtype.kind in "fiu":
         floats = values.to_numpy(dtype=float, na_value=np.nan)
         if dtype.kind == "f" or not (np.abs(floats) >= 2**53).any():  # long IDs stay exact

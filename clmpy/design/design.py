@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from clmpy.errors import ClmError
 from clmpy.likelihood.model import Block
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.unlocked import cached_property
 
 
 class Effect(NamedTuple):

@@ -1,12 +1,14 @@
 """Python expressions in formulas. Column names and labels never reach the interpreter."""
 
+import ast
 import builtins
 import copy
+import functools
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Number
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,9 +44,14 @@ class Expression:
     scope: dict[str, Any]
     _is_text: dict[str, bool] = field(default_factory=dict)  # as on the first call: the fit's
 
+    @property
+    def labelled(self) -> list[str]:
+        """The columns that go straight into C()."""
+        return [name for key, name in self.columns.items() if key in self.as_labels]
+
     def __call__(self, table: Mapping[str, Column], n: int) -> Column:
         """Evaluate on complete rows."""
-        scope = dict(self.scope)
+        scope = {**self.scope, "_counted": _counted}
         for placeholder, name in self.columns.items():
             column = table[name]
             if name not in self._is_text:
@@ -53,7 +60,7 @@ class Expression:
             scope[placeholder] = _series(column if keep else as_numbers(name, column))
         try:
             with np.errstate(all="ignore"):
-                return _as_column(self.text, eval(self.code, scope), n)
+                return _as_column(self.text, eval(_compiled(self.code), scope), n)
         except Exception as error:
             raise ClmError(
                 f"{self.text} cannot be computed: {self._explain(error, table)}"
@@ -124,6 +131,29 @@ def resolve(
     by_placeholder = {placeholder: name for (name, _), placeholder in columns.items()}
     as_labels = frozenset(placeholder for (_, keep), placeholder in columns.items() if keep)
     return Expression(text, f"({code})", by_placeholder, as_labels, scope)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(code: str) -> CodeType:
+    """Make + and - count True as 1, as R does. NumPy would take + for "or", and - for "not"."""
+
+    def counted(operand: ast.expr) -> ast.expr:
+        if isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.Add | ast.Sub):
+            return operand
+        name = ast.copy_location(ast.Name("_counted", ast.Load()), operand)
+        return ast.copy_location(ast.Call(name, [operand], []), operand)
+
+    tree = ast.parse(code, mode="eval")
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            node.left = counted(node.left)
+        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            node.operand = counted(node.operand)
+    return compile(tree, "<formula>", "eval")
+
+
+def _counted(value: Any) -> Any:
+    return value * 1 if pd.api.types.is_bool_dtype(getattr(value, "dtype", None)) else value
 
 
 def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:

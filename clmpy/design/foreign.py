@@ -5,6 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from narwhals.exceptions import DuplicateError
 
 from clmpy.design.columns import Column, read_column, take
 from clmpy.errors import ClmError
@@ -12,7 +13,10 @@ from clmpy.errors import ClmError
 
 def wrapped(data: Any) -> Any:
     """Give a narwhals frame, or refuse what is no frame in memory."""
-    frame = nw.from_native(data, pass_through=True)
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except DuplicateError:
+        raise ClmError("The data have columns of the same name. Rename or drop one.") from None
     if isinstance(frame, nw.LazyFrame):
         raise ClmError(
             "The frame is lazy. Collect it first; of lazy frames, clm takes only Dask's."
@@ -27,6 +31,11 @@ def wrapped(data: Any) -> Any:
 
 def as_pandas(series: Any) -> pd.Series:
     """Convert a column, with its declared order. polars needs no pyarrow for this."""
+    if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # NumPy has neither
+        return pd.Series(series.to_list(), dtype=object)
+    if series.dtype.is_integer() and series.null_count():  # as floats, long IDs would merge
+        gaps = series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), gaps, copy=True))
     if not series.implementation.is_polars():
         return series.to_arrow().to_pandas()  # narwhals' own to_pandas forgets a dictionary's order
     if series.dtype == nw.Enum:
@@ -46,6 +55,8 @@ def read_foreign(name: str, series: Any) -> Column:
 
 
 def _codes(series: Any, labels: Any) -> np.ndarray:
+    if not len(labels):
+        return np.full(len(series), -1)
     text = series.cast(nw.String)
     coded = text.replace_strict(list(labels), list(range(len(labels))), return_dtype=nw.Int32)
     return coded.fill_null(-1).to_numpy()

@@ -17,8 +17,9 @@ def linear_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Floats, Fl
     if isinstance(texts, Sequence | Mapping) and all(isinstance(text, str) for text in texts):
         mentioned = [j for j in mentioned if any(names[j] in text for text in texts)] or [0]
     try:
-        found = patsy.DesignInfo([names[j] for j in mentioned]).linear_constraint(hypothesis)
-    except (patsy.PatsyError, ValueError, TypeError) as error:
+        with np.errstate(divide="raise", invalid="raise"):
+            found = patsy.DesignInfo([names[j] for j in mentioned]).linear_constraint(hypothesis)
+    except (patsy.PatsyError, FloatingPointError, IndexError, TypeError, ValueError) as error:
         raise ClmError(
             f"The hypothesis cannot be read: {str(error).splitlines()[0]}. Write equations such "
             f"as 'a = b, c = 0' in the names {quote(names[::-1], 12)}."

@@ -1,30 +1,20 @@
 """A sample's variables, evaluated once and reduced to their distinct rows."""
 
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import (
-    Column,
-    Factor,
-    as_factor,
-    as_meant,
-    label,
-    missing,
-    number,
-    plain,
-    take,
-)
+from clmpy.design.columns import Column, Factor, as_factor, as_meant, missing, plain, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import memory
+from clmpy.design.misspellings import doubt_about
 from clmpy.design.response import Response, read_response
 from clmpy.design.sample import Sample
 from clmpy.design.terms import Formulas, Term, Variable
-from clmpy.errors import ClmError, quote
+from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Codes, Floats, Indices
 
 _COLLAPSE_FROM = 300  # rows
@@ -86,7 +76,7 @@ def observe(
     labels = {v: _labels(v, value(v)) for g in formulas.groups for v in g.variables}
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     cluster = sample.cluster and sample.cluster.compact()
-    warnings = (*_spelling_warnings([*predictors.items(), *labels.items()]), *_id_warnings(labels))
+    warnings = _doubts(sample, expressions, predictors, labels)
     whole = Observations(
         sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
     )
@@ -95,7 +85,7 @@ def observe(
 
 def distinct_rows(columns: Iterable[Column], sort: bool = False) -> tuple[Indices, Indices]:
     """Number the distinct rows; give each row's number, and one row for each number."""
-    key: Any = np.int64(0)
+    key: Any = np.zeros(1, dtype=np.int64)
     size = 1
     for column in columns:
         lines: Any = [column] if isinstance(column, Factor) else np.atleast_2d(column)
@@ -103,8 +93,11 @@ def distinct_rows(columns: Iterable[Column], sort: bool = False) -> tuple[Indice
             if size * len(factor.levels) > 2**62:
                 key, found = pd.factorize(key, sort=sort)
                 size = found.size
-            key *= len(factor.levels)
-            key += factor.codes
+            if size == 1:
+                key = factor.codes.astype(np.int64)
+            else:
+                key *= len(factor.levels)
+                key += factor.codes
             size *= len(factor.levels)
     if size > 4 * key.size:
         key, found = pd.factorize(key, sort=sort)
@@ -165,37 +158,22 @@ def _labels(variable: Variable, column: Column) -> Factor:
     return factor
 
 
-def _spelling_warnings(columns: Sequence[tuple[Variable, Column]]) -> Iterable[str]:
-    for variable, column in dict(columns).items():
-        if isinstance(column, Factor) and not column.declared and not _plainly_apart(column.levels):
-            spellings: dict[str, list[Any]] = {}
-            for level in column.levels:
-                if isinstance(level, str | bool):
-                    words = unicodedata.normalize("NFKC", label(level)).casefold().split()
-                    spellings.setdefault("".join(words).rstrip(".,;"), []).append(level)
-            if alike := [level for same in spellings.values() if same[1:] for level in same]:
-                yield (
-                    f"{variable.name!r} has labels that differ only in case, spacing or a final "
-                    f"stop: {quote(alike)}. They are kept apart. Correct them, or make the column "
-                    "categorical if that is meant."
-                )
-
-
-def _plainly_apart(levels: list[Any]) -> bool:
-    """Clear thousands of tidy IDs at once."""
-    text = "_".join(map(str, levels)).lower()
-    tidy = text.isascii() and text.replace("_", "").isalnum()
-    return tidy and len(set(text.split("_"))) == len(levels) == text.count("_") + 1
-
-
-def _id_warnings(labels: Mapping[Variable, Factor]) -> Iterable[str]:
-    for variable, factor in labels.items():
-        # Numbers sort first, so the last level says whether there are any words.
-        if not factor.declared and number(factor.levels[-1]) is None:
-            words = [level for level in factor.levels if number(level) is None]
-            if 5 * len(words) <= len(factor.levels):
-                yield (
-                    f"The groups of {variable.name!r} are numbers but for {quote(words)}, and "
-                    "each of those counts as a group too. Correct those cells or make them "
-                    "missing, or make the column categorical if that is meant."
-                )
+def _doubts(
+    sample: Sample,
+    expressions: Mapping[Variable, Expression],
+    predictors: Mapping[Variable, Column],
+    labels: Mapping[Variable, Factor],
+) -> tuple[str, ...]:
+    """Check the labels of each factor. C(x) does not vouch for the text that it is given."""
+    found: dict[str, str | None] = {}
+    for variable, column in (*predictors.items(), *labels.items()):
+        if not isinstance(column, Factor):
+            continue
+        checked = {variable.name: column}
+        if column.declared and not variable.is_column:
+            given = {name: sample.columns[name] for name in expressions[variable].labelled}
+            checked = {name: c.compact() for name, c in given.items() if isinstance(c, Factor)}
+        for name, factor in checked.items():
+            if not factor.declared:
+                found[name] = doubt_about(name, factor, variable in labels)
+    return tuple(filter(None, found.values()))

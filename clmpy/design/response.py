@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from clmpy.design.columns import Column, Factor, as_factor, label, number, plain
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.unlocked import cached_property
 
 _FEW_LEVELS = 1_000
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 from clmpy.design.columns import Column, read_column, tidy
 from clmpy.errors import ClmError, quote, suggest
 from clmpy.numerics.arrays import Indices
+from clmpy.numerics.unlocked import cached_property
 
 
 class Source:

@@ -4,9 +4,10 @@ Kernels are leaves. Python calls them in turn on batches of rows, so each compil
 quickly, and they release the GIL, so batches run on plain threads.
 """
 
-import contextlib
 import functools
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -36,16 +37,27 @@ def kernel(*signature: types.Type, reorder_sums: bool = False) -> Callable[[Func
     def decorate(function: Function) -> Function:
         @functools.cache
         def compiled() -> Callable[..., Any]:
-            dispatcher = numba.njit(nogil=True, **options)(function)
-            with contextlib.suppress(RuntimeError):  # no folder is writable: do without a cache
-                dispatcher.enable_caching()
-            dispatcher.compile(signature)
-            dispatcher.disable_compile()
-            return cast(Callable[..., Any], dispatcher)
+            jit = functools.partial(numba.njit, [signature], nogil=True, **options)
+            try:
+                function.__qualname__ = f"{function.__name__}_{_shared_checksum():08x}"
+                return jit(cache=True)(function)
+            except (OSError, RuntimeError):  # no source to read, or nowhere to write
+                return jit()(function)
 
         return cast(Function, functools.wraps(function)(lambda *args: compiled()(*args)))
 
     return decorate
+
+
+@functools.cache
+def _shared_checksum() -> int:
+    """Sum up the files that are compiled into kernels elsewhere.
+
+    Numba watches only a kernel's own file, so after an upgrade it would load stale code. It names
+    the cache after the kernel, and so this goes into every kernel's name.
+    """
+    shared = (Path(__file__).with_name(name) for name in ("compiled.py", "elementary.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in shared))
 
 
 def inlined(function: Function) -> Function:

@@ -1,8 +1,8 @@
 """exp, log and the normal Mills ratio without branches or calls, so that loops vectorise.
 
 Numba would call the C library one value at a time, which costs several times as much. Each
-function is good to a few units in the last place. Numba's cache does not see an edit here from
-the kernels in other files: delete their ``__pycache__`` after one.
+function is good to a few units in the last place. Whatever kernels in other files call belongs
+here, where `compiled` watches it for changes.
 """
 
 import math
@@ -10,7 +10,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 
 from clmpy.numerics.compiled import inlined
@@ -51,7 +50,8 @@ def polynomial(_context: Any, x: Any, coefficients: Any) -> Any:
     """Σ coefficients[k] xᵏ by Estrin's scheme, whose products do not wait for one another."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        power, terms = args[0], unpack_tuple(builder, args[1])
+        power, array = args
+        terms = [builder.extract_value(array, k) for k in range(len(coefficients))]
         while len(terms) > 1:
             pairs = zip(terms[::2], terms[1::2], strict=False)
             odd_one = terms[-1:] if len(terms) % 2 else []
