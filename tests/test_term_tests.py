@@ -182,6 +182,24 @@ def test_step_takes_rs_path():
     assert_allclose(forward.bse, clm(forward.formula, SOUP).bse, 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_step_ends_where_fitting_every_move_does(seed):
+    rng = np.random.default_rng(seed)
+    data = {f"x{j}": rng.normal(size=150) for j in range(7)} | {"f": rng.choice([*"abcd"], 150)}
+    data["x6"] = data["x0"] + data["x1"] + rng.normal(0, 0.3, 150)
+    data["y"] = np.digitize(data["x0"] + data["x1"] / 2 + rng.logistic(size=150), [-1, 0, 1])
+    scope = set(data) - {"y"}
+
+    def aic(terms):
+        return clm("y ~ " + " + ".join(["1", *terms]), data).aic
+
+    terms = scope - {"x0", "x1"}
+    chosen = clm("y ~ " + " + ".join(sorted(terms)), data).step("x0 + x1", data)
+    while aic(rival := min((terms ^ {term} for term in scope), key=aic)) < aic(terms):
+        terms = rival
+    assert set(chosen.formula.removeprefix("y ~ ").split(" + ")) == terms
+
+
 def test_step_never_adds_an_interaction_without_its_margins():
     data = panel()
     assert clm("y ~ x", data).step("x:f", data).formula == "y ~ x + f"

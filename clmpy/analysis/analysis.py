@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from clmpy.likelihood.model import Model
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.mixed.grouping import count_groups
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.unlocked import cached_property
 
 
 @dataclass(frozen=True)

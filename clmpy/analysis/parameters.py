@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +10,7 @@ from clmpy.design.design import Design
 from clmpy.design.terms import Term
 from clmpy.likelihood.model import Model
 from clmpy.numerics.arrays import Indices
+from clmpy.numerics.unlocked import cached_property
 
 
 @dataclass(frozen=True)

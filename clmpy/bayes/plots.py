@@ -11,11 +11,11 @@ from clmpy.bayes.summaries import described
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.grid import reference_grid
+from clmpy.effects.groups import cell_rows
 from clmpy.effects.inputs import column_names, input_columns, sample_weights
 from clmpy.errors import ClmError, suggest
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import mean_and_sigma
-from clmpy.models.anchoring import cell_rows
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.shifts import Treatment
 from clmpy.report.drawing import INK, MUTED, drawn, panels, pyplot, text

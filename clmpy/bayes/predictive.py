@@ -63,11 +63,9 @@ def predictions(
         location = Locator(at, treatment)(rows)
         for b, place, own in zip(draws.b, places, fit.model.effects_of, strict=False):
             effects = b[k] @ at.root.value[own][:, own].T
-            location.mean.value[:] += np.einsum("xi,ix->i", known[own], effects[place])
+            location.mean[:] += np.einsum("xi,ix->i", known[own], effects[place])
         if which == "latent":
             anchored = anchoring(at.estimates)
-            yield (
-                anchored[0] + anchored[anchoring.places.spread.start] * location.mean.value[:, None]
-            )
+            yield anchored[0] + anchored[anchoring.places.spread.start] * location.mean[:, None]
         else:
             yield Distribution(at, rows, location).measured(which, scores)

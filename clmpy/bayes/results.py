@@ -1,7 +1,6 @@
 """`posterior`, and what it returns."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ from clmpy.bayes import plots, predictive, summaries
 from clmpy.bayes.priors import Priors, settled
 from clmpy.bayes.sampling import Draws, Settings, extra, sample
 from clmpy.bayes.space import Space
+from clmpy.effects.groups import groups_of
 from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring.anchors import Anchoring
-from clmpy.models.anchoring import groups_of
 from clmpy.models.results import Result
+from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.shifts import Treatment
 from clmpy.report.tables import Table
 

@@ -96,7 +96,8 @@ def average(
         location, counted = locate(rows), own > 0
         void = not fit.coordinates.estimable(rows)[counted].all()
         if latent:
-            value, tangents = (np.array([[own @ array]]) for array in location.mean)
+            value = np.array([[own @ location.mean]])
+            tangents = location.tangents.summed(own[None, None])
             columns = np.concatenate([rows.nominal @ own, rows.location @ own])[None]
             return Averages(value, tangents, 0 * value, np.array([[void, False]]), columns)
         distribution = Distribution(at, rows, location)

@@ -40,7 +40,7 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
         for name in inputs
         if name not in offsets or Variable.column(name) in _in_terms(analysis)
     ]
-    tables = []
+    tables: list[dict[str, Any]] = []
     for name in column_names(design, default if variables is None else variables, inputs):
         changes = list(population.changes(name))
         for contrast, change, arms in changes:
@@ -48,11 +48,12 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
                 _row(at, change, arms, which, response.scores, z) for which in ("prob", "mean")
             ]
             parts += [_superiority(at, arms, z)] if arms and len(changes) == 1 else []
-            columns = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-            tables.append({"term": name, "contrast": contrast} | columns)
+            for part in parts:
+                count = part["level"].size
+                tables.append({"term": [name] * count, "contrast": [contrast] * count} | part)
     if not tables:
         raise ClmError("There are no predictors, and so no marginal effects.")
-    table = pd.concat(map(pd.DataFrame, tables), ignore_index=True)
+    table = pd.DataFrame({key: np.concatenate([t[key] for t in tables]) for key in tables[0]})
     table["level"] = pd.Categorical.from_codes(table["level"], response.levels, ordered=True)
     notes = [
         f"Averaged over the {analysis.nobs:,.10g} observations.",

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -17,6 +16,7 @@ from clmpy.effects.multiplicity import ADJUSTMENTS, adjusted, letter_groups
 from clmpy.errors import ClmError, check_choice
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
+from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.intervals import limits
 from clmpy.prediction.tangents import Linearised
 from clmpy.report.drawing import MOST_LEVELS

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,11 +19,8 @@ def adjusted(z: Floats, method: str, alpha: float) -> tuple[Floats, float]:
         return p, critical_value(alpha)
     bonferroni = critical_value(alpha / count)
     if method == "tukey":
-        from scipy.optimize import brentq  # on use: importing it slows every start
-
         means = (1 + (1 + 8 * count) ** 0.5) / 2  # whose pairs these are
-        reach = brentq(lambda c: _range_tail(np.array([c]), means)[0] - alpha, 0, bonferroni + 1)
-        return _range_tail(np.abs(z), means), reach
+        return _range_tail(np.abs(z), means), _range_limit(means, alpha, bonferroni + 1)
     if method == "sidak":
         with np.errstate(divide="ignore"):
             return -np.expm1(count * np.log1p(-p)), critical_value(1 - (1 - alpha) ** (1 / count))
@@ -31,6 +29,13 @@ def adjusted(z: Floats, method: str, alpha: float) -> tuple[Floats, float]:
     order = np.argsort(p)[:count]
     p[order] = np.minimum(np.maximum.accumulate(np.arange(count, 0, -1) * p[order]), 1)
     return p, bonferroni
+
+
+@lru_cache(maxsize=16)  # a table has a family of the same size for each level of the response
+def _range_limit(means: float, alpha: float, most: float) -> float:
+    from scipy.optimize import brentq  # on use: importing it slows every start
+
+    return brentq(lambda c: _range_tail(np.array([c]), means)[0] - alpha, 0, most)
 
 
 def _range_tail(z: Floats, means: float) -> Floats:

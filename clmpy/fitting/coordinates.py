@@ -6,7 +6,6 @@ full model in the caller's units; the places of Λ hold sds (diagonal) and corre
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from clmpy.likelihood.family import guessing_at
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.unlocked import cached_property
 
 _IMAGINARY_STEP = 1e-30
 _LARGEST_EXPONENT = 250

@@ -1,7 +1,6 @@
 """A frozen fit, from which everything else is computed."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from clmpy.mixed.marginal import GroupEffects, MarginalLikelihood
 from clmpy.mixed.mode_slopes import mode_slopes
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.information import Covariance, Tridiagonal
+from clmpy.numerics.unlocked import cached_property
 
 
 @dataclass(frozen=True)

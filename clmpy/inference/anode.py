@@ -6,8 +6,9 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.terms import Formulas, Side
+from clmpy.inference.pairs import Refits
 from clmpy.inference.patterns import Patterns
-from clmpy.inference.terms import Placed, Refits, placed_terms, set_aside, without
+from clmpy.inference.terms import Placed, placed_terms, set_aside, without
 from clmpy.inference.tests import Test, attempted, require_likelihood, tabulated
 from clmpy.report.tables import Table
 

@@ -1,13 +1,13 @@
 """Tables of the estimates, with Wald tests and intervals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, suggest
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance
 from clmpy.numerics.normal import critical_value, two_sided
@@ -39,6 +39,26 @@ _RANGES = {
     ),
 }
 MAX_COVARIANCE = 25_000  # parameters
+
+
+def listed(argument: str, names: str | Sequence[str]) -> list[str]:
+    """Read one name, or several."""
+    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in found):
+        raise ClmError(f"{argument}= must be a string or a list of strings, not {names!r}.")
+    return found
+
+
+def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
+    """Give the places of the named parameters, or of all."""
+    parameters = analysis.parameters
+    if params is None:
+        return parameters.order.tolist()
+    place = {name: j for j, name in enumerate(parameters.names)}
+    for name in (names := listed("params", params)):
+        if name not in place:
+            raise ClmError(f"There is no parameter {name!r}. {suggest(name, place)}")
+    return [place[name] for name in names]
 
 
 def ranges(analysis: Analysis) -> tuple[Floats, Floats]:

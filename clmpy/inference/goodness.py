@@ -60,7 +60,7 @@ def _lipsitz(analysis: Analysis) -> Test:
     def ranking(part: slice) -> np.ndarray:
         own = rows.take(part)
         if not (len(own.scale) or len(own.nominal) > 1 or own.scale_offset is not None):
-            return locate(own).mean.value  # the mean score rises with it
+            return locate(own).mean  # the mean score rises with it
         return Distribution(at, own, locate(own)).above.sum(axis=1)
 
     slices = even_slices(len(rows), max(2, 100_000 // fit.problem.n_levels))

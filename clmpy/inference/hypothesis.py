@@ -11,7 +11,7 @@ from clmpy.errors import ClmError, quote
 from clmpy.fitting.whitening import whiten
 from clmpy.inference.estimates import ranges
 from clmpy.inference.terms import Placed, placed_terms, set_aside
-from clmpy.inference.tests import method_note, tabulated, wald
+from clmpy.inference.tests import tabulated, wald, wald_note
 from clmpy.report.tables import Table
 
 
@@ -23,7 +23,7 @@ def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
     written = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
     label = ", ".join(texts) if written else "hypothesis"
     terms = {placed.name: placed for placed in placed_terms(analysis.formulas)}
-    notes = [method_note(analysis, "Wald")]
+    notes = [wald_note(analysis)]
     if written and texts and all(text.strip() in terms for text in texts):
         named = [terms[text.strip()] for text in texts]
         places = [j for placed in named for j in parameters.of_term(*placed)]

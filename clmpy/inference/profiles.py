@@ -1,49 +1,28 @@
 """Profile likelihoods of a fit's parameters: intervals and curves."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.errors import ClmError, quote, suggest, warn
+from clmpy.errors import ClmError, quote, warn
 from clmpy.fitting.ordering import in_order
 from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
 from clmpy.fitting.profiler import Profile, Quantity
 from clmpy.fitting.starts import off_boundaries
 from clmpy.fitting.summit import climb
-from clmpy.inference.estimates import ranges, wald_limits
+from clmpy.inference.estimates import chosen_parameters, ranges, wald_limits
 from clmpy.inference.tests import require_likelihood
 from clmpy.likelihood.family import guessing_at
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Search, maximise
+from clmpy.numerics.unlocked import cached_property
 from clmpy.numerics.wrappers import Penalised
-
-
-def listed(argument: str, names: str | Sequence[str]) -> list[str]:
-    """Read one name, or several."""
-    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in found):
-        raise ClmError(f"{argument}= must be a string or a list of strings, not {names!r}.")
-    return found
-
-
-def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
-    """Give the places of the named parameters, or of all."""
-    parameters = analysis.parameters
-    if params is None:
-        return parameters.order.tolist()
-    place = {name: j for j, name in enumerate(parameters.names)}
-    for name in (names := listed("params", params)):
-        if name not in place:
-            raise ClmError(f"There is no parameter {name!r}. {suggest(name, place)}")
-    return [place[name] for name in names]
 
 
 def confidence_limits(
@@ -240,43 +219,3 @@ class Profiler:
             return None
         self._beaten |= optimum.value > self._fit.loglik + 1e-3
         return x, optimum.value
-
-
-def slice_table(
-    analysis: Analysis, params: str | Sequence[str] | None, width: float, points: int
-) -> pd.DataFrame:
-    """Move each parameter alone, `width` of its conditional sds to either side."""
-    if not (isinstance(width, Real) and 0 < width < math.inf):
-        raise ClmError(f"width= must be a positive number, not {width!r}.")
-    if not (isinstance(points, Integral) and points >= 3):
-        raise ClmError(f"points= must be a whole number, 3 or more, not {points!r}.")
-    fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
-    objective, centre = fit.task.objective(), np.nan_to_num(fit.estimates, posinf=1e16)
-
-    def loglik(j: int, value: float) -> float:
-        moved = centre.copy()
-        moved[j] = value
-        try:
-            with np.errstate(all="ignore"):
-                return float(objective(fit.coordinates.inside(moved)).value)
-        except np.linalg.LinAlgError:  # correlations that no covariance matrix has
-            return -math.inf
-
-    for j in chosen_parameters(analysis, params):
-        if params is not None and not fit.has_error[j]:
-            raise ClmError(
-                f"{analysis.parameters.names[j]!r} has no standard error, and so no curvature to "
-                "slice by. See its note in tidy(), and try profile()."
-            )
-        if fit.has_error[j]:
-            step = 0.01 * fit.standard_errors[j]
-            while math.isinf(
-                fall := 2 * fit.loglik - loglik(j, centre[j] - step) - loglik(j, centre[j] + step)
-            ):
-                step /= 4
-            sd = step / math.sqrt(max(fall, 1e-12))
-            for u in np.linspace(-width, width, points):
-                if low[j] <= (value := centre[j] + u * sd) <= high[j]:
-                    name, quadratic = analysis.parameters.names[j], fit.loglik - u * u / 2
-                    rows.append((name, value, loglik(j, value), quadratic))
-    return pd.DataFrame(rows, columns=["parameter", "value", "llf", "quadratic"])

@@ -1,8 +1,7 @@
-"""Dropping and adding location terms one at a time, with marginality respected."""
+"""Tests of dropping or adding one term at a time, with marginality respected."""
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,11 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis, analyse
 from clmpy.design.design import make_design
 from clmpy.design.observations import Observations
-from clmpy.design.reading import extend
 from clmpy.design.terms import Formulas, Term
-from clmpy.errors import ClmError, check_choice
-from clmpy.inference.terms import Placed, Refits, chosen_test, including, wald_between, without
-from clmpy.inference.tests import (
-    Test,
-    attempted,
-    likelihood_ratio,
-    method_note,
-    require_likelihood,
-    tabulated,
-)
+from clmpy.errors import ClmError
+from clmpy.inference.pairs import Refits, chosen_statistic
+from clmpy.inference.terms import Placed, including, without
+from clmpy.inference.tests import Test, attempted, tabulated
 from clmpy.report.tables import Table
 
 
@@ -46,7 +38,7 @@ def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
 def drop_one(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Test each term that can be dropped."""
     changes = [Placed("location", term) for term in droppable(analysis.formulas)]
-    return single_changes(analysis, changes, test, "Dropping one term", add=False)
+    return _single_changes(analysis, changes, test, "Dropping one term", add=False)
 
 
 def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.DataFrame:
@@ -54,60 +46,45 @@ def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.D
     changes = [Placed("location", term) for term in addable(analysis.formulas, scope)]
     if not changes:
         raise ClmError("The scope has no term that the model lacks. Name some, as in '. + a:b'.")
-    return single_changes(analysis, changes, test, "Adding one term", add=True)
+    return _single_changes(analysis, changes, test, "Adding one term", add=True)
 
 
-def single_changes(
+def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
+    """Let each location or scale term act on each threshold separately."""
+    formulas = analysis.formulas
+    candidates = dict.fromkeys(formulas.location.terms + formulas.scale.terms)
+    terms = [term for term in candidates if term not in formulas.nominal.terms]
+    changes = [Placed("nominal", term) for term in terms]
+    return _single_changes(analysis, changes, test, "Tests of nominal effects", add=True)
+
+
+def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
+    """Let each location term act on the scale too."""
+    formulas = analysis.formulas
+    terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]
+    changes = [Placed("scale", term) for term in terms]
+    return _single_changes(analysis, changes, test, "Tests of scale effects", add=True)
+
+
+def _single_changes(
     analysis: Analysis, changes: Sequence[Placed], test: str | None, title: str, *, add: bool
 ) -> pd.DataFrame:
     """Test each term by adding it, or else by dropping it."""
-    test = chosen_test(analysis, test, "A likelihood-ratio test")
+    statistic, refits = chosen_statistic(analysis, test), Refits(analysis)
     formulas, fitted = analysis.formulas, {}
 
     def row(placed: Placed) -> Test:
         changed = (including if add else without)(formulas, *placed)
-        if test == "LR":
-            other = analysis.refit(changed)
-            fitted[placed.term.name] = other.fit.loglik, other.aic
-            return likelihood_ratio(analysis, other) if add else likelihood_ratio(other, analysis)
-        larger = analysis.refit(changed, errors=True) if add else analysis
-        smaller = make_design(analysis.design.observations, formulas if add else changed)
-        return wald_between(larger, placed.part, smaller.rows, larger.design.rows)
+        if statistic.by_likelihood:
+            fitted[placed.term.name] = refits(changed).fit.loglik, refits(changed).aic
+        smaller, larger = (formulas, changed) if add else (changed, formulas)
+        return statistic.test(refits.pair(placed.part, smaller, larger))
 
     table = tabulated({p.term.name: attempted(partial(row, p)) for p in changes})
-    notes = [method_note(analysis, test)]
-    if test == "LR":
+    notes = [statistic.note(analysis)]
+    if statistic.by_likelihood:
         figures = np.array([fitted.get(name, (np.nan, np.nan)) for name in table.index])
         for place, name in enumerate(["llf", "aic"]):
             table.insert(place, name, figures.reshape(-1, 2)[:, place])
         notes[0] += f" The fit itself has llf {analysis.fit.loglik:.3f} and AIC {analysis.aic:.3f}."
     return Table.of(table, f"{title}: {analysis.description}", notes)
-
-
-def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterion: str) -> Analysis:
-    """Make the best single change for as long as that lowers the criterion."""
-    check_choice("direction", direction, ["both", "backward", "forward"])
-    check_choice("criterion", criterion, ["aic", "bic"])
-    require_likelihood(analysis, "Selection by AIC or BIC", "anova(test='Wald')")
-    best, widest = analysis, [*analysis.formulas.location.terms, *scope]
-    margins = (
-        Term.of(variables)
-        for term in widest
-        for degree in range(1, len(term.variables))
-        for variables in combinations(term.variables, degree)
-    )
-    scope = list(dict.fromkeys([*widest, *margins]))
-    while True:
-        formulas, refits = best.formulas, Refits(best)
-        drops = [without(formulas, "location", term) for term in droppable(formulas)]
-        adds = [including(formulas, "location", term) for term in addable(formulas, scope)]
-        moves = {"both": drops + adds, "backward": drops, "forward": adds}[direction]
-        fits = (fit for fit in map(refits, moves) if fit.fit.at_supremum)
-        rival = min(fits, key=lambda fit: getattr(fit, criterion), default=best)
-        if getattr(rival, criterion) >= getattr(best, criterion) - 1e-6:
-            break
-        best = best.refit(rival.formulas)
-    seen = best.design.observations
-    if seen.warnings:  # those may be about a column that was not chosen
-        best = on_observations(best, extend(seen, best.formulas, None, {}))
-    return best.refit(best.formulas, errors=True)

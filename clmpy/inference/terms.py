@@ -1,31 +1,21 @@
 """Tests of a model's terms: types 1, 2 and 3."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import null_space
 
 from clmpy.analysis.analysis import Analysis, analyse
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import check_choice
 from clmpy.fitting.solve import solve
-from clmpy.fitting.whitening import whiten
-from clmpy.inference.tests import (
-    Test,
-    attempted,
-    likelihood_ratio,
-    method_note,
-    require_likelihood,
-    tabulated,
-    wald,
-)
-from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Floats
+from clmpy.inference.pairs import Candidate, Pair, Refits, chosen_statistic
+from clmpy.inference.spans import beyond
+from clmpy.inference.tests import attempted, tabulated
 from clmpy.report.tables import Table
 
 PARTS = ("location", "scale", "nominal")
@@ -72,52 +62,13 @@ def set_aside(formulas: Formulas, placed: Placed, kind: int) -> list[Term]:
     return [other for other in terms if other.contains(placed.term)]
 
 
-class Refits:
-    """Fits of other formulas on an analysis's rows. Each holds a design, so few are kept."""
-
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._refit = analysis, functools.lru_cache(maxsize=2)(analysis.refit)
-
-    def __call__(self, formulas: Formulas) -> Analysis:
-        """Fit, or look up."""
-        return self._analysis if formulas == self._analysis.formulas else self._refit(formulas)
-
-    def compare(self, smaller: Formulas, larger: Formulas) -> Test:
-        """Test by likelihood ratio."""
-        return attempted(lambda: likelihood_ratio(self(smaller), self(larger)))
-
-
-def chosen_test(analysis: Analysis, test: str | None, what: str) -> str:
-    """Check `test=`; None means likelihood ratios unless the covariance is robust."""
-    if test is None:
-        test = "LR" if analysis.fit.problem.choices.cov_type == "nonrobust" else "Wald"
-    check_choice("test", test, ["LR", "Wald"])
-    if test == "LR":
-        require_likelihood(analysis, what, "test='Wald'")
-    return test
-
-
 def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     """Test every term."""
     check_choice("type", kind, [1, 2, 3])
-    test = chosen_test(analysis, test, "A likelihood-ratio test")
-    formulas, seen, refits = analysis.formulas, analysis.design.observations, Refits(analysis)
-    sum_coded = make_design(seen, formulas, sum_to_zero=True) if kind == 3 else None
-    if sum_coded and test == "Wald" and formulas.scale.terms:
-        analysis = _in_sum_coded_unit(analysis, sum_coded)
-    tests = {}
-    for placed in placed_terms(formulas):
-        if sum_coded:
-            tests[placed.name] = _type_3(analysis, sum_coded, placed, test)
-            continue
-        larger = without(formulas, placed.part, *set_aside(formulas, placed, kind))
-        smaller = without(larger, *placed)
-        if test == "LR":
-            tests[placed.name] = refits.compare(smaller, larger)
-        else:
-            pair = (make_design(seen, terms).rows for terms in (smaller, larger))
-            tests[placed.name] = wald_between(analysis, placed.part, *pair)
-    notes = [f"{method_note(analysis, test)} {_MEANING[kind]}"]
+    statistic, formulas = chosen_statistic(analysis, test), analysis.formulas
+    pairs = _type_3_pairs(analysis) if kind == 3 else _pairs(analysis, kind)
+    tests = {placed.name: attempted(partial(statistic.test, pair)) for placed, pair in pairs}
+    notes = [f"{statistic.note(analysis)} {_MEANING[kind]}"]
     if len({placed.part for placed in placed_terms(formulas)}) > 1:
         notes.append("A location, scale or nominal term is tested with the other parts whole.")
     if kind == 3 and analysis.fit.coordinates.aliased.any():
@@ -125,33 +76,47 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     return Table.of(tabulated(tests), f"Tests of terms: {analysis.description}", notes)
 
 
-def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
-    """Recode the scale, whose contrasts set the latent unit and so move a Wald statistic."""
-    if not _absorbs_constant(analysis, "scale") or not analysis.fit.at_supremum:
-        return analysis
-    design = replace(analysis.design, scale=sum_coded.scale)
-    return analyse(design, analysis.settled_choices, analysis.starter(design))
+def _pairs(analysis: Analysis, kind: int) -> Iterator[tuple[Placed, Pair]]:
+    """Pair the models with and without each term, both without those that are set aside."""
+    formulas, refits = analysis.formulas, Refits(analysis)
+    for placed in placed_terms(formulas):
+        larger = without(formulas, placed.part, *set_aside(formulas, placed, kind))
+        yield placed, refits.pair(placed.part, without(larger, *placed), larger)
 
 
-def _type_3(analysis: Analysis, sum_coded: Design, placed: Placed, test: str) -> Test:
-    """Test the fit against itself without the term's sum-coded columns."""
+def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[Placed, Pair]]:
+    """Pair the fit with itself without each term's sum-coded columns."""
+    sum_coded = make_design(analysis.design.observations, analysis.formulas, sum_to_zero=True)
+    whole = cache(partial(_in_sum_coded_unit, analysis, sum_coded))
+    larger = Candidate(lambda: analysis.design.rows, lambda: analysis)
+    for placed in placed_terms(analysis.formulas):
+        yield placed, Pair(placed.part, _reduced(analysis, sum_coded, placed), larger, whole)
+
+
+def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate:
     part, rows = placed.part, analysis.design.rows
     own = getattr(sum_coded, part).columns_of(placed.term)
     columns: Any = np.delete(getattr(sum_coded.rows, part), own, axis=0)
     if not _absorbs_constant(analysis, part):
         # The reference cell is part of the model, so the columns must stay zero there.
-        for line in _beyond(analysis, [getattr(rows, part)], [rows.nominal[:1]], False):
+        for line in beyond(analysis, [getattr(rows, part)], [rows.nominal[:1]], False):
             columns = columns - (columns @ line / line.sum())[:, None]
     reduced = replace(rows, **{part: columns})
-    if test == "Wald":
-        return wald_between(analysis, part, reduced, rows)
 
-    def ratio() -> Test:
+    def fit() -> Analysis:
         problem = replace(analysis.fit.problem, rows=reduced, choices=analysis.settled_choices)
-        smaller = solve(problem, analysis.starter(analysis.design), errors=False)
-        return likelihood_ratio(replace(analysis, fit=smaller), analysis)
+        return replace(analysis, fit=solve(problem, analysis.starter(analysis.design), False))
 
-    return attempted(ratio)
+    return Candidate(lambda: reduced, fit)
+
+
+def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
+    """Recode the scale, whose contrasts set the latent unit and so move a Wald statistic."""
+    recodable = analysis.formulas.scale.terms and _absorbs_constant(analysis, "scale")
+    if not (recodable and analysis.fit.at_supremum):
+        return analysis
+    design = replace(analysis.design, scale=sum_coded.scale)
+    return analyse(design, analysis.settled_choices, analysis.starter(design))
 
 
 def _absorbs_constant(analysis: Analysis, part: str) -> bool:
@@ -159,46 +124,3 @@ def _absorbs_constant(analysis: Analysis, part: str) -> bool:
     if part == "scale":  # an offset fixes the latent unit
         return analysis.design.rows.offset is None
     return part == "nominal" or analysis.fit.model.thresholds.shift is not None
-
-
-def wald_between(analysis: Analysis, part: str, smaller: Rows, larger: Rows) -> Test:
-    """Test that the fit has nothing in what `larger` spans, in one part, beyond `smaller`."""
-    rows, full = analysis.design.rows, analysis.fit.coordinates.full
-    layout, shift, size = full.layout, full.thresholds.shift, full.thresholds.size
-
-    def placed(lines: Floats, where: slice) -> Floats:
-        return np.pad(lines, [(0, 0), (where.start, full.size - where.stop)])
-
-    matrix = np.empty((0, full.size))
-    if part == "nominal":
-        lines = _beyond(analysis, [smaller.nominal], [larger.nominal], True) @ rows.nominal.T
-        across = np.eye(size) if shift is None else null_space(shift[None]).T
-        matrix = placed(np.kron(lines, across), layout.thresholds)
-    if part == "scale":
-        lines = _beyond(analysis, [rows.nominal[:1], smaller.scale], [larger.scale], True)
-        matrix = placed(lines @ rows.scale.T, layout.scale)
-    elif shift is None:
-        lines = _beyond(analysis, [smaller.location], [larger.location], False)
-        matrix = np.vstack([matrix, placed(lines @ rows.location.T, layout.location)])
-    else:
-        # A shift of all thresholds together may come from nominal and location columns alike.
-        lines = _beyond(
-            analysis, [smaller.nominal, smaller.location], [getattr(larger, part)], True
-        )
-        shifts = placed(lines @ rows.location.T, layout.location)
-        if part == "nominal":
-            mean_cut = full.thresholds.basis.mean(axis=0)
-            shifts -= placed(np.kron(lines @ rows.nominal.T, mean_cut), layout.thresholds)
-        matrix = np.vstack([matrix, shifts])
-    matrix[:, analysis.fit.coordinates.aliased] = 0
-    return wald(analysis, matrix)
-
-
-def _beyond(analysis: Analysis, base: list[Floats], added: list[Floats], ones: bool) -> Floats:
-    """Give weighted lines that span what `added` has at right angles to `base`.
-
-    `ones` says that the first line of `base` is all ones.
-    """
-    parts, weights = [*base, *added], analysis.design.rows.weights
-    white = whiten(parts, weights, ones, True, analysis.fit.task.threads)
-    return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights

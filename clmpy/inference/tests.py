@@ -125,7 +125,6 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
     return Test(df, statistic, chi_square_tail(statistic, df))
 
 
-def method_note(analysis: Analysis, test: str) -> str:
-    """Name the test, and the covariance behind a Wald test."""
-    cov_type = analysis.fit.problem.choices.cov_type
-    return "Likelihood-ratio tests." if test == "LR" else f"Wald tests, {cov_type} covariance."
+def wald_note(analysis: Analysis) -> str:
+    """Name the covariance behind a table's Wald tests."""
+    return f"Wald tests, {analysis.fit.problem.choices.cov_type} covariance."

@@ -1,7 +1,6 @@
 """The distribution of an answer given its bounds: a link, and perhaps guessing."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from clmpy.links.base import Link
 from clmpy.links.shaped import ShapedLink
 from clmpy.links.standard import Logit
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.unlocked import cached_property
 
 # Five-point differences in a link's shape.
 SHAPE_STEP = 1e-3

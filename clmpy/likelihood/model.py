@@ -1,7 +1,6 @@
 """A model without its data, and the layout of its parameter vector."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.unlocked import cached_property
 
 
 class Block(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from clmpy.errors import ClmError, check_choice
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.unlocked import cached_property
 
 Columns = dict[str, Floats]  # each parameter's name, and what it adds to each cut-point
 

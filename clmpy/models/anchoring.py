@@ -1,26 +1,11 @@
 """A result's estimates on the metric of its ratings."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.design.columns import as_factor, label
-from clmpy.design.design import Design
-from clmpy.design.new_rows import encode_columns
-from clmpy.errors import ClmError
-from clmpy.likelihood.rows import Rows
-
-if TYPE_CHECKING:  # otherwise they are imported on use, since most fits never need them
-    from clmpy.effects.grid import Grid
-    from clmpy.inference.anchoring.anchors import Anchoring
-    from clmpy.inference.anchoring.groups import Groups
-
-MAX_GROUPS = 50
 
 
 class Anchored:
@@ -67,6 +52,7 @@ class Anchored:
             are `Intercept`, the slopes, `sigma`, any scale effects, the cut-points, and the
             model's other parameters. With `by` or `versus` they are indexed by (quantity, group).
         """
+        from clmpy.effects.groups import groups_of
         from clmpy.inference.anchoring.anchors import Anchoring
         from clmpy.inference.anchoring.tables import group_table, parameter_table
 
@@ -75,41 +61,3 @@ class Anchored:
             if by is None and versus is None:
                 return parameter_table(anchoring, metric, alpha)
             return group_table(groups_of(anchoring, by, versus), metric, alpha)
-
-
-def groups_of(anchoring: "Anchoring", by: Any, versus: Any) -> "Groups":
-    """Read `by=` as the cells of a reference grid; with no columns, there is one group."""
-    from clmpy.effects.grid import reference_grid
-    from clmpy.effects.inputs import column_names, input_columns, sample_weights
-    from clmpy.inference.anchoring.anchors import is_number
-    from clmpy.inference.anchoring.groups import Groups
-
-    if not (versus is None or is_number(versus)):
-        raise ClmError(f"versus= must be a number on the rating metric, not {versus!r}.")
-    design = anchoring.analysis.design
-    inputs, weights = input_columns(design, slopes=False), sample_weights(design)
-    factors = {name: as_factor(inputs[name]) for name in column_names(design, by, inputs)}
-    levels = {name: factor.levels for name, factor in factors.items()}
-    if (count := math.prod(map(len, levels.values()))) > MAX_GROUPS:
-        raise ClmError(
-            f"by={by!r} makes {count:,} groups, and every pair is compared; the limit is "
-            f"{MAX_GROUPS}. Merge levels, or use marginal_means()."
-        )
-    grid = reference_grid(inputs, weights, list(factors), levels, False)
-    labels = [", ".join(map(label, cell)) or "all" for cell in grid.cells().to_numpy(dtype=object)]
-    members = np.zeros(weights.size, dtype=np.intp)
-    for factor in reversed(factors.values()):
-        members = members * len(factor.levels) + factor.codes
-    return Groups(anchoring, labels, cell_rows(design, grid), members, grid.others, versus)
-
-
-def cell_rows(design: Design, grid: "Grid") -> Rows:
-    """Average the design within each cell of a grid."""
-    size = grid.n_cells * grid.weights.size
-    rows, _ = encode_columns(design, grid.columns(np.arange(size)), size, False, False)
-    averages: dict[str, Any] = {
-        part: lines.reshape(*lines.shape[:-1], grid.n_cells, grid.weights.size) @ grid.weights
-        for part in ("location", "scale", "offset", "scale_offset")
-        if (lines := getattr(rows, part)) is not None
-    }
-    return replace(rows.take(slice(grid.n_cells)), **averages)

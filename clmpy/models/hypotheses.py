@@ -10,6 +10,7 @@ from clmpy.design.formula import parse_side
 from clmpy.design.reading import extend
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError
+from clmpy.inference.estimates import listed
 from clmpy.models.arguments import callers_namespace
 
 if TYPE_CHECKING:
@@ -109,9 +110,9 @@ class Hypotheses:
         DataFrame
             A row for each location or scale term that is not nominal already.
         """
-        from clmpy.inference import assumptions
+        from clmpy.inference import selection
 
-        return assumptions.nominal_test(self._analysis, test)
+        return selection.nominal_test(self._analysis, test)
 
     def scale_test(self, test: str | None = None) -> pd.DataFrame:
         """Test whether each location term changes the scale too.
@@ -124,9 +125,9 @@ class Hypotheses:
         -------
         DataFrame
         """
-        from clmpy.inference import assumptions
+        from clmpy.inference import selection
 
-        return assumptions.scale_test(self._analysis, test)
+        return selection.scale_test(self._analysis, test)
 
     def brant_test(self) -> pd.DataFrame:
         """Test for parallel effects by comparing binary fits at each threshold.
@@ -138,9 +139,9 @@ class Hypotheses:
         DataFrame
             The row `Omnibus`, then each term.
         """
-        from clmpy.inference import assumptions
+        from clmpy.inference.brant import brant_test
 
-        return assumptions.brant_test(self._analysis)
+        return brant_test(self._analysis)
 
     def wald_test(self, hypothesis: Any) -> pd.DataFrame:
         """Test linear equations in `params` jointly.
@@ -202,21 +203,21 @@ class Hypotheses:
         LikelihoodCurves
             With `.table` and `.plot()`.
         """
-        from clmpy.inference import profiles
+        from clmpy.inference.slices import slice_table
         from clmpy.report.curves import LikelihoodCurves
 
-        table = profiles.slice_table(self._analysis, params, width, points)
+        table = slice_table(self._analysis, params, width, points)
         return LikelihoodCurves(table, self._analysis.fit.loglik)
 
     def _with_scope(
         self, scope: str | Sequence[str], data: Any, namespace: Mapping[str, Any]
     ) -> tuple[Analysis, Sequence[Term]]:
         """Read a scope, and give the fit on observations that hold its variables."""
-        from clmpy.inference import profiles, selection
+        from clmpy.inference import selection
         from clmpy.inference.terms import including
 
         analysis, location = self._analysis, self._analysis.formulas.location
-        text = " + ".join(profiles.listed("scope", scope))
+        text = " + ".join(listed("scope", scope))
         side = parse_side(text.split("~", 1)[-1], location)
         if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
             raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")

@@ -74,7 +74,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         CLMResult or CLMMResult
             The chosen fit.
         """
-        from clmpy.inference.selection import stepwise
+        from clmpy.inference.stepwise import stepwise
 
         analysis, terms = self._with_scope(scope, data, callers_namespace())
         return result_of(stepwise(analysis, terms, direction, criterion))

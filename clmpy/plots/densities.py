@@ -127,7 +127,7 @@ def _distributions(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, Floa
         cuts, precision = rows.nominal.mean(axis=1) @ at.cuts.value, precision_of(at, rows)
         if analysis.fit.coordinates.estimable(rows).all() and (np.diff(cuts) > -1e-6).all():
             scale = 1 if precision is None else np.exp(-np.log(precision).mean())
-            line[:] = Locator(at, Treatment())(rows).mean.value.mean(), scale, *cuts
+            line[:] = Locator(at, Treatment())(rows).mean.mean(), scale, *cuts
     if np.isnan(found).all():
         raise ClmError("None of these cells is estimable. Choose others, with by= or at=.")
     return found[:, 0], found[:, 1], found[:, 2:]

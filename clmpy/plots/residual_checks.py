@@ -85,7 +85,7 @@ def diagnostics(fit: Result, *, seed: Any = None, ax: Any = None) -> Any:
 def _fitted(fit: Result) -> dict[str, Column]:
     """Modes are shrunk, so with them in, even a true model's residuals would rise."""
     at, design = Linearised.of(fit._analysis.fit, tangents=False), fit._analysis.design
-    values, row_of = Locator(at, Treatment())(design.rows).mean.value, design.observations.row_of
+    values, row_of = Locator(at, Treatment())(design.rows).mean, design.observations.row_of
     return {_FITTED: values if row_of is None else values[row_of]}
 
 

@@ -35,7 +35,7 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
         if which == "latent":
-            return locate(rows).mean.value[:, None], np.zeros(len(rows), dtype=bool)
+            return locate(rows).mean[:, None], np.zeros(len(rows), dtype=bool)
         distribution = Distribution(at, rows, locate(rows))
         if which == "class":  # a tie goes to the lower level
             modal = distribution.probabilities().round(12).argmax(axis=1)
@@ -68,7 +68,7 @@ def predict_ci(
         rows = encoded.rows.take(part)
         location, own = locate(rows), own_variance[part, None]
         if which == "latent":
-            value, tangents = location.mean.value[:, None], location.mean.tangents[:, None]
+            value, tangents = location.mean[:, None], location.tangents.by_row()[:, None]
             found = limits(at, which, scores, value, tangents, own, z)
             return np.stack([value, *found], axis=-1), np.zeros(len(rows), dtype=bool)
         distribution = Distribution(at, rows, location)
@@ -107,8 +107,7 @@ def long_table(
 
 def _within_reach(at: Linearised, rows: Rows, location: Location, reach: Floats) -> Floats:
     """Give the probabilities at several locations, out to `reach` on either side."""
-    mean = location.mean
-    moved = (mean._replace(value=mean.value + share * reach) for share in SHARES)
+    moved = (location.mean + share * reach for share in SHARES)
     return np.array(
         [Distribution(at, rows, location._replace(mean=m)).probabilities() for m in moved]
     )

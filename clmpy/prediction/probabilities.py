@@ -1,28 +1,18 @@
 """The one probability function: P(Y ≤ level) for a batch of rows, with its derivatives."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.family import SHAPE_STENCIL, SHAPE_STEP, guessing_slope
 from clmpy.likelihood.rows import Rows
-from clmpy.links.base import NO_LIFT, Link
 from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.prediction.normal_means import normal_means
 from clmpy.prediction.shifts import Location
-from clmpy.prediction.tangents import Linearised, add_tangents
+from clmpy.prediction.tangents import Factored, Linearised, add_tangents
 
 _CROSSING = 1e-6  # cut-points held together may overlap by rounding
-
-
-class _Means(NamedTuple):
-    """Means over the normal shift u of functions of the standardised bound t, as (n_cuts, n)."""
-
-    tail: Floats  # F(t) - [t ≥ 0], which keeps the digits of either tail
-    upper: Floats  # [t ≥ 0]
-    density: Floats  # f(t)
-    by_shift: Floats  # f(t) u
 
 
 class Distribution:
@@ -39,11 +29,11 @@ class Distribution:
         cuts = at.cuts.value.T @ rows.nominal if len(rows.nominal) > 1 else at.cuts.value.T
         self.crossed: Mask = np.empty(len(rows), dtype=bool)
         self.crossed[:] = (cuts[1:] < cuts[:-1] - _CROSSING).any(axis=0)
-        self._bounds, self._precision = cuts - location.mean.value, precision_of(at, rows)
+        self._bounds, self._precision = cuts - location.mean, precision_of(at, rows)
         if self._precision is not None:
             self._bounds *= self._precision
-        self._spread = None if location.sd is None else self._standardised(location.sd.value)
-        self._means = self._average(at.fit.link)
+        self._spread = None if location.sd is None else self._standardised(location.sd[0])
+        self._means = normal_means(at.fit.link, self._bounds, self._spread)
         self._place = cut_places(at)
         self._guessing = at.fit.model.family.guessing_at(at.free.value)
         self._uniform = np.arange(1, n_levels + 1) / n_levels
@@ -88,15 +78,15 @@ class Distribution:
             out = np.ascontiguousarray(out)
         else:
             out = np.zeros((n * n_levels, r))
-            for column, moves in zip(nominal, cut_tangents, strict=True):
+            for column, table in zip(nominal, cut_tangents, strict=True):
                 slopes = by_cut * column[:, None]
-                add_tangents(on_scale(slopes, which, scores), moves, False, out)
+                add_tangents(on_scale(slopes, which, scores), table, False, out)
                 if which == "prob":  # the product rule, which leaves an unused level exactly zero
                     below = np.arange(-1, n_levels - 1)  # the first wraps round to a zero slope
-                    add_tangents(slopes[:, below], moves - moves[below], False, out)
+                    add_tangents(slopes[:, below], table - table[below], False, out)
         channels = [(self._declared(slopes), moves) for slopes, moves in self._channels()]
         for slopes, moves in (*channels, *self._guessing_channel(self.below)):
-            add_tangents(-on_scale(slopes, which, scores), np.full((n, r), moves), True, out)
+            add_tangents(-on_scale(slopes, which, scores), moves.by_row(), True, out)
         return out.reshape(n, -1, r)
 
     def total(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -106,38 +96,41 @@ class Distribution:
         by_cut = self._standardised(means.density) @ (self._rows.nominal * weights).T
         tangents = np.einsum("ca,acr->cr", by_cut, self._at.cuts.tangents)
         for slopes, moves in self._channels():
-            tangents -= (
-                slopes * weights @ moves if moves.ndim > 1 else np.outer(slopes @ weights, moves)
-            )
+            tangents -= moves.summed(slopes * weights)
         tangents = self._declared(tangents).T
         for slopes, moves in self._guessing_channel(below):
-            tangents -= np.outer(slopes * weights.sum(), moves)
+            tangents -= np.outer(slopes, moves.summed(weights))
         return below * weights.sum(), tangents, self._declared(by_cut[:, :1])[0]
 
-    def _channels(self) -> Iterator[tuple[Floats, Floats]]:
-        """Yield what lowers F apart from the cut-points: (n_cuts, n) slopes, (n, r) tangents."""
+    def _channels(self) -> Iterator[tuple[Floats, Factored]]:
+        """Yield what lowers F apart from the cut-points: (n_cuts, n) slopes, and tangents."""
         at, means, family = self._at, self._means, self._at.fit.model.family
-        yield self._standardised(means.density), self._location.mean.tangents
+        yield self._standardised(means.density), self._location.tangents
         if len(self._rows.scale):
             by_bound = means.density * self._bounds
             if self._spread is not None:
                 by_bound -= means.by_shift * self._spread
-            yield by_bound, self._rows.scale.T @ at.scale.tangents
+            yield by_bound, Factored(self._rows.scale, at.scale.tangents)
         if self._location.sd is not None:
-            yield self._standardised(means.by_shift), self._location.sd.tangents
+            yield self._standardised(means.by_shift), self._location.sd[1]
         if family.shaped:
             links = (family.shaped.at(at.free.value[0] + k * SHAPE_STEP) for k, _ in SHAPE_STENCIL)
-            tails = np.array([self._average(link).tail for link in links])
+            tails = np.array(
+                [normal_means(link, self._bounds, self._spread).tail for link in links]
+            )
             yield (
                 np.tensordot([-c / SHAPE_STEP for _, c in SHAPE_STENCIL], tails, 1),
-                at.free.tangents[0],
+                Factored(self._rows.nominal[:1], at.free.tangents[:1]),
             )
 
-    def _guessing_channel(self, below: Floats) -> Iterator[tuple[Floats, Floats]]:
+    def _guessing_channel(self, below: Floats) -> Iterator[tuple[Floats, Factored]]:
         """As `_channels`, but by declared level, since a guess can land on an unused one."""
         if self._at.fit.model.family.guessing is None:
             rate = guessing_slope(self._at.free.value[-1]) / (1 - self._guessing)
-            yield (below - self._uniform) * rate, self._at.free.tangents[-1]
+            yield (
+                (below - self._uniform) * rate,
+                Factored(self._rows.nominal[:1], self._at.free.tangents[-1:]),
+            )
 
     def _standardised(self, values: Floats) -> Floats:
         return values if self._precision is None else values * self._precision
@@ -158,25 +151,6 @@ class Distribution:
             padded[self._place] * (1 - self._guessing) if self._guessing else padded[self._place]
         ).T
 
-    def _average(self, link: Link) -> _Means:
-        def at_node(t: Floats) -> tuple[Floats, Floats, Floats]:
-            tail, density = link.tails(t.ravel(), NO_LIFT)[:2].reshape(2, *t.shape)
-            upper = (t >= 0).astype(float)
-            return tail * (1 - 2 * upper), upper, density
-
-        if self._spread is None:
-            return _Means(*at_node(self._bounds), np.empty(0))
-        sums, total = np.zeros((4, *self._bounds.shape)), 0.0
-        for u, weight in zip(*_normal_rule(float(self._spread.max())), strict=True):
-            tail, upper, density = at_node(self._bounds - u * self._spread)
-            sums[0] += weight * tail
-            sums[1] += weight * upper
-            total += weight
-            if self._at.n_directions:
-                sums[2] += weight * density
-                sums[3] += weight * u * density
-        return _Means(*(sums / total))
-
 
 def precision_of(at: Linearised, rows: Rows) -> Floats | None:
     """Give 1 / sd for rows in the caller's units, or None where it is 1 throughout."""
@@ -189,20 +163,13 @@ def own_bounds(at: Linearised, rows: Rows, location: Location) -> Floats:
     table[0, 0], table[0, -1] = -np.inf, np.inf
     places = np.concatenate([[0], cut_places(at)])[[rows.level + 1, rows.level]]
     cuts = np.einsum("ai,aki->ki", rows.nominal, table[:, places], order="C")
-    return cuts - location.mean.value
+    return cuts - location.mean
 
 
 def cut_places(at: Linearised) -> Indices:
     """Give the cut-point above each declared level, counting -∞ as the 0th."""
     fit = at.fit
     return fit.placed_levels.searchsorted(np.arange(fit.problem.n_levels), side="right")
-
-
-def _normal_rule(spread: float) -> tuple[Floats, Floats]:
-    """Give a trapezoid rule fine enough for a link that is `spread` times narrower than u."""
-    nodes = np.linspace(-7, 7, 1 + 2 * int(np.clip(18 * spread, 10, 2000)))
-    weights = np.exp(-(nodes**2) / 2)
-    return nodes, weights / weights.sum()
 
 
 def on_scale(change: Floats, which: str, scores: Floats) -> Floats:

@@ -1,7 +1,6 @@
 """What the random effects add to each row's location."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from statistics import NormalDist
 from typing import NamedTuple
@@ -13,7 +12,8 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.posterior import shift_variances
 from clmpy.numerics.arrays import Codes, Floats
-from clmpy.prediction.tangents import Linearised, Moving
+from clmpy.numerics.unlocked import cached_property
+from clmpy.prediction.tangents import Factored, Linearised, Moving
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ class Treatment:
 class Location(NamedTuple):
     """Each row's latent value, and the sd of the normal shift that is integrated over."""
 
-    mean: Moving
-    sd: Moving | None
+    mean: Floats
+    tangents: Factored
+    sd: tuple[Floats, Factored] | None = None
 
 
 class Locator:
@@ -76,33 +77,33 @@ class Locator:
     def __call__(self, rows: Rows) -> Location:
         """Locate the rows."""
         value = self.at.location.value @ rows.location
-        tangents = rows.location.T @ self.at.location.tangents
+        tangents = Factored(rows.location, self.at.location.tangents)
         if rows.offset is not None:
             value += rows.offset
         if not self._mixed:
-            return Location(Moving(value, tangents), None)
+            return Location(value, tangents)
         unknown = rows.effects
         if self._conditional:
-            known = self._known_effects(rows)
+            known, by_row = self._known_effects(rows), tangents.by_row()
             unknown = rows.effects - known
             for codes, effects, modes in zip(
                 rows.groups, self.at.fit.model.effects_of, self._modes, strict=True
             ):
                 value += np.einsum("xi,ix->i", known[effects], modes.value[codes])
-                tangents += np.einsum("xi,ixr->ir", known[effects], modes.tangents[codes])
+                by_row += np.einsum("xi,ixr->ir", known[effects], modes.tangents[codes])
+            tangents = Factored(by_row.T, np.eye(self.at.n_directions))
         if not unknown.any():
-            return Location(Moving(value, tangents), None)
+            return Location(value, tangents)
         loadings = self.at.root.value.T @ unknown
         sd = np.sqrt(np.einsum("yi,yi->i", loadings, loadings))
-        direction = loadings / np.maximum(sd, 1e-300)
-        moves = sum(
-            line[:, None] * (direction.T @ root)
-            for line, root in zip(unknown, self.at.root.tangents, strict=True)
-        )
+        row, column = np.indices(self.at.root.value.shape).reshape(2, -1)
+        by_entry = unknown[row] * (loadings / np.maximum(sd, 1e-300))[column]
+        moves = self.at.root.tangents[row, column]
         if self._treatment.percentile is None:
-            return Location(Moving(value, tangents), Moving(sd, np.asarray(moves)))
+            return Location(value, tangents, (sd, Factored(by_entry, moves)))
         z = NormalDist().inv_cdf(self._treatment.percentile)
-        return Location(Moving(value + z * sd, tangents + z * moves), None)
+        columns = np.concatenate([tangents.columns, z * by_entry])
+        return Location(value + z * sd, Factored(columns, np.concatenate([tangents.moves, moves])))
 
     def own_variance(self, rows: Rows) -> Floats:
         """Give the variance of each row's known groups' effects, given the answers."""

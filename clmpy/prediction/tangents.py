@@ -23,6 +23,21 @@ class Moving(NamedTuple):
     tangents: Floats
 
 
+class Factored(NamedTuple):
+    """The (n, r) tangents of a value for each row, kept as a product so that sums are cheap."""
+
+    columns: Floats  # (m, n)
+    moves: Floats  # (m, r)
+
+    def by_row(self) -> Floats:
+        """Multiply out."""
+        return self.columns.T @ self.moves
+
+    def summed(self, weights: Floats) -> Floats:
+        """Sum over the rows, for each line of weights."""
+        return weights @ self.columns.T @ self.moves
+
+
 @dataclass(frozen=True)
 class Linearised:
     """A fit's parameters in the caller's units, each with its tangents."""

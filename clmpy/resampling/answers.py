@@ -13,7 +13,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.prediction.probabilities import Distribution, precision_of
 from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised, Moving
+from clmpy.prediction.tangents import Linearised
 
 MAX_ANSWERS = 500_000_000
 
@@ -67,13 +67,13 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
     """
     fit, n = at.fit, len(rows)
     location = Locator(at, Treatment())(rows)
-    mean, loadings = location.mean.value, at.root.value.T @ rows.effects
+    mean, loadings = location.mean, at.root.value.T @ rows.effects
     for codes, effects in zip(rows.groups, fit.model.effects_of, strict=True):
         draws = rng.standard_normal((len(effects), codes.max() + 1))
         mean = mean + np.einsum("xi,xi->i", loadings[effects], draws[:, codes])
     if len(rows.nominal) > 1 or rows.weights.max() > 1:
         with np.errstate(all="ignore"):
-            given = location._replace(mean=Moving(mean, location.mean.tangents))
+            given = location._replace(mean=mean)
             shares = Distribution(at, rows, given).probabilities()
         counts = rng.multinomial(
             rows.weights.astype(np.int64), shares / shares.sum(axis=1, keepdims=True)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from clmpy.fitting.profiler import Profile
 from clmpy.links import Probit
+from clmpy.numerics.unlocked import cached_property
 
 ROOT_2 = math.sqrt(2)  # the sd of the difference between two percepts
 NORMAL = Probit()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from clmpy.errors import ClmError, check_choice
 from clmpy.numerics.normal import critical_value
+from clmpy.numerics.unlocked import cached_property
 from clmpy.report.document import Document, Printable
 from clmpy.report.tables import Table
 from clmpy.sensory import figures

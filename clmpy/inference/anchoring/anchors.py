@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.unlocked import cached_property
 
 MAX_LEVELS = 2_000
 

@@ -1,7 +1,6 @@
 """Groups' latent means and sigmas, with their differences and effect sizes."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.unlocked import cached_property
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Tests of the assumptions that effects are parallel and that the scale is constant."""
+"""Brant's test that effects are parallel."""
 
 from dataclasses import replace
 
@@ -11,29 +11,10 @@ from clmpy.fitting.fit import Fit
 from clmpy.fitting.problem import MAX_PARAMETERS, Choices, Problem
 from clmpy.fitting.robust import independent_units
 from clmpy.fitting.solve import solve
-from clmpy.inference.selection import single_changes
-from clmpy.inference.terms import Placed
-from clmpy.inference.tests import Test, chi_square_tail, method_note, tabulated
+from clmpy.inference.tests import Test, chi_square_tail, tabulated, wald_note
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.indexed import scatter
 from clmpy.report.tables import Table
-
-
-def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
-    """Let each location or scale term act on each threshold separately."""
-    formulas = analysis.formulas
-    candidates = dict.fromkeys(formulas.location.terms + formulas.scale.terms)
-    terms = [term for term in candidates if term not in formulas.nominal.terms]
-    changes = [Placed("nominal", term) for term in terms]
-    return single_changes(analysis, changes, test, "Tests of nominal effects", add=True)
-
-
-def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
-    """Let each location term act on the scale too."""
-    formulas = analysis.formulas
-    terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]
-    changes = [Placed("scale", term) for term in terms]
-    return single_changes(analysis, changes, test, "Tests of scale effects", add=True)
 
 
 def brant_test(analysis: Analysis) -> pd.DataFrame:
@@ -46,15 +27,16 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
         solve(Problem(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, choices))
         for cut in cuts
     ]
-    slopes = np.concatenate([split.estimates[1:] for split in splits])
-    covariance = _joint_covariance(fit, splits)
+    # From each split to the next: the slopes' changes, and their covariance in (p, p) blocks.
+    changes = np.diff([split.estimates[1:] for split in splits], axis=0)
+    blocks = _joint_covariance(fit, splits).reshape(cuts.size, model.n_location, cuts.size, -1)
+    covariance = np.diff(np.diff(blocks, axis=0), axis=2).transpose(0, 2, 1, 3)
     # The binary fits ran on the fit's inner columns; this turns their slopes into the caller's.
     to_caller = fit.coordinates.mean.forward[1:, 1:].T
-    differences = np.diff(np.eye(cuts.size), axis=0)
 
     def test(lines: Floats) -> Test:
         lines = lines[lines.any(axis=1)]
-        df, padded = len(lines) * len(differences), np.pad(lines, [(0, 0), (1, 0)])
+        df, padded = len(lines) * len(changes), np.pad(lines, [(0, 0), (1, 0)])
         if not df:
             return Test(0, note="It is aliased, so there is nothing to test.")
         for split, cut in zip(splits, cuts, strict=True):
@@ -63,9 +45,10 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
                 return Test(df, note=f"The binary fit at {name} is separated. Use nominal_test().")
         if fit.n_clusters and df >= fit.n_clusters:
             return Test(df, note=f"There are too few clusters for a test on {df} df.")
-        matrix = np.kron(differences, np.linalg.qr(lines.T)[0].T)
-        distance = matrix @ slopes
-        statistic = float(distance @ np.linalg.solve(matrix @ covariance @ matrix.T, distance))
+        basis = np.linalg.qr(lines.T)[0]
+        distance = (changes @ basis).ravel()
+        spread = (basis.T @ covariance @ basis).transpose(0, 2, 1, 3).reshape(df, df)
+        statistic = float(distance @ np.linalg.solve(spread, distance))
         if statistic < 0:
             return Test(
                 df, note="The binary fits cross, which voids this test. Use nominal_test()."
@@ -76,7 +59,7 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
     for term in analysis.formulas.location.terms:
         tests[term.name] = test(to_caller[analysis.design.location.columns_of(term)])
     title = f"Brant's test of parallel effects: {analysis.formulas}"
-    return Table.of(tabulated(tests), title, [method_note(analysis, "Wald")])
+    return Table.of(tabulated(tests), title, [wald_note(analysis)])
 
 
 def _check_brant(fit: Fit) -> None:
@@ -107,14 +90,13 @@ def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
         higher.append(above)
         lower.append(below)
     if fit.problem.choices.cov_type == "nonrobust":
-        blocks = [
-            [
-                (first * (rows.weights * higher[max(j, k)] * lower[min(j, k)])) @ second.T
-                for k, second in enumerate(influence)
-            ]
-            for j, first in enumerate(influence)
-        ]
-        return np.block(blocks)
+        # Two splits covary by P(below the earlier) P(above the later).
+        earlier, later = (
+            np.concatenate([line * p for line, p in zip(influence, shares, strict=True)])
+            for shares in (rows.weights * lower, higher)
+        )
+        products = earlier @ later.T
+        return np.triu(products) + np.triu(products, 1).T
     residuals = (s.problem.rows.level - above for s, above in zip(splits, higher, strict=True))
     scores = np.concatenate([line * r for line, r in zip(influence, residuals, strict=True)])
     if (clusters := independent_units(fit.problem, fit.task)) is None:
