@@ -1,9 +1,9 @@
 # R's side of width.py: prints each job's median seconds, or 0 if it fails.
-# Usage: Rscript width.R DATA.csv JOBS.json
+# Usage: Rscript width.R DATA.csv JOBS.json SECONDS
 
 suppressPackageStartupMessages(library(ordinal))
-paths <- commandArgs(trailingOnly = TRUE)
-frame <- data.table::fread(paths[1], stringsAsFactors = TRUE, data.table = FALSE)
+arguments <- commandArgs(trailingOnly = TRUE)
+frame <- data.table::fread(arguments[1], stringsAsFactors = TRUE, data.table = FALSE)
 frame$y <- factor(frame$y, ordered = TRUE)
 new <- frame[names(frame) != "y"]
 
@@ -27,11 +27,11 @@ time_job <- function(job) {
     timed <- str2lang(job$task)
   }
   times <- seconds(timed)
-  while (sum(times) < 0.5 || (length(times) < 2 && times[1] < 2)) times <- c(times, seconds(timed))
+  while (sum(times) < as.numeric(arguments[3]) || (length(times) < 2 && times[1] < 2)) times <- c(times, seconds(timed))
   if (length(times) > 1) median(times[-1]) else times
 }
 
-results <- lapply(jsonlite::fromJSON(paths[2], simplifyVector = FALSE), function(job) {
+results <- lapply(jsonlite::fromJSON(arguments[2], simplifyVector = FALSE), function(job) {
   tryCatch(suppressMessages(suppressWarnings(time_job(job))), error = function(e) 0)
 })
 cat(jsonlite::toJSON(results, auto_unbox = TRUE, digits = NA))
