@@ -8,9 +8,11 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
 from clmpy.fitting.pursuit import bends, variance_is_lost
+from clmpy.fitting.rivals import ripple
 from clmpy.numerics.arrays import Mask
 
 _SIZEABLE_SHIFT = 0.2  # standard errors
+_SIZEABLE_RIPPLE = 0.05  # in the log-likelihood
 _FEW_CLUSTERS = 20
 
 
@@ -124,6 +126,11 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
         yield (
             f"Laplace's approximation is rough for these groups: quadrature would move an "
             f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
+        )
+    if fit.task.nodes < 0 and (change := ripple(fit.task, fit.x, fit.loglik)) > _SIZEABLE_RIPPLE:
+        yield (
+            f"Plain quadrature is rough for these groups: one more node would change the "
+            f"log-likelihood by {change:.2g}. Refit with more nodes, or with nAGQ='auto'."
         )
     sizes = zip(analysis.formulas.groups, analysis.group_counts, strict=True)
     if few := [

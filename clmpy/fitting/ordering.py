@@ -17,7 +17,7 @@ from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Search
 
 # Tied cut-points stay this far apart, relative to the largest, so that rounding cannot cross them.
-_MARGIN = 1e-10
+_MARGIN = 1e-12
 
 
 def gaps(task: Task, x: Floats) -> Floats:
@@ -31,7 +31,7 @@ def in_order(task: Task, x: Floats) -> bool:
     model = task.model
     if model.n_nominal == 1 and model.thresholds.flexible and model.family.guessing == 0:
         return True
-    return bool(gaps(task, x).min(initial=np.inf) > 1e4 * _margin(task, x))
+    return bool(gaps(task, x).min(initial=np.inf) > 1e6 * _margin(task, x))
 
 
 def search_in_order(

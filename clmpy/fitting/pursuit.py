@@ -25,7 +25,7 @@ _EXTREME = 2.0  # for a free shape, or a standardised scale effect
 _HUGE_SD = 30.0
 _STRIDES = 30
 _LEVEL = 3e-7  # per answer: a stride that gains less is the last
-_NEARLY_LEVEL = 1e-5  # the same, when rounding allows no further stride
+_NEARLY_LEVEL = 3e-6  # per answer: the most that all the strides not taken may gain
 
 
 class Pursuit(NamedTuple):
@@ -33,6 +33,33 @@ class Pursuit(NamedTuple):
 
     stop: Stop
     onward: Floats | None
+
+
+class Escape(NamedTuple):
+    """A way that is known to lead uphill for ever, and how far along it to begin."""
+
+    lines: Floats  # (directions, parameters), orthonormal
+    distances: Floats
+
+    def placed(self, x: Floats) -> Floats:
+        """Move `x` out along the way."""
+        return x + (self.distances - self.lines @ x) @ self.lines
+
+
+def press_on(task: Task, objective: Objective, stop: Stop, held: Floats, search: Search) -> Stop:
+    """Go further along the lines that were held, for as long as that gains.
+
+    A scale effect or a variance that grew in the search brings the separated rows back in reach.
+    """
+    for _ in range(_STRIDES):
+        travelled = (held @ stop.x) @ held
+        if not objective(stop.x).gradient @ travelled > _LEVEL * objective.size:
+            return stop
+        further = search_in_order(task, objective, stop.x + 3 * travelled, held, search, True)
+        if not (further and further.optimum.value > stop.optimum.value):
+            break
+        stop = further
+    return replace(stop, optimum=replace(stop.optimum, status="drifting"))
 
 
 def drifts(task: Task, x: Floats, steps: int) -> bool:
@@ -58,8 +85,9 @@ def pursue(task: Task, objective: Objective, stop: Stop, held: Floats, search: S
     axis = np.eye(1, direction.size, leader)
     held, short = np.vstack([held, axis]), replace(search, max_iterations=25, drifts=None)
     short = replace(short, tolerance=_LEVEL / 1e3)
-    gain, strides, iterations = np.inf, 0, stop.optimum.iterations
-    while strides < _STRIDES and gain > _LEVEL * objective.size:
+    gains: list[float] = []
+    iterations = stop.optimum.iterations
+    while len(gains) < _STRIDES and _still_to_gain(gains) > _LEVEL * objective.size:
         stride = direction / _rates(task, stop.x, direction).max()
         if not np.isfinite(stride).all():
             break
@@ -68,9 +96,10 @@ def pursue(task: Task, objective: Objective, stop: Stop, held: Floats, search: S
         floor = stop.optimum.value - 1e-10 * objective.size
         if not (higher := next((s for s in found if s and s.optimum.value > floor), None)):
             break
-        gain, direction = higher.optimum.value - stop.optimum.value, higher.x - stop.x
-        stop, strides = higher, strides + 1
-    status: Status = "converged" if gain < _NEARLY_LEVEL * objective.size else "drifting"
+        gains.append(higher.optimum.value - stop.optimum.value)
+        stop, direction = higher, higher.x - stop.x
+    level, strides = _still_to_gain(gains) < _NEARLY_LEVEL * objective.size, len(gains)
+    status: Status = "converged" if level else "drifting"
     if status == "drifting" and strides < _STRIDES:
         return Pursuit(stop, None)
     if not objective.exact_information:
@@ -80,6 +109,14 @@ def pursue(task: Task, objective: Objective, stop: Stop, held: Floats, search: S
         direction = axis[0] - stop.lifted(newton_step(stop.optimum.information, pull)[0])
     optimum = replace(stop.optimum, status=status, definite=False, iterations=iterations + strides)
     return Pursuit(replace(stop, optimum=optimum), direction[None] / abs(direction[leader]))
+
+
+def beyond_reach(task: Task, x: Floats) -> bool:
+    """Say whether a slope has led where no search can confirm that it has levelled out."""
+    extreme_shape, extreme_scale = bends(task, x)
+    if task.grouping:  # the integral is inexact there, and its differences more so
+        return extreme_shape or extreme_scale or variance_is_lost(task, x)
+    return extreme_shape and not task.model.family.link.log_concave  # the tails outlast the floats
 
 
 def bends(task: Task, x: Floats) -> tuple[bool, bool]:
@@ -97,6 +134,14 @@ def variance_is_lost(task: Task, x: Floats) -> bool:
 def _shape_is_lost(task: Task, x: Floats) -> bool:
     """Say whether the link has so sharp an edge that no integration rule can be trusted."""
     return bool(task.model.family.shaped and abs(x[task.model.layout.family.start]) > _FAR)
+
+
+def _still_to_gain(gains: list[float]) -> float:
+    """Continue the strides' gains as a geometric series, and sum it."""
+    if not gains:
+        return np.inf
+    ratio = gains[-1] / gains[-2] if len(gains) > 1 and gains[-2] > 0 else 1.0
+    return gains[-1] / (1 - min(max(ratio, 0.0), 0.95))
 
 
 def _rates(task: Task, x: Floats, direction: Floats) -> Floats:

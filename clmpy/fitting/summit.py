@@ -8,7 +8,7 @@ import numpy as np
 from clmpy.fitting.control import TIGHT
 from clmpy.fitting.ordering import search_in_order
 from clmpy.fitting.plane import Stop
-from clmpy.fitting.pursuit import Pursuit, bends, drifts, pursue
+from clmpy.fitting.pursuit import Escape, Pursuit, bends, beyond_reach, drifts, press_on, pursue
 from clmpy.fitting.task import Task
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.information import Covariance, Information, invert, plus_trailing
@@ -16,7 +16,6 @@ from clmpy.numerics.objective import Objective
 from clmpy.numerics.optimiser import Optimum, Search
 
 _NEAR_BOUNDARY = 3e-3
-_CHEAP_ROWS = 2_000  # below this, the information is worth taking again after the last step
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,12 @@ def climb(
     x: Floats,
     search: Search,
     confirm: bool = True,
-    runaway: Floats | None = None,
+    escape: Escape | None = None,
 ) -> Summit | None:
-    """Search from `x`, or give None if it is impossible.
-
-    The columns of `runaway` are directions known to lead uphill for ever, and `x` is far along
-    them already: the search leaves them alone.
-    """
-    held = np.empty((0, x.size)) if runaway is None else runaway.T
+    """Search from `x`, or give None if it is impossible."""
+    held = np.empty((0, x.size))
+    if escape:
+        x, held = escape.placed(x), escape.lines
     if not (found := _search(task, objective, x, held, search, confirm)):
         return None
     stop, onward = found
@@ -62,14 +59,15 @@ def climb(
     if confirm and _has_other_modes(task, objective, stop):
         optimum = replace(optimum, status="stalled")
     x, on_boundary = _snapped(task, objective, stop.x, optimum.value)
-    rough = np.abs(optimum.step).max(initial=0) > 1e-8 and task.n_rows < _CHEAP_ROWS
+    rough = np.abs(optimum.step).max(initial=0) > 1e-8 and task.small
     if confirm and rough and optimum.settled and plane.exact_information:
         optimum = replace(optimum, information=plane(optimum.x, information=True).information)
     covariance = _covariance(task, stop, optimum, on_boundary)
     known = held if onward is None else np.vstack([held, onward])
     rises = bool(len(known)) or _keeps_rising(task, objective, x, optimum.value, covariance.flat)
-    if rises and task.grouping and any(bends(task, x)) and optimum.status == "converged":
-        optimum = replace(optimum, status="drifting")  # differences cannot confirm a top out here
+    perfect = abs(optimum.value) < 1e-6 * objective.size
+    if rises and optimum.status == "converged" and beyond_reach(task, x) and not perfect:
+        optimum = replace(optimum, status="drifting")
     if len(known):
         covariance = replace(covariance, flat=np.hstack([covariance.flat, known.T]))
     return Summit(x, optimum, covariance, rises, stop.tied, on_boundary)
@@ -90,6 +88,8 @@ def _search(
             return pursuit
         rest = replace(search, max_iterations=search.max_iterations - spent)
         stop = search_in_order(task, objective, pursuit.stop.x, held, rest, confirm)
+    if stop and len(held) and stop.optimum.status == "converged":
+        stop = press_on(task, objective, stop, held, replace(search, drifts=None))
     if stop and spent:
         stop = replace(
             stop, optimum=replace(stop.optimum, iterations=stop.optimum.iterations + spent)

@@ -12,6 +12,8 @@ from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
 from clmpy.numerics.arrays import Floats
 
+_SMALL = 2_000  # rows
+
 
 @dataclass(frozen=True)
 class Task:
@@ -27,6 +29,11 @@ class Task:
     def n_rows(self) -> int:
         """How many rows the likelihood sums over. A subclass may hold only stand-ins for them."""
         return len(self.rows)
+
+    @property
+    def small(self) -> bool:
+        """Whether a second look, for a higher peak or a sharper curvature, costs little."""
+        return self.n_rows < _SMALL
 
     def objective(self) -> FixedLikelihood | MarginalLikelihood:
         """Make the log-likelihood. A mixed one has a memory, so each search makes its own."""

@@ -29,6 +29,9 @@ class Distribution:
         cuts = at.cuts.value.T @ rows.nominal if len(rows.nominal) > 1 else at.cuts.value.T
         self.crossed: Mask = np.empty(len(rows), dtype=bool)
         self.crossed[:] = (cuts[1:] < cuts[:-1] - _CROSSING).any(axis=0)
+        if self.crossed.any():  # far out, rounding alone can do that
+            rounding = 1e-14 * np.abs(at.cuts.value).max(axis=1) @ np.abs(rows.nominal)
+            self.crossed &= (cuts[1:] < cuts[:-1] - rounding).any(axis=0)
         self._bounds, self._precision = cuts - location.mean, precision_of(at, rows)
         if self._precision is not None:
             self._bounds *= self._precision
