@@ -255,6 +255,15 @@ def test_the_class_is_the_likeliest_level_and_a_tie_goes_down():
     assert set(clm("y ~ 1", {"y": [1, 2] * 5}).predict(which="class")) == {1}
 
 
+def test_hundreds_of_levels_alone_have_binomial_errors():
+    data = pd.DataFrame({"y": np.arange(600) % 200})
+    fit, share = clm("y ~ 1", data), np.arange(1, 201) / 200
+    for which, p in [("prob", np.full(200, 1 / 200)), ("cumprob", share)]:
+        found = fit.predict_ci(data[:1], which)
+        assert_allclose(found["std_error"], np.sqrt(p * (1 - p) / 600), atol=1e-9)
+    assert_allclose(fit.predict_ci(data[:1], "mean")["std_error"], data["y"].std(ddof=0) / 600**0.5)
+
+
 def test_an_unused_level_keeps_its_column():
     data = WINE[WINE["rating"] != 3]
     fit = clm("rating ~ contact", data)

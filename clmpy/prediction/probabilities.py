@@ -90,7 +90,7 @@ class Distribution:
         channels = [(self._declared(slopes), moves) for slopes, moves in self._channels()]
         for slopes, moves in (*channels, *self._guessing_channel(self.below)):
             add_tangents(-on_scale(slopes, which, scores), moves.by_row(), True, out)
-        return out.reshape(n, -1, r)
+        return out.reshape(n, 1 if which == "mean" else n_levels, r)
 
     def total(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """Give the weighted sums over rows of `below`, of its tangents and of `by_cut`."""
