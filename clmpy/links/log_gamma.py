@@ -93,11 +93,20 @@ class LogGamma(ShapedLink):
 
     def _quantile(self, p: Floats) -> Floats:
         lam, special = self._known, scipy_special()
-        if abs(lam) < 1e-6:
-            normal = special.ndtri(p)
-            return np.where(np.isinf(normal), normal, normal - lam * (normal * normal + 2) / 6)
+        if abs(lam) < self._NEARLY_NORMAL:
+            return self._nearly_normal_quantile(p)
         inverse = special.gammaincinv if lam > 0 else special.gammainccinv
         x = inverse(lam**-2, p)
         # Where x underflows, P(a, x) is xᵃ / Γ(a + 1).
         small = lam**2 * ((np.log(p) if lam > 0 else np.log1p(-p)) + math.lgamma(lam**-2 + 1))
         return (np.where(x < 1e-300, small, np.log(x)) + math.log(lam**2)) / lam
+
+    def _nearly_normal_quantile(self, p: Floats) -> Floats:
+        """Expand about the normal quantile, and finish by Newton's method on the tail's log."""
+        lam, z = self._known, Probit().ppf(p)
+        t = np.where(np.isinf(z), z, z - lam * (z * z + 2) / 6 + lam**2 * z * (z * z + 5) / 36)
+        for _ in range(3):
+            tail = np.where(p < 0.5, self.cdf(t), self.sf(t))
+            step = np.log(tail / np.minimum(p, 1 - p)) * tail / self.pdf(t)
+            t += np.where(np.isfinite(step), np.where(p < 0.5, -step, step), 0)
+        return t

@@ -74,4 +74,5 @@ class StudentT(ShapedLink):
         df, special = self._known, scipy_special()
         if df > 1e17:
             return special.ndtri(p)
-        return np.select([p == 0, p == 1], [-np.inf, np.inf], special.stdtrit(df, p))
+        # At the ends, and where it overflows, SciPy gives NaN or +∞ on either side.
+        return np.copysign(np.where((p == 0) | (p == 1), np.inf, special.stdtrit(df, p)), p - 0.5)

@@ -65,6 +65,17 @@ def test_distribution_functions(link):
     assert np.isnan([link.cdf(np.nan), link.ppf(1.5)]).all()
 
 
+@pytest.mark.parametrize("lam", [1e-7, 2e-6, -2e-6, 1e-4, -1e-4, -1e-3, 0.019, -0.019])
+def test_nearly_normal_quantiles_hold_in_the_tails(lam):
+    link, p = links.LogGamma(lam), 2.0 ** -np.array([1, 5, 20, 50, 800])
+    assert_allclose(link.cdf(link.ppf(p)), p, rtol=1e-9)
+    assert_allclose(link.sf(link.ppf(1 - p[:-1])), p[:-1], rtol=1e-9)
+
+
+def test_the_farthest_t_quantiles_keep_their_sign():
+    assert links.StudentT(3).ppf(1e-300) < -1e99
+
+
 @pytest.mark.parametrize("link", [*LINKS[5:], links.LogGamma(12), links.StudentT(0.05)], ids=str)
 def test_long_arrays_get_the_same_values_from_a_table(link):
     t = np.append(np.random.default_rng(0).uniform(-12, 12, 2997), [0, np.inf, -np.inf])
