@@ -4,6 +4,8 @@ import copy
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,3 +195,26 @@ def test_blas_gets_its_threads_back_when_the_first_to_come_is_the_first_to_leave
         first_in.wait(PATIENCE)
         assert threads.map_batches(second, [0], 1) == [({1},)]
         assert blas_threads() == threaded_blas
+
+
+def run_script(code, **environment):
+    command, env = [sys.executable, "-c", code], os.environ | environment
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def test_a_thread_that_outlives_the_main_one_can_fit():
+    code = """
+import threading, numpy, clmpy
+data = {"x": numpy.cos(range(40_000)), "y": numpy.arange(40_000) % 3}
+def fit():
+    print(clmpy.clm("y ~ x", data, control=clmpy.Control(threads=2)).llf)
+fit()
+threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
+"""
+    early, late = run_script(code).stdout.split()
+    assert early == late
+
+
+def test_switching_numba_off_is_named_as_the_cause():
+    code = "import clmpy; clmpy.clm('y ~ 1', {'y': [1, 2, 2, 3]})"
+    assert "Unset NUMBA_DISABLE_JIT" in run_script(code, NUMBA_DISABLE_JIT="1").stderr

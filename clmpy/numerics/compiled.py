@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import types
 
+from clmpy.errors import ClmError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
@@ -37,6 +39,8 @@ def kernel(*signature: types.Type, reorder_sums: bool = False) -> Callable[[Func
     def decorate(function: Function) -> Function:
         @functools.cache
         def compiled() -> Callable[..., Any]:
+            if numba.config.DISABLE_JIT:
+                raise ClmError("clmpy's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")
             jit = functools.partial(numba.njit, [signature], nogil=True, **options)
             try:
                 function.__qualname__ = f"{function.__name__}_{_shared_checksum():08x}"

@@ -44,9 +44,11 @@ def map_batches(
                 results[task[0]] = quietly(task[1])
 
     # The caller works too, so a helper that is slow to wake costs nothing.
-    pool = _helpers(os.getpid(), threads - 1)
+    pool, helpers = _helpers(os.getpid(), threads - 1), []
     with _blas().on_one_thread():
-        helpers = [pool.submit(work) for _ in range(min(threads, len(batches)) - 1)]
+        with contextlib.suppress(RuntimeError):  # pools take no work once the main thread has ended
+            for _ in range(min(threads, len(batches)) - 1):
+                helpers.append(pool.submit(work))
         try:
             work()
         finally:
