@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class ClmError(ValueError):
@@ -45,3 +46,9 @@ def check_choice(argument: str, value: object, valid: Iterable[object]) -> None:
     choices = list(valid)
     if not isinstance(value, str | int | None) or value not in choices:
         raise ClmError(f"{argument}={value!r} is not known. {suggest(value, choices)}")
+
+
+def check_count(argument: str, value: object, least: int) -> None:
+    """Refuse a value that is not a whole number, or is too small."""
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise ClmError(f"{argument}= must be a whole number, {least} or more, not {value!r}.")

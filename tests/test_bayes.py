@@ -115,7 +115,8 @@ def test_arviz_takes_the_draws(two_groups):
     theirs = extra("arviz").summary(data, hdi_prob=0.95, round_to="none")
     columns = ["mean", "sd", "hdi_2.5%", "hdi_97.5%", "ess_bulk", "r_hat"]
     assert_allclose(table.drop(columns="note"), theirs.loc[table.index, columns])
-    assert data.sample_stats["diverging"].shape == (4, 1000)
+    for name in ["diverging", "energy", "lp", "tree_depth", "acceptance_rate"]:
+        assert data.sample_stats[name].shape == (4, 1000)
 
 
 def test_large_data_leave_little_to_the_prior():

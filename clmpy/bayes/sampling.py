@@ -4,19 +4,20 @@ import importlib
 import math
 import warnings
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from clmpy.bayes.density import Joint, Marginal
 from clmpy.bayes.space import Space
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, check_count
 from clmpy.fitting.fit import Fit
 from clmpy.inference.anchoring.anchors import is_number
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.resampling.answers import generator
 
 _DISPERSION = 1.5  # of the chains' starts, in posterior sds
+_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 
 
 def extra(name: str) -> Any:
@@ -31,20 +32,6 @@ def extra(name: str) -> Any:
         ) from error
 
 
-def require_count(name: str, value: object, least: int) -> None:
-    """Refuse an argument that is not a whole number, or is too small."""
-    if not (isinstance(value, Integral) and int(value) >= least):
-        raise ClmError(f"{name}= must be a whole number from {least} up, not {value!r}.")
-
-
-def generator(seed: Any) -> np.random.Generator:
-    """Read `seed=`."""
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise ClmError(f"seed= must be a whole number from 0 up, not {seed!r}.") from None
-
-
 @dataclass(frozen=True)
 class Settings:
     """How long and how carefully to sample."""
@@ -56,7 +43,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, least in [("draws", 10), ("chains", 1), ("tune", 20)]:
-            require_count(name, getattr(self, name), least)
+            check_count(name, getattr(self, name), least)
         if not (is_number(self.target_accept) and 0 < self.target_accept < 1):
             raise ClmError(f"target_accept= must lie between 0 and 1, not {self.target_accept!r}.")
 
@@ -127,5 +114,6 @@ def _nuts(
     except KeyboardInterrupt:
         sampler.cancel()
         raise
-    statistics = {name: v.to_numpy() for name, v in trace.sample_stats.items() if v.ndim == 2}
+    recorded = trace.sample_stats.rename(_ARVIZ_NAMES)
+    statistics = {name: v.to_numpy() for name, v in recorded.items() if v.ndim == 2}
     return trace.posterior["z"].to_numpy().reshape(-1, size), statistics

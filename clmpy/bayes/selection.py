@@ -10,15 +10,15 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.bayes.density import Marginal, Peak
 from clmpy.bayes.priors import Priors, settled
 from clmpy.bayes.results import anchoring_of
-from clmpy.bayes.sampling import generator, require_count
 from clmpy.bayes.space import Space
 from clmpy.design.terms import Term
-from clmpy.errors import ClmError, warn
+from clmpy.errors import ClmError, check_count, warn
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.terms import without
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.report.tables import Table
+from clmpy.resampling.answers import generator
 
 MAX_MODELS = 1024
 _NEGLIGIBLE = 12.0  # a model this far below the best, on the log scale, keeps Laplace's value
@@ -63,7 +63,7 @@ def inclusion(
     """
     anchoring = anchoring_of(fit, anchors, "inclusion")
     priors, rng = settled(priors, anchoring), generator(seed)
-    require_count("draws", draws, 10)
+    check_count("draws", draws, 10)
     terms = anchoring.analysis.formulas.location.terms
     present = _sub_models(terms)
     log_prior = present.sum(axis=1) * math.log(priors.inclusion / (1 - priors.inclusion))

@@ -21,8 +21,8 @@ class Standardised:
     """
 
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis, rows = analysis, analysis.design.rows
-        self._rows = rows = rows.take(np.flatnonzero(rows.weights))
+        self._analysis = analysis
+        self._rows = rows = analysis.design.rows.counted()
         inside = analysis.fit.coordinates.rows(rows)
         centred = analysis.fit.model.thresholds.shift is not None
         self.location = _carry(self._columns("location", centred), inside.location)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, check_count
 from clmpy.inference.estimates import chosen_parameters, ranges
 
 
@@ -18,8 +18,7 @@ def slice_table(
     """Move each parameter alone, `width` of its conditional sds to either side."""
     if not (isinstance(width, Real) and 0 < width < math.inf):
         raise ClmError(f"width= must be a positive number, not {width!r}.")
-    if not (isinstance(points, Integral) and points >= 3):
-        raise ClmError(f"points= must be a whole number, 3 or more, not {points!r}.")
+    check_count("points", points, 3)
     fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
     objective, centre = fit.task.objective(), np.nan_to_num(fit.estimates, posinf=1e16)
 

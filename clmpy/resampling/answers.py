@@ -1,14 +1,13 @@
 """Drawing answers from a fit."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, check_count
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.prediction.probabilities import Distribution, precision_of
@@ -28,12 +27,6 @@ def generator(seed: Any) -> np.random.Generator:
         raise ClmError(
             f"seed= must be a whole number or a NumPy Generator, not {seed!r}."
         ) from None
-
-
-def check_count(n: Any) -> None:
-    """Refuse an `n=` that is no count."""
-    if not (isinstance(n, Integral) and int(n) > 0):
-        raise ClmError(f"n= must be a whole number above 0, not {n!r}.")
 
 
 def answer_counts(analysis: Analysis, what: str) -> Indices:
@@ -92,7 +85,7 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
 
 def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
     """Give n columns of new answers; a row of weight w appears w times."""
-    check_count(n)
+    check_count("n", n, 1)
     rows = sample_rows(analysis, "Simulation")
     seen = analysis.design.observations
     rng = generator(seed)

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, check_count
 from clmpy.fitting.control import QUIET_SECONDS
-from clmpy.resampling.answers import check_count, generator
+from clmpy.resampling.answers import generator
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,7 @@ def in_chunks(
     from joblib import Parallel, delayed  # on use: importing them slows every start
     from tqdm import tqdm
 
-    check_count(n)
+    check_count("n", n, 1)
     if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs)):
         raise ClmError(f"n_jobs= must be a number of workers, or -1 for all, not {n_jobs!r}.")
     counts = [min(size, n - start) for start in range(0, n, size)]
