@@ -66,6 +66,12 @@ class Parameters:
         return roles
 
     @property
+    def endless(self) -> list[str]:
+        """The name of the link's shape, if its boundary is at infinity."""
+        shaped = self.model.family.shaped
+        return [self.names[self.model.layout.family.start]] if shaped and shaped.power < 0 else []
+
+    @property
     def fixed(self) -> slice:
         """All but the variance components."""
         return slice(self.model.layout.random.start)

@@ -97,7 +97,7 @@ def settled(priors: Any, anchoring: Anchoring) -> Priors:
         slope=width,
         sigma=(width / 1000, width * 10),
         cuts=2 * float(anchoring.step),
-        shape=(math.log(10) if fit.model.family.link.name == "t" else 0.0, 1.0),
+        shape=(shaped.prior_mean if (shaped := fit.model.family.shaped) else 0.0, 1.0),
         sd=width / 2,
     )
     return replace(defaults, **{name: value for name, value in given.items() if value is not None})

@@ -16,11 +16,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 
 from clmpy.bayes.priors import Priors
 from clmpy.bayes.standard import Standardised
+from clmpy.errors import ClmError
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.likelihood.model import Model
+from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.compiled import FLOAT, INT, MATRIX, OUT_MATRIX, VECTOR, kernel
 
@@ -59,7 +62,7 @@ class Space:
         self._powers = np.full(family.n_free, 0.5)  # a free number is exp(power × u), or u for 0
         if shaped := family.shaped:
             centre[free.start], sd[free.start] = given.shape
-            self._powers[0] = math.log(shaped.free_at(math.e)) * shaped.has_boundary
+            self._powers[0] = 1 / shaped.power if shaped.has_boundary else 0
         if family.guessing is None:
             a[free.stop - 1], b[free.stop - 1] = given.guessing
 
@@ -67,7 +70,7 @@ class Space:
         # sigma × (thresholds, slopes) = by_mean @ mean + by_share @ shares
         shift = model.thresholds.nearest(np.ones((len(cuts), 1)))
         by_mean = np.vstack([-shift * standard.location[0], standard.location[1:]])
-        by_share = np.pad(model.thresholds.nearest(cuts), [(0, model.n_location), (0, 0)])
+        by_share = np.pad(_with_gaps_of(cuts, model.thresholds), [(0, model.n_location), (0, 0)])
         inner = (part[1:-1] * step / given.cuts for part in (cuts, middles))
         arrays = np.array([centre, sd**-2, a, b]), by_mean, by_share, *inner, standard.scale
         least, extent = given.sigma[0] / step, np.ptp(given.sigma) / step
@@ -110,10 +113,29 @@ def _cuts_by_share(anchoring: Anchoring) -> tuple[Floats, Floats]:
         anchoring.analysis.fit.model.thresholds,
         anchoring.analysis.fit.placed_levels,
     )
-    kind = np.unique(np.diff(thresholds.basis, axis=0), axis=0, return_inverse=True)[1].ravel()
-    ties = np.eye(kind.max() + 1)[kind]  # a structure makes some gaps equal
+    ties = _ties(thresholds)
     gaps = np.pad(ties / ties.sum(axis=0), [(1, 0), (0, 0)]) * (placed[-1] - placed[0] - 1)
     return gaps.cumsum(axis=0), (placed[1:] + placed[:-1] - 1) / 2 - placed[0]
+
+
+def _with_gaps_of(cuts: Floats, thresholds: Thresholds) -> Floats:
+    """Give the parameters for these cut-points, moved to the structure's origin if it has one."""
+    if thresholds.shift is not None:
+        return thresholds.nearest(cuts)
+    return np.linalg.lstsq(np.diff(thresholds.basis, axis=0), np.diff(cuts, axis=0), rcond=None)[0]
+
+
+def _ties(thresholds: Thresholds) -> Floats:
+    """Write each gap between cut-points as a positive mixture of as few gaps as are free."""
+    n_free = thresholds.size - (thresholds.shift is not None)
+    gaps = np.diff(thresholds.basis, axis=0)
+    free = np.unique(gaps, axis=0)
+    for k in reversed(range(len(free))):
+        if len(free) > n_free and nnls((others := np.delete(free, k, 0)).T, free[k])[1] < 1e-9:
+            free = others
+    if len(free) != n_free:
+        raise ClmError(f"There is no prior for threshold={thresholds.structure!r}. Use 'flexible'.")
+    return np.linalg.lstsq(free.T, gaps.T, rcond=None)[0].T.round(12)
 
 
 class _Random:

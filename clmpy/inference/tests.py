@@ -100,7 +100,7 @@ def _boundaries(smaller: Analysis, larger: Analysis) -> tuple[int, int]:
     halves = larger.fit.model.n_effects - smaller.fit.model.n_effects
     halves += large.guessing is None and small.guessing == 0
     link = large.shaped
-    if link and link.has_boundary and small.link in (link.named_members[0], link.at(0)):
+    if link and link.has_boundary and small.link in (link.named_members.get(0), link.at(0)):
         return (halves + 1, 0) if link.regular_boundary else (halves, 1)
     return halves, 0
 

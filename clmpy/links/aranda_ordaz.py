@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class ArandaOrdaz(ShapedLink):
 
     lam: float | None = None
     name: ClassVar[str] = "aranda-ordaz"
-    parameter, has_boundary = "lambda", True
+    parameter, power = "lambda", 2
+    log_concave = True
     named_members: ClassVar[dict[float, Link]] = {1: Logit(), 0: CLogLog()}
     _valid = "finite and at least 0"
 
@@ -39,16 +40,6 @@ class ArandaOrdaz(ShapedLink):
         return math.pi**2 / 6 + (
             scipy_special().polygamma(1, 1 / self._known) if self._known else 0
         )
-
-    @staticmethod
-    def shape_at(free: Any) -> Any:
-        """See `ShapedLink.shape_at`."""
-        return free * free
-
-    @staticmethod
-    def free_at(shape: float) -> float:
-        """See `ShapedLink.free_at`."""
-        return math.sqrt(shape)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""

@@ -49,9 +49,9 @@ class Link(ABC):
         """The variance of the distribution, which may be infinite."""
 
     @property
+    @abstractmethod
     def log_concave(self) -> bool:
         """Whether the density is log-concave, so that a plain model has a single maximum."""
-        return True
 
     @abstractmethod
     def tails(self, t: Floats, lift: Floats) -> Floats:

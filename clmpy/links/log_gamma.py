@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -25,7 +25,8 @@ class LogGamma(ShapedLink):
 
     lam: float | None = None
     name: ClassVar[str] = "log-gamma"
-    parameter, has_boundary = "lambda", False
+    parameter, power = "lambda", 1
+    log_concave = True
     named_members: ClassVar[dict[float, Link]] = {0: Probit(), 1: CLogLog(), -1: LogLog()}
     _valid = "finite"
     _NEARLY_NORMAL = 0.02  # below it the incomplete gamma function loses digits in its tails
@@ -40,16 +41,6 @@ class LogGamma(ShapedLink):
         """See `Link.variance`."""
         square = self._known**2
         return scipy_special().polygamma(1, 1 / square) / square if square > 1e-12 else 1.0
-
-    @staticmethod
-    def shape_at(free: Any) -> Any:
-        """See `ShapedLink.shape_at`."""
-        return free
-
-    @staticmethod
-    def free_at(shape: float) -> float:
-        """See `ShapedLink.free_at`."""
-        return shape
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""

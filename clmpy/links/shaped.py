@@ -1,6 +1,5 @@
 """What the links with a shape parameter share. The shape is estimated unless it is given."""
 
-import functools
 from abc import abstractmethod
 from dataclasses import dataclass
 from numbers import Real
@@ -9,24 +8,25 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from clmpy.errors import ClmError
-from clmpy.links.base import NO_LIFT, Link
-from clmpy.links.tabulated import GRID, fill_tails
-from clmpy.numerics.arrays import Floats
+from clmpy.links.base import Link
+from clmpy.links.tabulated import TabulatedLink
 
 
 @dataclass(frozen=True)
-class ShapedLink(Link):
-    """A family of links. The optimiser moves a free number, and the shape is a function of it.
+class ShapedLink(TabulatedLink):
+    """A family of links, whose one field is the shape.
 
-    A shape with a boundary depends on the free number's square, so the boundary is an ordinary
-    point at zero.
+    The optimiser moves a free number, and the shape is a power of it. With the power 1 it may be
+    any number. With 2 it has a boundary at 0, and with -2 at infinity, and either is then an
+    ordinary point, where the free number is zero.
     """
 
-    parameter: ClassVar[str]
-    has_boundary: ClassVar[bool]
+    parameter: ClassVar[str]  # the shape's name
+    power: ClassVar[int]
+    named_members: ClassVar[dict[float, Link]]  # by free number; a search starts from the first
     regular_boundary: ClassVar[bool] = False  # a test of it takes an even mixture of chi-squares
-    named_members: ClassVar[dict[float, Link]]  # by free number
-    _valid: ClassVar[str]
+    prior_mean: ClassVar[float] = 0.0  # of the shape, or of its log if it has a boundary
+    _valid: ClassVar[str]  # what `_allows`, in words
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -40,57 +40,26 @@ class ShapedLink(Link):
     def shape(self) -> float | None:
         """The shape, or None if it is to be estimated."""
 
-    @staticmethod
-    @abstractmethod
-    def shape_at(free: Any) -> Any:
-        """Map free numbers, real or complex, to shapes."""
+    @property
+    def has_boundary(self) -> bool:
+        """Whether the shape is never negative."""
+        return self.power != 1
 
-    @staticmethod
-    @abstractmethod
-    def free_at(shape: float) -> float:
+    def shape_at(self, free: Any) -> Any:
+        """Map free numbers, real or complex, to shapes."""
+        return free**self.power
+
+    def free_at(self, shape: float) -> float:
         """Map a shape to a free number."""
+        return shape ** (1 / self.power)
 
     def at(self, free: float) -> Self:
         """Give the member of the family at a free number."""
         with np.errstate(divide="ignore", over="ignore"):
             return type(self)(float(self.shape_at(np.float64(free))))  # type: ignore[call-arg]
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        if t.size <= GRID.size or lift.size:
-            return self._direct(t, lift)
-        rows = np.empty((4, t.size))
-        rows[1], (rows[2], rows[3]) = np.exp(self.log_pdf(t)), self._log_pdf_derivatives(t)
-        rows[3] += rows[2] * rows[2]
-        fill_tails(t, _table(self), rows)
-        if (rest := np.flatnonzero(np.isnan(rows[0]))).size:
-            rows[:, rest] = self._direct(t[rest], lift)
-        return rows
-
-    def _direct(self, t: Floats, lift: Floats) -> Floats:
-        out, finite = np.zeros((4, t.size)), np.flatnonzero(np.isfinite(t))
-        t, raised = t[finite], lift[finite] if lift.size else 0.0
-        log_pdf, (slope, bend) = self.log_pdf(t), self._log_pdf_derivatives(t)
-        tail, density = self._tail(t), np.exp(log_pdf + raised)
-        if (far := tail < 1e-290).any():  # two terms of the expansion of tail / density
-            ratio = 1 / np.abs(slope - bend / slope)
-            tail = np.where(far, density * ratio, tail * np.exp(raised))
-        elif lift.size:
-            tail = tail * np.exp(raised)
-        rows = np.array([tail, density, slope, slope * slope + bend])
-        rows[2:, density == 0] = 0
-        rows[0, np.isnan(tail) & (density == 0)] = 0
-        out[:, finite] = rows
-        return out
-
     @abstractmethod
     def _allows(self, shape: float) -> bool: ...
-
-    @abstractmethod
-    def _tail(self, t: Floats) -> Floats: ...
-
-    @abstractmethod
-    def _log_pdf_derivatives(self, t: Floats) -> tuple[Floats, Floats]: ...
 
     @property
     def _known(self) -> float:
@@ -103,11 +72,6 @@ class ShapedLink(Link):
 
     def __str__(self) -> str:
         return self.name + ("" if self.shape is None else f" ({self.parameter} {self.shape:.4g})")
-
-
-@functools.lru_cache(maxsize=16)
-def _table(link: ShapedLink) -> Floats:
-    return link.tails(GRID, NO_LIFT)
 
 
 def scipy_special() -> Any:

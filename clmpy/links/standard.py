@@ -61,6 +61,7 @@ class Logit(Link):
     """The logistic distribution: coefficients are log odds ratios."""
 
     name: ClassVar[str] = "logit"
+    log_concave = True
     variance = math.pi**2 / 3
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
@@ -81,6 +82,7 @@ class Probit(Link):
     """The standard normal distribution."""
 
     name: ClassVar[str] = "probit"
+    log_concave = True
     variance = 1.0
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
@@ -103,6 +105,7 @@ class CLogLog(Link):
     """F(t) = 1 - exp(-eᵗ): proportional hazards."""
 
     name: ClassVar[str] = "cloglog"
+    log_concave = True
     variance = math.pi**2 / 6
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
@@ -123,6 +126,7 @@ class LogLog(Link):
     """F(t) = exp(-e⁻ᵗ), the mirror image of `CLogLog`."""
 
     name: ClassVar[str] = "loglog"
+    log_concave = True
     variance = math.pi**2 / 6
 
     def tails(self, t: Floats, lift: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class StudentT(ShapedLink):
 
     df: float | None = None
     name: ClassVar[str] = "t"
-    parameter, has_boundary = "df", True
-    regular_boundary = True
+    parameter, power = "df", -2
+    regular_boundary, prior_mean = True, math.log(10)
     named_members: ClassVar[dict[float, Link]] = {0: Probit(), 1: Cauchit()}
     _valid = "above 0"
     log_concave = False
@@ -39,16 +39,6 @@ class StudentT(ShapedLink):
     def variance(self) -> float:
         """See `Link.variance`."""
         return 1 / (1 - 2 / self._known) if self._known > 2 else math.inf
-
-    @staticmethod
-    def shape_at(free: Any) -> Any:
-        """See `ShapedLink.shape_at`."""
-        return 1 / (free * free)
-
-    @staticmethod
-    def free_at(shape: float) -> float:
-        """See `ShapedLink.free_at`."""
-        return shape**-0.5
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""

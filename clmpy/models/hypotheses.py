@@ -182,7 +182,7 @@ class Hypotheses:
         from clmpy.report.curves import LikelihoodCurves
 
         table = profiles.profile_table(self._analysis, params, alpha)
-        return LikelihoodCurves(table, self._analysis.fit.loglik)
+        return LikelihoodCurves(table, self._analysis.fit.loglik, self._analysis.parameters.endless)
 
     def slice(
         self, params: str | Sequence[str] | None = None, width: float = 3.0, points: int = 41

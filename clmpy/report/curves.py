@@ -1,5 +1,6 @@
 """Likelihood curves: profiles and slices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +25,13 @@ class LikelihoodCurves:
         and a slice adds its `quadratic` approximation.
     llf : float
         The maximum.
+    logarithmic : list of str
+        The parameters whose profiles are drawn on a log scale.
     """
 
     table: pd.DataFrame
     llf: float
+    logarithmic: Sequence[str] = ()
 
     def plot(self, ax: Any = None) -> Any:
         """Draw a panel for each parameter.
@@ -54,7 +58,7 @@ class LikelihoodCurves:
                 axis.plot(curve["value"], curve["llf"] - self.llf, color=INK)
                 axis.plot(curve["value"], curve["quadratic"] - self.llf, "--", color=MUTED, lw=1)
             else:
-                _draw_profile(axis, curve, logarithmic=name == "link.df")
+                _draw_profile(axis, curve, name in self.logarithmic)
             axis.set_xlabel(text(name))
         sliced = "quadratic" in self.table
         label_left(axes, "Relative log-likelihood" if sliced else "Relative likelihood")

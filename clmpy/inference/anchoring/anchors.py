@@ -108,7 +108,8 @@ class Anchoring:
         """The entries that the anchors settle, by themselves or with the threshold structure."""
         thresholds = self.analysis.fit.model.thresholds
         mask = np.zeros(self.sources.size, dtype=bool)
-        mask[0], basis = thresholds.shift is None, thresholds.basis
+        basis = thresholds.basis
+        mask[0] = np.linalg.matrix_rank(basis[[0, -1]]) == 1  # the outer cut-points keep one ratio
         share = np.linspace(0, 1, thresholds.n_cuts)[:, None]
         mask[self.places.cuts] = np.isclose(basis, basis[0] + share * (basis[-1] - basis[0])).all(1)
         return mask
