@@ -9,7 +9,6 @@ from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.fitting.coordinates import Coordinates
 from clmpy.fitting.task import Task
-from clmpy.likelihood.conditional import BANDED_FROM
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Block, Model
 from clmpy.likelihood.rows import Rows
@@ -114,11 +113,10 @@ def check_size(model: Model) -> None:
             f"Structured thresholds allow {MAX_STRUCTURED_LEVELS // model.n_nominal:,} levels "
             f"here, and the response has {levels:,}. Round it, or use threshold='flexible'."
         )
-    banded = (
-        model.n_nominal == 1 and thresholds.n_cuts >= BANDED_FROM and model.family.guessing == 0
-    )
+    # With guessing, cut-points may meet, and a search that ties them writes the band out in full.
+    stays_banded = model.banded and model.family.guessing == 0
     most = MAX_MIXED_PARAMETERS if model.blocks else MAX_PARAMETERS
-    if model.size > most and (model.blocks or not banded):
+    if model.size > most and not stays_banded:
         raise ClmError(
             f"With {levels:,} response levels, this model has {model.size:,} parameters and would "
             f"need {40e-9 * model.size**2:,.1f} GB; the limit is {most:,}. Drop terms or random "

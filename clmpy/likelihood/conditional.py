@@ -16,7 +16,6 @@ from clmpy.numerics.indexed import scatter
 from clmpy.numerics.information import Bordered, Information, Tridiagonal
 from clmpy.numerics.moments import moments
 
-BANDED_FROM = 150  # cut-points; from here on the threshold block is kept tridiagonal
 _FEW_CUTS = 12
 
 
@@ -55,12 +54,12 @@ class Conditional:
             by_scale -= order * self.terms[line].sum(axis=0)
         return Slopes(by_bound, by_scale, by_family)
 
-    def information(self, banded: bool = False) -> Information:
+    def information(self) -> Information:
         """Give minus the Hessian in the parameters other than Λ's."""
         model, thresholds = self.model, self.model.thresholds
         edge, corner = self._beyond_thresholds()
         diagonal, beside = self._among_cuts()
-        if banded:
+        if model.banded:
             return Bordered(Tridiagonal(diagonal[0, 0], beside[0, 0]), edge[0], corner)
         n_cuts, size = thresholds.n_cuts, model.layout.thresholds.stop
         block: Floats = np.zeros((model.n_nominal, model.n_nominal, n_cuts * n_cuts))

@@ -3,7 +3,7 @@
 import math
 
 from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.conditional import BANDED_FROM, Conditional
+from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
@@ -24,11 +24,6 @@ class FixedLikelihood:
         # Each batch returns sums by level, so it must not be shorter than the levels.
         slices = even_slices(len(rows), max(BATCH_ROWS, 2 * model.thresholds.n_cuts))
         self.batches = [rows.take(part) for part in slices] if slices[1:] else [rows]
-        self._banded = (
-            model.thresholds.flexible
-            and model.n_nominal == 1
-            and model.thresholds.n_cuts >= BANDED_FROM
-        )
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
         """Evaluate at `x`."""
@@ -38,9 +33,7 @@ class FixedLikelihood:
             if not math.isfinite(value := batch.value):
                 return impossible(x)
             gradient = chain.gradient(self.model, rows, batch.slopes())
-            return Evaluation(
-                x, value, gradient, batch.information(self._banded) if information else None
-            )
+            return Evaluation(x, value, gradient, batch.information() if information else None)
 
         return add_up(map_batches(evaluate, self.batches, self.threads))
 

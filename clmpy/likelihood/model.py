@@ -11,6 +11,8 @@ from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.unlocked import cached_property
 
+BANDED_FROM = 150  # cut-points
+
 
 class Block(NamedTuple):
     """Random effects that are correlated with one another."""
@@ -60,6 +62,12 @@ class Model:
     def size(self) -> int:
         """The number of parameters."""
         return self.layout.random.stop
+
+    @cached_property
+    def banded(self) -> bool:
+        """Whether the information among the thresholds is tridiagonal, and is stored so."""
+        many = self.thresholds.flexible and self.thresholds.n_cuts >= BANDED_FROM
+        return many and self.n_nominal == 1 and not self.blocks
 
     @property
     def n_effects(self) -> int:

@@ -57,12 +57,14 @@ def test_gradient_by_group_is_each_groups_own_gradient():
         assert_allclose(found[g], alone(x).gradient, atol=1e-10)
 
 
-def test_banded_information_acts_like_the_dense_one():
+def test_banded_information_acts_like_the_dense_one(monkeypatch):
     model, rows, x = problem(full=False)
     rows = replace(rows, scale=rows.location[:1])
     model, x = replace(model, n_scale=1), np.append(x, 0.0)
-    batch = FixedLikelihood(model, rows).conditional(rows, x)
-    banded, full = batch.information(banded=True), batch.information()
+    full = FixedLikelihood(model, rows)(x, True).information
+    monkeypatch.setattr("clmpy.likelihood.model.BANDED_FROM", 1)
+    banded = FixedLikelihood(replace(model), rows)(x, True).information
+    assert isinstance(banded, information.Bordered)
     assert_allclose(information.dense(banded), full)
     assert_allclose(information.newton_step(banded, x)[0], np.linalg.solve(full, x))
     covariance = information.invert(banded)
