@@ -5,7 +5,6 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -37,29 +36,8 @@ def timed(frame: object, repeats: int) -> tuple[float, float]:
     return median(times), fit.llf
 
 
-def on_cluster(files: list[str], trim: int) -> list[tuple[float, float]]:
-    """Give (seconds, peak bytes) for all the files, and (seconds, llf) for ten held in memory."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
-    allocator = {"MALLOC_TRIM_THRESHOLD_": trim} | (
-        {"MALLOC_MMAP_THRESHOLD_": 2**25} if trim > 2**16 else {}
-    )
-    with (
-        dask.config.set(
-            {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in allocator.items()}
-        ),
-        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=1.5e9, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
-        wait(held := dd.read_parquet(files[:10]).persist())
-        persisted = timed(held, 3)
-        del held
-        from_files = timed(dd.read_parquet(files), 1)[0], max(client.run(peak_bytes).values())
-        return [from_files, persisted]
-
-
 def table(seed: int) -> list[dict[str, str]]:
-    rows = []
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, f"{number:02}.parquet")) for number in range(50)]
         for number, file in enumerate(files):
@@ -67,16 +45,23 @@ def table(seed: int) -> list[dict[str, str]]:
         in_memory, expected = timed(
             pd.concat(map(pd.read_parquet, files[:10]), ignore_index=True), 5
         )
-        for allocator, trim in {"Dask's default": 2**16, "keeps 128 MB": 2**27}.items():
-            (from_files, peak), (held, loglik) = on_cluster(files, trim)
-            rows.append(
-                {
-                    "Workers' allocator": allocator,
-                    "50,000,000 × 10 from Parquet, s": figure(from_files),
-                    "A worker's peak MB": figure(peak / 1e6),
-                    "10,000,000 × 10 persisted, s": figure(held),
-                    "Against pandas (target: 3×)": f"{held / in_memory:.1f}× its {in_memory:.2f} s",
-                    "Log-likelihood, Dask − pandas": f"{loglik - expected:+.0e}",
-                }
-            )
-    return rows
+        with (
+            LocalCluster(
+                n_workers=2, threads_per_worker=1, memory_limit=1.5e9, **options
+            ) as cluster,
+            Client(cluster) as client,
+        ):
+            timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
+            from_files = timed(dd.read_parquet(files), 1)[0]
+            peak = max(client.run(peak_bytes).values())
+            wait(held := dd.read_parquet(files[:10]).persist())
+            persisted, loglik = timed(held, 5)
+    return [
+        {
+            "50,000,000 × 10 from Parquet, s": figure(from_files),
+            "A worker's peak MB": figure(peak / 1e6),
+            "10,000,000 × 10 persisted, s": figure(persisted),
+            "Against pandas (target: 3×)": f"{persisted / in_memory:.1f}× its {in_memory:.2f} s",
+            "Log-likelihood, Dask − pandas": f"{loglik - expected:+.0e}",
+        }
+    ]

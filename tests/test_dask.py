@@ -1,5 +1,7 @@
 """Fits to Dask frames equal those in memory."""
 
+import tracemalloc
+
 import dask
 import dask.dataframe as dd
 import joblib
@@ -11,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import clmpy
 from clmpy import ClmError, clm, clmm
-from clmpy.partitioned import likelihood
+from clmpy.partitioned import likelihood, memory
 
 # Dask's own clean-up is not under test.
 pytestmark = pytest.mark.filterwarnings(
@@ -49,7 +51,7 @@ def partitioned(data=DATA):
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
         yield running
 
@@ -122,7 +124,8 @@ def test_bootstraps_run_on_the_cluster(client):
         ("y ~ x + (1 | school)", {"nAGQ": 5}),
     ],
 )
-def test_options(formula, options):
+def test_options(formula, options, monkeypatch):
+    monkeypatch.setattr(memory, "PIECE_ROWS", 70)  # so that pieces lack levels too
     assert_same_fit(*both(formula, **options))
 
 
@@ -174,6 +177,21 @@ def test_the_client_holds_no_more_than_examples():
     analysis = clm("y ~ x + f", partitioned())._analysis
     assert len(analysis.design.rows) < 60
     assert len(analysis.sketch.rows) < 20
+
+
+def test_no_partition_is_copied_whole(monkeypatch):
+    monkeypatch.setattr(memory, "PIECE_ROWS", 5_000)
+    monkeypatch.setattr(memory, "_BLOCKS", 1)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(90_000, 20))).add_prefix("x")
+    data["y"] = rng.integers(4, size=len(data))
+    frame, expected = dd.from_pandas(data, npartitions=1).persist(), clm("y ~ .", data)
+    tracemalloc.start()
+    fit = clm("y ~ .", frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same_fit(fit, expected)
+    assert peak < data.memory_usage().sum() / 2
 
 
 @pytest.mark.parametrize("ordered", [False, True])

@@ -1,6 +1,6 @@
 """Reading a Dask frame: settling one design over all partitions, and applying it to each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError, check_choice, quote
+from clmpy.numerics.threads import idle_blas
+from clmpy.partitioned.memory import pieces, reusing_memory
 
 MAX_LEVELS = 100_000
 _KEY = "clmpy.group"
@@ -87,6 +89,13 @@ class Reader:
             skeleton, observations=local, groups=tuple(map(local.group, formulas.groups))
         )
 
+    def designs(self, skeleton: Design, frame: pd.DataFrame, whole: bool) -> Iterator[Design]:
+        """Code a partition piece by piece, passing by those that have no weight."""
+        levels = skeleton.observations.response.levels  # each piece matches them anew
+        for piece in pieces(frame, len(frame) if whole else 20 * len(levels)):
+            if (design := self.design(skeleton, piece)) and design.observations.weights.any():
+                yield design
+
     def group_keys(self, frame: pd.DataFrame, groups: list[Term]) -> pd.DataFrame:
         """Hash each complete row's groups, alike in every partition; other rows get zero."""
         keys = np.zeros((len(groups), len(frame)), dtype=np.uint64)
@@ -110,12 +119,19 @@ class Partitions:
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Give the delayed `function(reader, frame, *arguments)` for each partition."""
-        shared = [dask.delayed(value, traverse=False) for value in (self.reader, *arguments)]
-        return [dask.delayed(function)(shared[0], part, *shared[1:]) for part in self.parts]
+        # A task of its own, so that the arguments go to each worker once.
+        call = dask.delayed((self.reader, function, arguments), traverse=False)
+        return [dask.delayed(_visit)(part, call) for part in self.parts]
 
     def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Run `map`, and collect its results from the partitions that have rows."""
         return [r for r in dask.compute(*self.map(function, *arguments)) if r is not None]
+
+
+def _visit(frame: pd.DataFrame, call: tuple[Any, ...]) -> Any:
+    reader, function, arguments = call
+    with reusing_memory(), idle_blas(True):  # Dask supplies the parallelism
+        return function(reader, frame, *arguments)
 
 
 def read_frame(
@@ -187,9 +203,19 @@ def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sam
 
 def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[Any, int, int, int]:
     """Give an example of each level, the counts of all and of complete rows, and their hash."""
+    if not (found := [_survey_piece(reader, piece, formulas) for piece in pieces(frame)]):
+        return frame, 0, 0, 0
+    examples, counts, kept, hashes = zip(*found, strict=True)
+    fewest = _survey_piece(reader, pd.concat(examples), formulas)[0] if found[1:] else examples[0]
+    return fewest, sum(counts), sum(kept), sum(hashes)
+
+
+def _survey_piece(
+    reader: Reader, frame: pd.DataFrame, formulas: Formulas
+) -> tuple[Any, int, int, int]:
     if (sample := reader.sample(frame)) is None:
         incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
-        return frame.iloc[:0], int(incomplete.sum()), 0, 0
+        return frame.iloc[[]], int(incomplete.sum()), 0, 0
     values = {v: reader.value(v, sample) for v in (*formulas.predictors(), *reader.expressions)}
     for variable, column in values.items():
         if missing(column) is not None or not (

@@ -89,25 +89,29 @@ class _Likelihood:
 
 def _evaluate(reader: Reader, frame: pd.DataFrame, recipe: Recipe, request: tuple[Any, ...]) -> Any:
     model, nodes, x, information, hessian = request
-    if (design := reader.design(recipe.skeleton, frame)) is None or not design.rows.weights.any():
-        return None
-    objective = recipe.task(design.rows, model, nodes).objective()
-    if model.blocks:
-        objective(x)  # find the modes, which the next visit sharpens
-    return differenced_information(objective, x) if hessian else objective(x, information)
+    found: list[Any] = []
+    for design in reader.designs(recipe.skeleton, frame, whole=bool(model.blocks)):
+        objective = recipe.task(design.rows, model, nodes).objective()
+        if model.blocks:
+            objective(x)  # find the modes, which the next visit sharpens
+        found.append(
+            differenced_information(objective, x) if hessian else objective(x, information)
+        )
+    return (sum if hessian else add_up)(found) if found else None
 
 
 def pilot_start(task: Task, _coordinates: Coordinates, _placed: Indices) -> Floats | None:
-    """Start from a fit to the first partition, if that is large and has a clear maximum."""
+    """Start from a fit to a large sample of the first partition, if it has a clear maximum."""
     assert isinstance(task, PartitionedTask) and task.partitions
     first = replace(task.partitions, parts=task.partitions.parts[:1])
     return next(iter(first.gather(_pilot, task.recipe, task.model)), None)
 
 
 def _pilot(reader: Reader, frame: pd.DataFrame, recipe: Recipe, model: Model) -> Floats | None:
-    if len(frame) < PILOT_ROWS or (design := reader.design(recipe.skeleton, frame)) is None:
+    if len(frame) < PILOT_ROWS:
         return None
-    if not design.rows.weights.any():
+    design = reader.design(recipe.skeleton, frame.iloc[:: len(frame) // PILOT_ROWS])
+    if design is None or not design.rows.weights.any():
         return None
     task = recipe.task(design.rows, model, 1)
     if not np.bincount(task.rows.level, minlength=model.thresholds.n_cuts + 1).all():

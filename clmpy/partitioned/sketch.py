@@ -1,5 +1,6 @@
 """A few made-up rows with the same weighted moments and level counts as all the partitions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -44,28 +45,42 @@ class Sketch:
     @classmethod
     def of(cls, partitions: Partitions, skeleton: Design) -> "Sketch":
         """Take one pass over the partitions."""
-        shares = partitions.gather(_share, skeleton)
+        shares = partitions.gather(_sketch, skeleton)
         if not shares:
             raise ClmError("Every weight is zero, so there is nothing to fit.")
-        totals = np.array([share.counts.sum() for share in shares])
-        means = np.array([share.mean for share in shares])
-        mean = means[0] + totals @ (means - means[0]) / totals.sum()  # exact for a constant
-        between = (means - mean) * np.sqrt(totals)[:, None]
-        root = np.linalg.qr(np.vstack([between, *(share.root for share in shares)]), mode="r")
-        counts = np.sum([share.counts for share in shares], axis=0)
-        groupings = [share.grouping for share in shares if share.grouping]
+        whole = _merged(shares)
         return cls(
-            _rows(skeleton.rows, counts, mean, np.asarray(root)),
-            counts,
-            _extremes(np.hstack([share.nominal for share in shares])),
-            np.sum([share.n_groups for share in shares], axis=0).tolist(),
-            max(groupings, key=lambda grouping: len(grouping.crossed), default=None),
+            _rows(skeleton.rows, whole.counts, whole.mean, whole.root),
+            whole.counts,
+            whole.nominal,
+            whole.n_groups.tolist(),
+            whole.grouping,
         )
 
 
-def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
-    if (design := reader.design(skeleton, frame)) is None or not design.rows.weights.any():
-        return None
+def _merged(shares: Sequence[_Share]) -> _Share:
+    totals = np.array([share.counts.sum() for share in shares])
+    means = np.array([share.mean for share in shares])
+    mean = means[0] + totals @ (means - means[0]) / totals.sum()  # exact for a constant
+    between = (means - mean) * np.sqrt(totals)[:, None]
+    root = np.linalg.qr(np.vstack([between, *(share.root for share in shares)]), mode="r")
+    groupings = [share.grouping for share in shares if share.grouping]
+    return _Share(
+        np.sum([share.counts for share in shares], axis=0),
+        mean,
+        np.asarray(root),
+        _extremes(np.hstack([share.nominal for share in shares])),
+        np.sum([share.n_groups for share in shares], axis=0),
+        max(groupings, key=lambda grouping: len(grouping.crossed), default=None),
+    )
+
+
+def _sketch(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
+    shares = [*map(_share, reader.designs(skeleton, frame, whole=bool(skeleton.blocks)))]
+    return _merged(shares) if shares else None
+
+
+def _share(design: Design) -> _Share:
     rows = design.rows.counted()
     parts = [np.atleast_2d(part) for name in _FIELDS if (part := getattr(rows, name)) is not None]
     shares = rows.weights / rows.weights.sum()
@@ -77,7 +92,10 @@ def _share(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | No
         mean[j] = mean[j] if varies[j] else lines[j][0]
 
     def centred(part: slice) -> Floats:
-        return np.concatenate([columns[:, part] for columns in parts]) - mean[:, None]
+        result = np.empty((mean.size, part.stop - part.start))
+        for out, line, centre in zip(result, lines, mean, strict=True):
+            np.subtract(line[part], centre, out=out)
+        return result
 
     slices = even_slices(len(rows), BATCH_ROWS)
     gram = sum(moments(c := centred(s), rows.weights[s], c[:0])[0] for s in slices)
