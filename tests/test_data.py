@@ -521,3 +521,19 @@ def test_files_as_spreadsheets_save_them(fit, wine, resave, message):
             fit("y ~ temp + contact + x", data)
     else:
         assert_same(fit("y ~ temp + contact + x", data), fit("y ~ temp + contact + x", wine))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        (np.int8, [-128, 0, 127]),
+        (np.int64, [-1, 0, 1]),
+        (np.int64, [2**31 - 2, 2**31, 2**31 + 7]),
+        (np.int64, [-(2**63), 0, 2**63 - 1]),
+        (np.uint64, [2**64 - 9, 2**64 - 2, 2**64 - 1]),
+    ],
+)
+def test_long_columns_of_integers_keep_their_values_and_order(dtype, values):
+    fit = clm("y ~ 1", {"y": np.repeat(np.array(values[::-1], dtype), [300, 200, 100])})
+    assert fit.levels == values
+    assert_allclose(fit.predict().iloc[0], [1 / 6, 2 / 6, 3 / 6])

@@ -151,15 +151,30 @@ def as_factor(column: Column) -> Factor:
     """Treat each distinct value as a level."""
     if isinstance(column, Factor):
         return column
+    codes: Indices
     if column.size < 200 and column.dtype.kind != "f":  # too few to repay pandas' set-up
         values = np.array(sorted(set(column.tolist())), dtype=column.dtype)
         codes = values.searchsorted(column)
+    elif column.dtype.kind in "iu" and (ranked := _ranked(column)):
+        codes, values = ranked
     else:
         codes, values = pd.factorize(column, sort=True)
     levels = values.tolist()
-    return Factor(
-        codes.astype(np.int32), [*map(plain, levels)] if values.dtype.kind == "f" else levels
-    )
+    levels = [*map(plain, levels)] if values.dtype.kind == "f" else levels
+    return Factor(codes.astype(np.int32, copy=False), levels)
+
+
+def _ranked(integers: Indices) -> tuple[Codes, Indices] | None:
+    """Give codes and values by a table, if the range is short. Hashing takes 5 times the memory."""
+    low = integers.min()
+    if (span := int(integers.max()) - int(low) + 1) > min(integers.size, 2**31):
+        return None
+    # The casts may wrap round, but they do so alike, and the difference is small.
+    codes = np.subtract(integers, low, dtype=np.int32, casting="unsafe")
+    occurs = np.zeros(span, dtype=bool)
+    occurs[codes] = True
+    values = np.flatnonzero(occurs).astype(integers.dtype) + low
+    return (codes if occurs.all() else (occurs.cumsum(dtype=np.int32) - 1)[codes]), values
 
 
 def as_numbers(name: str, column: Column) -> Floats:

@@ -57,10 +57,11 @@ class Design:
         """Build arrays from evaluated variables, whose factors have the fit's levels."""
         n = weights.size
         effects = [coding.matrix(values, n) for coding in self.random if random]
+        only_ones = not self.nominal.pieces and (weights == 1).all()  # one array can serve as both
         return Rows(
             level,
             weights,
-            self.nominal.matrix(values, n),
+            weights[None] if only_ones else self.nominal.matrix(values, n),
             self.location.matrix(values, n),
             self.scale.matrix(values, n),
             _offset(self.formulas.location, values),

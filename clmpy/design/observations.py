@@ -140,7 +140,7 @@ def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
                 f"like an ID. As a factor it would need {memory(8 * len(sample) ** 2)} and "
                 "fit every answer exactly. Leave it out."
             )
-    elif np.isinf([column.min(), column.max()]).any():
+    elif np.isinf(column).any():
         rows = np.isinf(np.atleast_2d(column)).any(axis=0)
         raise ClmError(
             f"{variable.name!r} is infinite in {rows.sum()} rows, the first at index "
