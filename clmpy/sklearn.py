@@ -32,6 +32,8 @@ except ImportError as error:
 
 __all__ = ["CumulativeLinkClassifier"]
 
+_CLEARLY_BETTER = 10  # in log-likelihood
+
 
 class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
     """Ordinal regression on numeric features, by unpenalised maximum likelihood.
@@ -44,9 +46,9 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
     link, threshold, guessing, control
         As in `clmpy.clm`.
     levels : sequence, optional
-        The classes, lowest first. Needed for text, unless `y` is an ordered pandas categorical.
-        Prefer it even then: `cross_val_predict` and ensembles replace labels by their
-        alphabetical ranks, which can be noticed only if `levels` is given.
+        The classes, lowest first. Text needs it, even in an ordered categorical: ensembles and
+        `cross_val_predict` hand the classifier only the labels' alphabetical ranks, and with
+        `levels` it turns those back into the labels.
 
     Attributes
     ----------
@@ -100,32 +102,44 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         self
         """
         # Validation reduces y to a plain array, without its order or its name.
-        levels = _declared_order(y) if self.levels is None else self.levels
+        declared, plain = _declared_order(y), type(y) is np.ndarray and y.dtype == np.intp
         name = y.name if isinstance(getattr(y, "name", None), str) else "y"
         X, y = validate_data(self, X, y, dtype=float, ensure_min_samples=2)
         check_classification_targets(y)
         if sample_weight is not None:
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             check_consistent_length(y, sample_weight)
-        _check_classes(y, levels, sample_weight)
+        _check_variation(y, sample_weight)
+        classes, codes = np.unique(y, return_inverse=True)
+        labels, levels = _read_classes(classes, self.levels, declared, plain)
         features = self._named(X)
         while name in features.columns.str.strip():
             name += "_"
 
-        def fit_to(columns: pd.DataFrame) -> CLMResult:
+        def fit_to(columns: pd.DataFrame, meanings: np.ndarray) -> CLMResult:
             return clm(
                 f"{Variable.column(name)} ~ .",
-                pd.concat([columns, pd.Series(y, name=name)], axis=1),
+                pd.concat([columns, pd.Series(meanings[codes], name=name)], axis=1),
                 weights=sample_weight,
                 missing="raise",
                 **self.get_params(deep=False) | {"levels": levels},
             )
 
-        result = fit_to(features)
+        result = fit_to(features, labels)
         estimable = ~np.isnan(_slopes(result))
         if not estimable.all():  # or a category that one fold lacks would be predicted as NaN
-            result = fit_to(features.loc[:, estimable])
-        self.result_, self.classes_ = result, np.unique(y)
+            result = fit_to(features := features.loc[:, estimable], labels)
+        # The caller's own codes look just like ranks, and only the data can tell them apart.
+        if labels is not classes and levels != sorted(levels):
+            as_codes = fit_to(features, np.array(levels)[classes])
+            if as_codes.llf > result.llf + _CLEARLY_BETTER:
+                raise ClmError(
+                    "y holds numbers and levels= lists text, so the numbers were read as the "
+                    "labels' alphabetical ranks. They fit far better as places in levels=. Give y "
+                    "as the labels themselves, or leave levels= out."
+                )
+        self.result_, self.classes_ = result, classes
+        self._places = as_factor(read_column(name, labels)).matched(result.levels)[0].codes
         self.coef_ = np.zeros(estimable.size)
         self.coef_[estimable] = _slopes(result)
         return self
@@ -147,11 +161,10 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "result_")
         features = self._named(validate_data(self, X, dtype=float, reset=False))
         by_level = self.result_.predict(features).to_numpy()
-        places = as_factor(read_column("y", self.classes_)).matched(self.result_.levels)[0].codes
-        by_class = by_level[:, places]
+        by_class = by_level[:, self._places]
         # Far out, an absent level can take everything. In the limit, its nearest class does.
         empty = ~by_class.any(axis=1)
-        nearest = np.abs(by_level[empty].argmax(axis=1)[:, None] - places).argmin(axis=1)
+        nearest = np.abs(by_level[empty].argmax(axis=1)[:, None] - self._places).argmin(axis=1)
         by_class[empty, nearest] = 1
         return by_class / by_class.sum(axis=1, keepdims=True)
 
@@ -185,17 +198,53 @@ def _declared_order(y: Any) -> list[Any] | None:
     return ordered[0].categories.tolist() if ordered else None
 
 
-def _check_classes(y: np.ndarray, levels: Any, weights: Floats | None) -> None:
+def _check_variation(y: np.ndarray, weights: Floats | None) -> None:
     classes = np.unique(y if weights is None or weights.ndim > 1 else y[weights != 0])
     if classes.size == 1:
         raise ClmError(f"Only the class {quote(classes.tolist())} counts in y: nothing varies.")
-    words = np.iterable(levels) and all(isinstance(v, str) and number(v) is None for v in levels)
-    if words and classes.dtype.kind in "iu":
+
+
+def _read_classes(
+    classes: np.ndarray, levels: Any, declared: list[Any] | None, plain: bool
+) -> tuple[np.ndarray, Any]:
+    """Give the labels that the sorted classes stand for, and the levels in order.
+
+    An ensemble replaces labels by their sorted ranks, in a `plain` array. Whatever would then lose
+    its order is refused here too, so that a classifier that works alone is right in an ensemble.
+    """
+    text = isinstance(classes[0], str)
+    if levels is None:
+        if text or (declared and declared != sorted(declared)):
+            listed = quote(declared or classes.tolist(), 12)
+            raise ClmError(
+                f"The classifier needs the order of y as levels=[{listed}]"
+                f"{'' if declared else ', rearranged from lowest to highest'}. scikit-learn's "
+                "ensembles and cross_val_predict lose any order that y itself declares."
+            )
+        return classes, declared
+    if isinstance(levels, str | set | frozenset) or not np.iterable(levels):
+        return classes, levels  # which clm refuses
+    levels = list(levels)
+    if not all(isinstance(level, str) for level in levels):
+        if text:
+            raise ClmError("y holds text, so levels= must list its labels as text too.")
+        steps = np.sign(np.diff([number(level) or 0 for level in levels]))
+        if plain and classes.size < len(levels) and {-1, 1} <= set(steps):
+            raise ClmError(
+                "levels= lists numbers out of order, and y lacks some of them, so y cannot be told "
+                "from the ranks that ensembles put in its place. Number the classes in order."
+            )
+        return classes, levels
+    if classes.dtype.kind not in "iuf":
+        return classes, levels
+    # Ranks count only the labels that occur, so the highest must show that all of them do.
+    if not (plain and classes[0] >= 0 and classes[-1] == len(levels) - 1):
         raise ClmError(
-            f"y holds the numbers {quote(classes.tolist())}, but levels= lists words. "
-            "cross_val_predict and ensembles replace labels by their alphabetical ranks, which "
-            "loses the order. Give y as numbers in the order of the ratings, without levels=."
+            f"y holds the numbers {quote(classes.tolist())}, but levels= lists {len(levels)} "
+            "texts. Give y as those labels. If an ensemble or cross_val_predict has replaced them "
+            "by ranks, list only the levels that occur, and have each in every training set."
         )
+    return np.array(sorted(levels))[classes], levels
 
 
 def _slopes(result: CLMResult) -> Floats:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
@@ -33,6 +34,10 @@ def as_words(codes):
     return np.array(WORDS, dtype=object)[codes]
 
 
+def as_ordered(words):
+    return pd.Series(pd.Categorical(words, WORDS, ordered=True))
+
+
 # Many checks fit a few separable points.
 @pytest.mark.filterwarnings("ignore:Separation:clmpy.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -40,7 +45,7 @@ def test_scikit_learns_checks():
     model = CumulativeLinkClassifier()
     results = estimator_checks.check_estimator(model, expected_failed_checks=EXEMPT)
     (exempt,) = (result for result in results if result["status"] == "xfail")
-    assert "no declared order" in str(exempt["exception"])
+    assert "needs the order of y" in str(exempt["exception"])
     estimator_checks.check_dataframe_column_names_consistency(type(model).__name__, model)
 
 
@@ -55,12 +60,10 @@ def test_two_classes_give_logistic_regression():
     assert np.array_equal(ours.predict(X), theirs.predict(X))
 
 
-@pytest.mark.parametrize("declared_by", ["levels", "series", "categorical"])
-def test_words_keep_their_order_and_scorers_read_the_right_columns(declared_by):
+@pytest.mark.parametrize("container", [np.asarray, pd.Series, as_ordered])
+def test_words_keep_their_order_and_scorers_read_the_right_columns(container):
     X, codes = ratings()
-    y = pd.Categorical.from_codes(codes, WORDS, ordered=True)
-    y = {"levels": as_words(codes), "series": pd.Series(y), "categorical": y}[declared_by]
-    model = CumulativeLinkClassifier(levels=WORDS if declared_by == "levels" else None)
+    y, model = container(as_words(codes)), CumulativeLinkClassifier(levels=WORDS)
     expected = clm("y ~ .", X.assign(y=codes))
     model.fit(X, y)
     assert model.result_.levels == WORDS
@@ -74,26 +77,58 @@ def test_words_keep_their_order_and_scorers_read_the_right_columns(declared_by):
         )
 
 
-def test_numbers_as_text_are_ordered_by_value():
+def test_numbers_as_text_follow_their_levels():
     X, codes = ratings()
-    model = CumulativeLinkClassifier().fit(X, (codes + 8).astype(str))
+    model = CumulativeLinkClassifier(levels=["8", "9", "10", "11"])
+    model.fit(X, (codes + 8).astype(str))
     assert model.classes_.tolist() == ["10", "11", "8", "9"]
     by_number = CumulativeLinkClassifier().fit(X, codes).predict_proba(X)
     assert_allclose(model.predict_proba(X), by_number[:, [2, 3, 0, 1]])
 
 
-@pytest.mark.parametrize("container", [np.asarray, list, pd.Categorical])
-def test_words_without_an_order_are_refused(container):
+def test_an_order_that_an_ensemble_would_lose_is_refused_without_one_too():
     X, codes = ratings()
-    with pytest.raises(ClmError, match="no declared order"):
-        CumulativeLinkClassifier().fit(X, container(as_words(codes)))
+    words = as_words(codes)
+    downward = pd.Categorical(codes, [3, 2, 1, 0], ordered=True)
+    for y in (words, list(words), pd.Categorical(words), (codes + 8).astype(str), downward):
+        with pytest.raises(ClmError, match="needs the order of y as levels="):
+            CumulativeLinkClassifier().fit(X, y)
+    with pytest.raises(ClmError, match=r"levels=\['poor', 'fair', 'good', 'excellent'\]\. "):
+        CumulativeLinkClassifier().fit(X, as_ordered(words))
+    with pytest.raises(ClmError, match="as text too"):
+        CumulativeLinkClassifier(levels=range(4)).fit(X, codes.astype(str))
 
 
-def test_labels_replaced_by_alphabetical_ranks_are_noticed():
+@pytest.mark.parametrize("levels", [WORDS, ["8", "9", "10", "11"]])
+@pytest.mark.parametrize(
+    "probabilities",
+    [
+        lambda m, X, y: cross_val_predict(m, X, y, cv=KFold(3), method="predict_proba"),
+        lambda m, X, y: VotingClassifier([("m", m)], voting="soft").fit(X, y).predict_proba(X),
+        lambda m, X, y: StackingClassifier([("m", m)]).fit(X, y).transform(X),
+        lambda m, X, y: BaggingClassifier(m, 3, random_state=0).fit(X, y).predict_proba(X),
+    ],
+    ids=["cross_val_predict", "voting", "stacking", "bagging"],
+)
+def test_labels_replaced_by_alphabetical_ranks_keep_their_order(probabilities, levels):
     X, codes = ratings()
-    model = CumulativeLinkClassifier(levels=WORDS)
-    with pytest.raises(ClmError, match="alphabetical ranks"):
-        cross_val_predict(model, X, as_words(codes), method="predict_proba")
+    y = pd.Series(pd.Categorical.from_codes(codes, levels, ordered=True))
+    ours = probabilities(CumulativeLinkClassifier(levels=levels), X, y)
+    by_number = probabilities(CumulativeLinkClassifier(), X, codes)
+    assert_allclose(ours, by_number[:, np.argsort(levels)], atol=1e-8)
+
+
+def test_numbers_that_may_not_be_ranks_are_refused():
+    X, codes = ratings()
+    for levels, y, message in [
+        (WORDS, codes, "fit far better as places"),
+        (WORDS, pd.Series(codes), "Give y as those labels"),
+        (WORDS, codes + 1, "Give y as those labels"),
+        ([*WORDS, "divine"], codes, "list only the levels that occur"),
+        ([4, 0, 1, 2, 3], codes, "Number the classes in order"),
+    ]:
+        with pytest.raises(ClmError, match=message):
+            CumulativeLinkClassifier(levels=levels).fit(X, y)
 
 
 @pytest.mark.parametrize("threshold", ["flexible", "equidistant"])
