@@ -1,5 +1,6 @@
 """Fits to Dask frames equal those in memory."""
 
+import inspect
 import tracemalloc
 
 import dask
@@ -90,6 +91,14 @@ def test_on_a_cluster(client, formula):
     assert fit.summary().as_text() == expected.summary().as_text()
 
 
+def test_what_follows_a_fit_runs_on_a_cluster(client):
+    fit, expected = both("y ~ x + f", cluster="room")
+    assert fit.summary().as_text() == expected.summary().as_text()
+    assert_same_table(fit.anova(3), expected.anova(3))
+    assert_same_table(fit.marginal_means("f").table, expected.marginal_means("f").table)
+    assert_allclose(fit.predict().compute().sort_index(), expected.predict(), atol=1e-8)
+
+
 def test_a_worker_lost_midway(client, monkeypatch):
     gather, calls = likelihood._Likelihood._gather, []
 
@@ -150,6 +159,120 @@ def test_likelihood_ratio_tests():
         )
     with pytest.raises(ClmError, match="different rows"):
         clmpy.anova(small, clm("y ~ f", partitioned()))
+
+
+def assert_same_table(ours, theirs, rtol=1e-6):
+    pd.testing.assert_frame_equal(ours, theirs, rtol=rtol, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + f + year", {"cov_type": "robust", "weights": "w", "scale": "f"}),
+        ("y ~ x + f + I(2 * x)", {"cluster": "room", "weights": "w"}),
+        ("y ~ x + (1 | school/room)", {"cov_type": "robust"}),
+        ("y ~ x + (1 | room)", {"cluster": "school", "weights": "w"}),
+        ("y ~ x + (1 | school)", {"cluster": "school", "nAGQ": 3}),
+    ],
+)
+def test_robust_covariances(formula, options, monkeypatch):
+    monkeypatch.setattr(memory, "PIECE_ROWS", 70)
+    fit, expected = both(formula, **options)
+    assert_same_fit(fit, expected)
+    # A mixed fit's Hessian is differenced, so its errors agree to 1e-4, and their squares to 2e-4.
+    assert_same_table(fit.cov_params(), expected.cov_params(), 2e-4 if "|" in formula else 1e-6)
+    assert fit._analysis.fit.n_clusters == expected._analysis.fit.n_clusters
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": "w", "scale": "f * x"},
+        {"threshold": "symmetric2"},
+        {"nominal": "I(item > 3)", "cluster": "room"},
+    ],
+)
+def test_wald_and_type_3_tests(options):
+    fit, expected = both("y ~ x * f + year", **options)
+    calls = [("anova", kind, "Wald") for kind in (1, 2, 3)]
+    calls += [("anova", 3), ("drop1", "Wald"), ("scale_test", "Wald"), ("nominal_test", "Wald")]
+    for method, *arguments in calls:
+        assert_same_table(*(getattr(f, method)(*arguments) for f in (fit, expected)), 1e-5)
+
+
+def test_updates_keep_the_rows_and_may_use_any_column():
+    fit, expected = both("y ~ x + f", weights="w", levels=range(6))
+    for formula, changes in [
+        (". ~ . - x", {}),
+        (". ~ . + log(year) + (1 | school)", {"link": "probit"}),
+        (None, {"weights": None, "cluster": "room", "scale": "f"}),
+        ("I(y > 1) ~ .", {}),
+    ]:
+        ours, theirs = fit.update(formula, **changes), expected.update(formula, DATA, **changes)
+        assert_same_fit(ours, theirs)
+        assert (ours.formula, ours.notes) == (theirs.formula, theirs.notes)
+    assert clmpy.anova(fit, fit.update(". ~ . - x"))["df"][1] == 1
+
+
+def test_adding_and_choosing_terms():
+    fit, expected = both("y ~ x + f")
+    scope = "x * f + C(school) + year"
+    assert_same_table(fit.add1(scope), expected.add1(scope, DATA))
+    chosen = fit.step(scope)
+    assert_same_fit(chosen, expected.step(scope, DATA))
+    assert chosen.formula != fit.formula and type(chosen) is type(fit)
+
+
+def test_variance_shares_and_deviance():
+    fit, expected = both("y ~ x + (0 + x | room) + (1 | school)", weights="w")
+    assert_same_table(fit.icc(), expected.icc(), 1e-4)
+    fit, expected = both("y ~ x + (1 | room)")
+    assert_same_table(fit.anode(), expected.anode())
+
+
+def test_means_and_anchors():
+    data = DATA.assign(
+        w=DATA["w"] * (DATA["item"] != 5), big=DATA["room"].str.len() - 2, g=DATA["room"].str[-1]
+    )
+    formula = "y ~ x * f + log(year) + big + item + C(school) + I(g == '3')"
+    fit, expected = (clm(formula, d, weights="w") for d in (partitioned(data), data))
+    for call in [
+        lambda f: f.marginal_means("f").table,
+        lambda f: f.marginal_means("item", "big", which="prob").table,
+        lambda f: f.marginal_means("school", at={"x": [0, 1]}, which="mean").contrasts(),
+        lambda f: f.anchored(),
+        lambda f: f.anchored(by="f", versus=3),
+    ]:
+        assert_same_table(call(fit), call(expected))
+
+
+def test_each_method_agrees_or_is_refused():
+    """So that no new method computes from the skeleton unnoticed."""
+    elsewhere = {"add1", "marginal_means", "predict", "predict_ci", "step", "update", "wald_test"}
+    fit, expected = both("y ~ x")
+    shown = {"profile": lambda curves: curves.table, "slice": lambda curves: curves.table}
+    for name, _ in inspect.getmembers(type(expected), inspect.isfunction):
+        if name.startswith("_") or name in {*elsewhere, "convergence", "summary"}:
+            continue
+        try:
+            ours = getattr(fit, name)()
+        except ClmError as error:
+            assert str(error).startswith(f"{name}() needs the rows in memory")
+            continue
+        table = shown.get(name, lambda result: result)
+        assert_same_table(table(ours), table(getattr(expected, name)()), 1e-5)
+
+
+def test_lazy_intervals_are_labelled_by_their_rows():
+    data = DATA.set_axis(pd.Index(DATA.index * 2.5, name="time"))
+    frame, expected = dd.from_pandas(data, npartitions=3), clm("y ~ x", data)
+    fit = clm("y ~ x", frame)
+    for lazy, table in [
+        (fit.predict_ci(), expected.predict_ci()),
+        (expected.predict_ci(frame), expected.predict_ci(data)),
+    ]:
+        dd.assert_eq(lazy, table.set_axis(pd.Index(table["row"], name="time")), rtol=1e-6)
+        assert lazy.loc[2000.0].compute()["row"].tolist() == [2000] * 5
 
 
 def test_prediction():
@@ -235,7 +358,21 @@ def test_refusals():
         ),
         (lambda: clm("y ~ bs(x, df=4)", partitioned()), r"bs\(x, df=4\) learns from all the rows"),
         (lambda: clm("y ~ I(x - x.mean())", partitioned()), "depends on the other rows"),
-        (lambda: clm("y ~ x", partitioned(), cluster="room"), "cov_type='cluster' needs the rows"),
+        (lambda: clm("y ~ x", partitioned(), cluster=DATA["room"]), "cluster= must name a column"),
+        (lambda: clm("y ~ x", partitioned(DATA.assign(c=1)), cluster="c"), "only one cluster"),
+        (lambda: clmm("y ~ (1 | school)", partitioned(), cluster="room"), "cuts through"),
+        (lambda: clm("y ~ f", partitioned()).update(". ~ . + x"), "900 rows, and these 882"),
+        (
+            lambda: clm("y ~ f", partitioned()).update(data=partitioned(DATA.assign(y=DATA["w"]))),
+            "not the same",
+        ),
+        (lambda: clm("y ~ f", partitioned()).update(data=DATA), "must be one too"),
+        (lambda: clm("y ~ f", partitioned()).anchored(metric=True), "metric=True needs the rows"),
+        (
+            lambda: clm("y ~ f", partitioned()).marginal_means("f", weights="proportional"),
+            "'proportional' needs the rows",
+        ),
+        (lambda: clmm("y ~ (1 | school)", partitioned(), scale="f").icc(), r"icc\(\) needs"),
         (lambda: clm("y ~ x", partitioned(), missing="raise"), "missing in 'x'. Fill"),
         (lambda: clm("y ~ x", partitioned(), missing="skip"), "missing='skip' is not known"),
         (lambda: clm("y ~ x", partitioned(DATA.assign(w=0)), weights="w"), "weight is zero"),

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
@@ -105,7 +106,7 @@ def test_an_order_that_an_ensemble_would_lose_is_refused_without_one_too():
     [
         lambda m, X, y: cross_val_predict(m, X, y, cv=KFold(3), method="predict_proba"),
         lambda m, X, y: VotingClassifier([("m", m)], voting="soft").fit(X, y).predict_proba(X),
-        lambda m, X, y: StackingClassifier([("m", m)]).fit(X, y).transform(X),
+        lambda m, X, y: StackingClassifier([("m", m)], DummyClassifier()).fit(X, y).transform(X),
         lambda m, X, y: BaggingClassifier(m, 3, random_state=0).fit(X, y).predict_proba(X),
     ],
     ids=["cross_val_predict", "voting", "stacking", "bagging"],

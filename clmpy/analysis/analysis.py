@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis.parameters import Parameters
+from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
@@ -20,6 +21,7 @@ from clmpy.fitting.task import Task
 from clmpy.fitting.warm import projected
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.mixed.grouping import count_groups
 from clmpy.numerics.arrays import Floats, Indices
@@ -53,8 +55,10 @@ class Analysis:
     @property
     def nobs(self) -> float:
         """The number of answers: the sum of the weights."""
-        total = float(self.design.rows.weights.sum())
-        return int(total) if total.is_integer() else total
+        return int(total) if (total := self._total_weight()).is_integer() else total
+
+    def _total_weight(self) -> float:
+        return float(self.design.rows.weights.sum())
 
     @property
     def group_counts(self) -> list[int]:
@@ -78,8 +82,21 @@ class Analysis:
 
     def refit(self, formulas: Formulas, errors: bool = False) -> "Analysis":
         """Fit other terms to the stored variables, starting from this fit."""
-        design = make_design(self.design.observations, formulas)
+        return self.reanalyse(make_design(self.design.observations, formulas), errors)
+
+    def reanalyse(self, design: Design, errors: bool = False) -> "Analysis":
+        """Fit another design of the same rows."""
         return analyse(design, self.settled_choices, self.starter(design), errors)
+
+    def rows_beside(self, *designs: Design) -> list[Rows]:
+        """Give this design's rows and the others'. A subclass may give only their joint moments."""
+        return [design.rows for design in (self.design, *designs)]
+
+    def population(
+        self, columns: dict[str, Column], weights: Floats, jointly: bool
+    ) -> tuple[dict[str, Column], Floats]:
+        """Give the data that the sample's columns stand for, or only each one's distribution."""
+        return columns, weights
 
     def starter(self, design: Design) -> Starter:
         """Start a model of the same observations as near to this fit as it can be."""

@@ -89,9 +89,16 @@ def read_names(
     for variable in _subtracted(formulas):
         if variable.is_column:
             source.label_of(variable.name)
+    return formulas, *resolve_names(formulas, {}, source, namespace)
+
+
+def resolve_names(
+    formulas: Formulas, known: Mapping[Variable, Expression], source: Source, namespace: Namespace
+) -> tuple[dict[Variable, Expression], list[str]]:
+    """Add the formulas' expressions to those known, and list the columns that the formulas read."""
     variables = _variables(formulas)
-    expressions = _resolve(variables, {}, source.names, namespace, len(source.index))
-    return formulas, expressions, source_columns(variables, expressions)
+    expressions = _resolve(variables, known, source.names, namespace, len(source.index))
+    return expressions, source_columns(variables, expressions)
 
 
 def extend(

@@ -43,7 +43,9 @@ def marginal_means(
     fixed = chosen_values(design, at, inputs)
     if which == "latent":
         _require_location(analysis, factors)
-    grid = reference_grid(inputs, sample_weights(design), factors + by, fixed, weights != "equal")
+    proportional = weights == "proportional"
+    population = analysis.population(inputs, sample_weights(design), jointly=proportional)
+    grid = reference_grid(*population, factors + by, fixed, proportional)
     if grid.n_cells > MAX_CELLS:
         raise ClmError(
             f"That is {grid.n_cells:,} cells; the limit is {MAX_CELLS:,}. Ask for fewer."

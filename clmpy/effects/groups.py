@@ -24,7 +24,9 @@ def groups_of(anchoring: Anchoring, by: Any, versus: Any) -> Groups:
     if not (versus is None or is_number(versus)):
         raise ClmError(f"versus= must be a number on the rating metric, not {versus!r}.")
     design = anchoring.analysis.design
-    inputs, weights = input_columns(design, slopes=False), sample_weights(design)
+    inputs, weights = anchoring.analysis.population(
+        input_columns(design, slopes=False), sample_weights(design), jointly=False
+    )
     factors = {name: as_factor(inputs[name]) for name in column_names(design, by, inputs)}
     levels = {name: factor.levels for name, factor in factors.items()}
     if (count := math.prod(map(len, levels.values()))) > MAX_GROUPS:

@@ -13,6 +13,12 @@ from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.information import Covariance
 from clmpy.numerics.threads import map_batches
 
+CUTS_THROUGH = (
+    "cluster= cuts through the groups of a random term. Cluster by the outermost grouping factor, "
+    "or by something coarser."
+)
+ONE_CLUSTER = "There is only one cluster, and a clustered covariance needs many."
+
 
 def independent_units(problem: Problem, task: Task) -> Codes | None:
     """Give the cluster of each of the task's rows, or None if each answer stands alone."""
@@ -29,16 +35,13 @@ def independent_units(problem: Problem, task: Task) -> Codes | None:
             )
         groups = task.rows.groups[task.grouping.outermost]
         if clusters is not None and not is_nested(groups, clusters):
-            raise ClmError(
-                "cluster= cuts through the groups of a random term. Cluster by the outermost "
-                "grouping factor, or by something coarser."
-            )
+            raise ClmError(CUTS_THROUGH)
         clusters = groups if clusters is None else clusters
     if clusters is None:
         return None
     clusters = np.unique(clusters, return_inverse=True)[1].astype(np.int32)
     if not clusters.any():
-        raise ClmError("There is only one cluster, and a clustered covariance needs many.")
+        raise ClmError(ONE_CLUSTER)
     return clusters
 
 

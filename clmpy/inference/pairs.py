@@ -5,18 +5,17 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.design.design import make_design
+from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import check_choice
 from clmpy.inference.spans import wald_between
 from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, wald_note
-from clmpy.likelihood.rows import Rows
 
 
 class Candidate(NamedTuple):
     """A model of the fit's answers, built only as far as a statistic asks."""
 
-    rows: Callable[[], Rows]
+    design: Callable[[], Design]
     fit: Callable[[], Analysis]  # its covariance is only rough
 
 
@@ -44,7 +43,9 @@ STATISTICS = {
         by_likelihood=True,
     ),
     "Wald": Statistic(
-        lambda pair: wald_between(pair.whole(), pair.part, pair.smaller.rows(), pair.larger.rows()),
+        lambda pair: wald_between(
+            pair.whole(), pair.part, pair.smaller.design(), pair.larger.design()
+        ),
         wald_note,
         by_likelihood=False,
     ),
@@ -80,14 +81,12 @@ class Refits:
         analysis = self._analysis
         within = set(getattr(larger, part).terms) <= set(getattr(analysis.formulas, part).terms)
         small, large = (
-            Candidate(partial(self._rows, f), partial(self, f)) for f in (smaller, larger)
+            Candidate(partial(self._design, f), partial(self, f)) for f in (smaller, larger)
         )
         return Pair(
             part, small, large, lambda: analysis if within else analysis.refit(larger, errors=True)
         )
 
-    def _rows(self, formulas: Formulas) -> Rows:
+    def _design(self, formulas: Formulas) -> Design:
         design = self._analysis.design
-        if formulas != design.formulas:
-            design = make_design(design.observations, formulas)
-        return design.rows
+        return design if formulas == design.formulas else make_design(design.observations, formulas)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis, analyse
+from clmpy.analysis.analysis import Analysis
 from clmpy.design.design import make_design
 from clmpy.design.observations import Observations
 from clmpy.design.terms import Formulas, Term
@@ -31,8 +31,7 @@ def addable(formulas: Formulas, scope: Sequence[Term]) -> list[Term]:
 
 def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
     """Give the same fit on observations that hold more variables."""
-    design = make_design(observations, analysis.formulas)
-    return analyse(design, analysis.settled_choices, analysis.starter(design), errors=False)
+    return analysis.reanalyse(make_design(observations, analysis.formulas))
 
 
 def drop_one(analysis: Analysis, test: str | None) -> pd.DataFrame:

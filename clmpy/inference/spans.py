@@ -1,18 +1,21 @@
 """Wald tests between two designs, read from what their columns span, however they are coded."""
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import null_space
 
 from clmpy.analysis.analysis import Analysis
+from clmpy.design.design import Design
 from clmpy.fitting.whitening import whiten
 from clmpy.inference.tests import Test, wald
-from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 
 
-def wald_between(analysis: Analysis, part: str, smaller: Rows, larger: Rows) -> Test:
-    """Test that the fit has nothing in what `larger` spans, in one part, beyond `smaller`."""
-    rows, full = analysis.design.rows, analysis.fit.coordinates.full
+def wald_between(analysis: Analysis, part: str, inner: Design, outer: Design) -> Test:
+    """Test that the fit has nothing in what `outer` spans, in one part, beyond `inner`."""
+    rows, smaller, larger = analysis.rows_beside(inner, outer)
+    full, new = analysis.fit.coordinates.full, partial(beyond, analysis, rows.weights)
     layout, shift, size = full.layout, full.thresholds.shift, full.thresholds.size
 
     def placed(lines: Floats, where: slice) -> Floats:
@@ -20,18 +23,18 @@ def wald_between(analysis: Analysis, part: str, smaller: Rows, larger: Rows) -> 
 
     matrix = np.empty((0, full.size))
     if part == "nominal":
-        lines = beyond(analysis, [smaller.nominal], [larger.nominal], True) @ rows.nominal.T
+        lines = new([smaller.nominal], [larger.nominal], True) @ rows.nominal.T
         across = np.eye(size) if shift is None else null_space(shift[None]).T
         matrix = placed(np.kron(lines, across), layout.thresholds)
     if part == "scale":
-        lines = beyond(analysis, [rows.nominal[:1], smaller.scale], [larger.scale], True)
+        lines = new([rows.nominal[:1], smaller.scale], [larger.scale], True)
         matrix = placed(lines @ rows.scale.T, layout.scale)
     elif shift is None:
-        lines = beyond(analysis, [smaller.location], [larger.location], False)
+        lines = new([smaller.location], [larger.location], False)
         matrix = np.vstack([matrix, placed(lines @ rows.location.T, layout.location)])
     else:
         # A shift of all thresholds together may come from nominal and location columns alike.
-        lines = beyond(analysis, [smaller.nominal, smaller.location], [getattr(larger, part)], True)
+        lines = new([smaller.nominal, smaller.location], [getattr(larger, part)], True)
         shifts = placed(lines @ rows.location.T, layout.location)
         if part == "nominal":
             mean_cut = full.thresholds.basis.mean(axis=0)
@@ -41,11 +44,13 @@ def wald_between(analysis: Analysis, part: str, smaller: Rows, larger: Rows) -> 
     return wald(analysis, matrix)
 
 
-def beyond(analysis: Analysis, base: list[Floats], added: list[Floats], ones: bool) -> Floats:
+def beyond(
+    analysis: Analysis, weights: Floats, base: list[Floats], added: list[Floats], ones: bool
+) -> Floats:
     """Give weighted lines that span what `added` has at right angles to `base`.
 
     `ones` says that the first line of `base` is all ones.
     """
-    parts, weights = [*base, *added], analysis.design.rows.weights
+    parts = [*base, *added]
     white = whiten(parts, weights, ones, True, analysis.fit.task.threads)
     return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights

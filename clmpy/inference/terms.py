@@ -1,21 +1,23 @@
 """Tests of a model's terms: types 1, 2 and 3."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis, analyse
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.coding import Coding
+from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
-from clmpy.design.terms import Formulas, Term
+from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import check_choice
-from clmpy.fitting.solve import solve
 from clmpy.inference.pairs import Candidate, Pair, Refits, chosen_statistic
 from clmpy.inference.spans import beyond
 from clmpy.inference.tests import attempted, tabulated
+from clmpy.numerics.arrays import Floats, Indices
 from clmpy.report.tables import Table
 
 PARTS = ("location", "scale", "nominal")
@@ -88,26 +90,39 @@ def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[Placed, Pair]]:
     """Pair the fit with itself without each term's sum-coded columns."""
     sum_coded = make_design(analysis.design.observations, analysis.formulas, sum_to_zero=True)
     whole = cache(partial(_in_sum_coded_unit, analysis, sum_coded))
-    larger = Candidate(lambda: analysis.design.rows, lambda: analysis)
+    larger = Candidate(lambda: analysis.design, lambda: analysis)
     for placed in placed_terms(analysis.formulas):
         yield placed, Pair(placed.part, _reduced(analysis, sum_coded, placed), larger, whole)
 
 
 def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate:
-    part, rows = placed.part, analysis.design.rows
-    own = getattr(sum_coded, part).columns_of(placed.term)
-    columns: Any = np.delete(getattr(sum_coded.rows, part), own, axis=0)
+    part = placed.part
+    whole = getattr(sum_coded, part)
+    kept = np.delete(np.arange(len(whole.names)), whole.columns_of(placed.term))
+    origin = np.zeros((kept.size, 1))
     if not _absorbs_constant(analysis, part):
         # The reference cell is part of the model, so the columns must stay zero there.
-        for line in beyond(analysis, [getattr(rows, part)], [rows.nominal[:1]], False):
-            columns = columns - (columns @ line / line.sum())[:, None]
-    reduced = replace(rows, **{part: columns})
+        rows, recoded = analysis.rows_beside(sum_coded)
+        for line in beyond(
+            analysis, rows.weights, [getattr(rows, part)], [rows.nominal[:1]], False
+        ):
+            origin[:, 0] = (getattr(recoded, part) @ line)[kept] / line.sum()
+    coding: Any = _Subset([whole.names[j] for j in kept], [], whole.ones, whole, kept, origin)
+    design = partial(replace, analysis.design, **{part: coding})
+    return Candidate(design, lambda: analysis.reanalyse(design()))
 
-    def fit() -> Analysis:
-        problem = replace(analysis.fit.problem, rows=reduced, choices=analysis.settled_choices)
-        return replace(analysis, fit=solve(problem, analysis.starter(analysis.design), False))
 
-    return Candidate(lambda: reduced, fit)
+@dataclass(frozen=True)
+class _Subset(Coding):
+    """Some columns of a coding, measured from an origin."""
+
+    whole: Coding
+    kept: Indices
+    origin: Floats
+
+    def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
+        columns = self.whole.matrix(values, n)[self.kept]
+        return np.subtract(columns, self.origin, out=columns)
 
 
 def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
@@ -116,7 +131,7 @@ def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
     if not (recodable and analysis.fit.at_supremum):
         return analysis
     design = replace(analysis.design, scale=sum_coded.scale)
-    return analyse(design, analysis.settled_choices, analysis.starter(design))
+    return analysis.reanalyse(design, errors=True)
 
 
 def _absorbs_constant(analysis: Analysis, part: str) -> bool:

@@ -164,12 +164,12 @@ def _fit(
     if mixed and not random:
         raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
     texts = formula, scale, nominal
-    reading = {"weights": weights, "levels": levels, "missing": missing}
+    reading = {"weights": weights, "cluster": cluster, "levels": levels, "missing": missing}
     if is_partitioned(data):
         from clmpy.models.partitioned import fit_partitions  # on use: it needs Dask
 
         return fit_partitions(texts, data, namespace, choices, start=start, **reading)
-    formulas, observations = read_data(texts, data, namespace, cluster=cluster, **reading)
+    formulas, observations = read_data(texts, data, namespace, **reading)
     design = make_design(observations, formulas)
     return result_of(
         analyse(design, choices, None if start is None else given_start(design, start))

@@ -8,7 +8,7 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.formula import parse_side
 from clmpy.design.reading import extend
-from clmpy.design.terms import Term
+from clmpy.design.terms import Formulas, Term
 from clmpy.errors import ClmError
 from clmpy.inference.estimates import listed
 from clmpy.models.arguments import callers_namespace
@@ -213,7 +213,6 @@ class Hypotheses:
         self, scope: str | Sequence[str], data: Any, namespace: Mapping[str, Any]
     ) -> tuple[Analysis, Sequence[Term]]:
         """Read a scope, and give the fit on observations that hold its variables."""
-        from clmpy.inference import selection
         from clmpy.inference.terms import including
 
         analysis, location = self._analysis, self._analysis.formulas.location
@@ -221,8 +220,13 @@ class Hypotheses:
         side = parse_side(text.split("~", 1)[-1], location)
         if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
             raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")
-        seen = analysis.design.observations
         wide = including(analysis.formulas, "location", *side.terms)
-        if not set(wide.predictors()) <= set(seen.predictors):
-            analysis = selection.on_observations(analysis, extend(seen, wide, data, namespace))
+        if not set(wide.predictors()) <= set(analysis.design.observations.predictors):
+            analysis = self._observing(wide, data, namespace)
         return analysis, side.terms
+
+    def _observing(self, wide: Formulas, data: Any, namespace: Mapping[str, Any]) -> Analysis:
+        from clmpy.inference.selection import on_observations
+
+        seen = self._analysis.design.observations
+        return on_observations(self._analysis, extend(seen, wide, data, namespace))

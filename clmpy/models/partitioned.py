@@ -1,32 +1,32 @@
 """Results of fits to a Dask frame: the same, less what would need all the rows in one place."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-import dask
 import pandas as pd
 
-from clmpy.analysis.analysis import given_start
-from clmpy.design.design import make_design
-from clmpy.errors import ClmError
+from clmpy.analysis.analysis import Analysis, given_start
+from clmpy.design.design import Design, make_design
+from clmpy.design.terms import Formulas
 from clmpy.fitting.problem import Choices
 from clmpy.inference.variances import conditional_modes
+from clmpy.models.arguments import callers_namespace
 from clmpy.models.results import CLMMResult, CLMResult, Result
-from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in
-from clmpy.partitioned.frames import read_frame
+from clmpy.models.updating import revised
+from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in, refuse
+from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.prediction import lazily, predicted
+from clmpy.partitioned.survey import read_again, read_frame
 from clmpy.prediction.predict import fitted_values
 from clmpy.prediction.shifts import Treatment
 
-_IN_MEMORY_ONLY = (
-    *("add1", "anchored", "anode", "bootstrap", "brant_test", "goodness_of_fit", "icc"),
-    *("marginal_effects", "marginal_means", "model_matrices", "residuals", "simulate"),
-    *("step", "update"),
-)
 
+def _refused(name: str) -> Callable[..., NoReturn]:
+    def method(*_arguments: Any, **_options: Any) -> NoReturn:
+        """Not available for a fit to a Dask frame."""
+        refuse(f"{name}()")
 
-def _refuse(what: str) -> NoReturn:
-    raise ClmError(f"{what} needs the rows in memory, not in a Dask frame.")
+    return method
 
 
 class PartitionedResult(Result):
@@ -35,18 +35,34 @@ class PartitionedResult(Result):
     _analysis: PartitionedAnalysis
     _partitioned = True
 
-    def __getattribute__(self, name: str) -> Any:
-        if name in _IN_MEMORY_ONLY:
-            return lambda *_args, **_options: _refuse(f"{name}()")
-        return super().__getattribute__(name)
+    bootstrap = _refused("bootstrap")
+    brant_test = _refused("brant_test")
+    goodness_of_fit = _refused("goodness_of_fit")
+    marginal_effects = _refused("marginal_effects")
+    model_matrices = _refused("model_matrices")
+    residuals = _refused("residuals")
+    simulate = _refused("simulate")
 
     @property
     def fittedvalues(self) -> Any:
         """Each row's probability of its observed level, as a lazy Dask Series."""
         return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
 
+    def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
+        """Refit on the same rows, with changes. Any column of the fit's frame may be used."""
+        formulas, choices = revised(self._analysis, formula, changes)
+        known = self._analysis.partitions
+        seen, partitions = read_again(known, formulas, data, callers_namespace(), changes)
+        return _fitted(make_design(seen, formulas), partitions, choices, changes.get("start"))
+
+    def anchored(self, anchors: tuple[float, float] | None = None, **options: Any) -> pd.DataFrame:
+        """Express the fit on the metric of the levels, as in memory but without `metric`."""
+        if options.get("metric"):
+            refuse("metric=True")
+        return super().anchored(anchors, **options)
+
     def _in_memory(self, purpose: str) -> NoReturn:
-        _refuse(purpose)
+        refuse(purpose)
 
     def _nesting(self) -> Any:
         return is_nested_in
@@ -54,27 +70,17 @@ class PartitionedResult(Result):
     def _predicted(self, predictor: Any, data: Any, treatment: Treatment) -> Any:
         return predicted(self._analysis, data, treatment, predictor)
 
-    def anova(self, type: int = 2, test: str | None = None) -> pd.DataFrame:
-        """Test each term by likelihood ratio, of type 1 or 2."""
-        if type == 3 or test == "Wald":
-            _refuse("A type 3 or Wald test of terms")
-        return super().anova(type, test)
-
-    def drop1(self, test: str | None = None) -> pd.DataFrame:
-        """Test each location term that no other contains, by likelihood ratio."""
-        return super().drop1(_ratio_only(test))
-
-    def nominal_test(self, test: str | None = None) -> pd.DataFrame:
-        """Test whether each term acts alike on all thresholds, by likelihood ratio."""
-        return super().nominal_test(_ratio_only(test))
-
-    def scale_test(self, test: str | None = None) -> pd.DataFrame:
-        """Test whether each location term changes the scale too, by likelihood ratio."""
-        return super().scale_test(_ratio_only(test))
+    def _observing(self, wide: Formulas, data: Any, namespace: Mapping[str, Any]) -> Analysis:
+        analysis = self._analysis
+        seen, partitions = read_again(analysis.partitions, wide, data, namespace, {})
+        design = make_design(seen, analysis.formulas)
+        return analyse_partitions(design, partitions, analysis.settled_choices, errors=False)
 
 
 class PartitionedCLMResult(PartitionedResult, CLMResult):
     """A cumulative link model fitted to a Dask frame."""
+
+    anode = _refused("anode")  # it counts covariate patterns, which a mixed fit's does not
 
 
 class PartitionedCLMMResult(PartitionedResult, CLMMResult):
@@ -82,9 +88,14 @@ class PartitionedCLMMResult(PartitionedResult, CLMMResult):
 
     def ranef(self) -> pd.DataFrame:
         """Tabulate the conditional modes, partition by partition."""
-        return pd.concat(
-            dask.compute(*self._analysis.on_partitions(conditional_modes)), ignore_index=True
-        )
+        job = self._analysis.on_a_partition(conditional_modes)
+        return pd.concat(self._analysis.partitions.gather(job), ignore_index=True)
+
+    def icc(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Give each factor's share of the latent variance, if the error's is the same for all."""
+        if self._analysis.formulas.scale:
+            refuse("With scale effects, icc()")
+        return super().icc(alpha)
 
 
 def fit_partitions(
@@ -97,14 +108,13 @@ def fit_partitions(
     **reading: Any,
 ) -> CLMResult | CLMMResult:
     """Fit `clm` or `clmm` to a Dask frame."""
-    if choices.cov_type != "nonrobust":
-        _refuse(f"cov_type={choices.cov_type!r}")
     formulas, seen, partitions = read_frame(texts, frame, namespace, **reading)
-    design = make_design(seen, formulas)
+    return _fitted(make_design(seen, formulas), partitions, choices, start)
+
+
+def _fitted(
+    design: Design, partitions: Partitions, choices: Choices, start: Any
+) -> CLMResult | CLMMResult:
     starter = None if start is None else given_start(design, start)
     analysis = analyse_partitions(design, partitions, choices, starter)
     return (PartitionedCLMMResult if design.blocks else PartitionedCLMResult)(analysis)
-
-
-def _ratio_only(test: str | None) -> str | None:
-    return _refuse("A Wald test of terms") if test == "Wald" else test

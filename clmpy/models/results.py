@@ -77,7 +77,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         from clmpy.inference.stepwise import stepwise
 
         analysis, terms = self._with_scope(scope, data, callers_namespace())
-        return result_of(stepwise(analysis, terms, direction, criterion))
+        return type(self)(stepwise(analysis, terms, direction, criterion))
 
     def _in_memory(self, purpose: str) -> Analysis:
         """Give the internals to something that reads their rows, which a Dask fit refuses."""

@@ -6,7 +6,9 @@ from typing import Any
 from clmpy.analysis.analysis import Analysis, analyse, given_start
 from clmpy.design.design import make_design
 from clmpy.design.reading import extend, read_formulas
+from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
+from clmpy.fitting.problem import Choices
 from clmpy.models.arguments import read_choices
 
 
@@ -18,6 +20,28 @@ def updated(
     namespace: Mapping[str, Any],
 ) -> Analysis:
     """Refit with some arguments of `clm` or `clmm` changed."""
+    formulas, choices = revised(analysis, formula, changes)
+    seen = analysis.design.observations
+    data_changes = {
+        name: changes[name] for name in ("weights", "cluster", "levels") if name in changes
+    }
+    same_rows = (
+        data is None and not data_changes and formulas.response == analysis.formulas.response
+    )
+    grouped_by = {variable for group in formulas.groups for variable in group.variables}
+    observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
+    if not (same_rows and observed) or seen.warnings:  # those may be about a dropped column
+        seen = extend(seen, formulas, data, namespace, refresh=True, **data_changes)
+    design = make_design(seen, formulas)
+    start = changes.get("start")
+    # The fit takes the same route as a new one, so that it cannot depend on its history.
+    return analyse(design, choices, None if start is None else given_start(design, start))
+
+
+def revised(
+    analysis: Analysis, formula: str | None, changes: Mapping[str, Any]
+) -> tuple[Formulas, Choices]:
+    """Apply the changes to a fit's formulas and options."""
     if not isinstance(formula, str | None):
         raise ClmError(
             "update() takes a formula first, such as '. ~ . + x'. Pass a frame as data=."
@@ -48,17 +72,4 @@ def updated(
     )
     if changes.get("nAGQ", 1) != 1 and not formulas.groups:
         raise ClmError("nAGQ= is for random terms, and this model has none. Leave it out.")
-    data_changes = {
-        name: changes[name] for name in ("weights", "cluster", "levels") if name in changes
-    }
-    same_rows = (
-        data is None and not data_changes and formulas.response == analysis.formulas.response
-    )
-    grouped_by = {variable for group in formulas.groups for variable in group.variables}
-    observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
-    if not (same_rows and observed) or seen.warnings:  # those may be about a dropped column
-        seen = extend(seen, formulas, data, namespace, refresh=True, **data_changes)
-    design = make_design(seen, formulas)
-    start = changes.get("start")
-    # The fit takes the same route as a new one, so that it cannot depend on its history.
-    return analyse(design, choices, None if start is None else given_start(design, start))
+    return formulas, choices

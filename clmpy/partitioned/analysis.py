@@ -2,24 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis, check_places, solved
-from clmpy.design.design import Design, make_design
-from clmpy.design.terms import Formulas
+from clmpy.design.columns import Column
+from clmpy.design.design import Design
 from clmpy.errors import ClmError
 from clmpy.fitting.coordinates import Coordinates
+from clmpy.fitting.fit import Fit
 from clmpy.fitting.problem import Choices, Problem, check_nodes
 from clmpy.fitting.solve import Starter
 from clmpy.fitting.task import Task
 from clmpy.inference.comparison import options_within
-from clmpy.numerics.arrays import Indices
-from clmpy.partitioned.frames import Partitions, Reader
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats, Indices
+from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.likelihood import PILOT_ROWS, PartitionedTask, Recipe, pilot_start
-from clmpy.partitioned.sketch import Sketch
+from clmpy.partitioned.margins import margins
+from clmpy.partitioned.reader import Reader
+from clmpy.partitioned.robust import made_robust
+from clmpy.partitioned.sketch import Sketch, side_by_side
 
 
 @dataclass(frozen=True)
@@ -29,31 +35,38 @@ class PartitionedAnalysis(Analysis):
     partitions: Partitions
     sketch: Sketch
 
-    @property
-    def nobs(self) -> float:
-        """The number of answers: the sum of the weights."""
-        total = float(self.sketch.counts.sum())
-        return int(total) if total.is_integer() else total
+    def _total_weight(self) -> float:
+        return float(self.sketch.counts.sum())
 
     @property
     def group_counts(self) -> list[int]:
         """How many groups each factor has."""
         return self.sketch.n_groups
 
-    def refit(self, formulas: Formulas, errors: bool = False) -> Analysis:
-        """Fit other terms to the same rows."""
-        design = make_design(self.design.observations, formulas)
+    def reanalyse(self, design: Design, errors: bool = False) -> Analysis:
+        """Fit another design of the same rows."""
         return analyse_partitions(design, self.partitions, self.settled_choices, None, errors)
 
-    def on_partitions(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """Give the delayed `function(local, *arguments)`, with this fit on each partition's rows.
+    def rows_beside(self, *designs: Design) -> list[Rows]:
+        """Give stand-ins with the joint moments of this design and the others."""
+        return side_by_side(self.partitions, [self.design, *designs])
+
+    def population(
+        self, columns: dict[str, Column], weights: Floats, jointly: bool
+    ) -> tuple[dict[str, Column], Floats]:
+        """Give stand-ins with each column's distribution."""
+        if jointly:
+            refuse("weights='proportional'")
+        return margins(self.partitions, columns)
+
+    def on_a_partition(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        """Make `function(local, *arguments)`, with this fit on some rows, a job for `Partitions`.
 
         A partition with no rows gives None.
         """
         task = self.fit.task
-        assert isinstance(task, PartitionedTask)
-        request = task.recipe, self.detached().fit, function, arguments
-        return self.partitions.map(_on_partition, request)
+        assert isinstance(task, PartitionedTask) and task.recipe
+        return partial(_on_partition, task.recipe, self.detached().fit, function, arguments)
 
     def detached(self) -> Analysis:
         """Give the fit without its frame: enough to predict for new rows of no known group."""
@@ -85,23 +98,30 @@ def analyse_partitions(
     # The skeleton's examples share their level's count, so that unused levels are reported.
     seen = replace(seen, weights=sketch.counts[seen.level] / np.bincount(seen.level)[seen.level])
     design = replace(design, observations=seen)
-    if not (starter or design.blocks) and partitions.fingerprint[0] > PILOT_ROWS:
+    if not (starter or design.blocks) and partitions.n_rows > PILOT_ROWS:
         starter = pilot_start
-    problem = _Problem(
-        sketch.rows, sketch.counts.size, choices, design.blocks, None, (design, partitions, sketch)
-    )
-    return PartitionedAnalysis(design, solved(design, problem, starter, errors), partitions, sketch)
+    plain, origin = replace(choices, cov_type="nonrobust"), (design, partitions, sketch)
+    problem = _Problem(sketch.rows, sketch.counts.size, plain, design.blocks, None, origin)
+    fit = solved(design, problem, starter, errors)
+    fit = replace(fit, problem=replace(problem, choices=choices))
+    robust = errors and choices.cov_type != "nonrobust"
+    return PartitionedAnalysis(design, made_robust(fit) if robust else fit, partitions, sketch)
+
+
+def refuse(what: str) -> NoReturn:
+    """Refuse what cannot be done by partition."""
+    raise ClmError(f"{what} needs the rows in memory, not in a Dask frame.")
 
 
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     """Judge nesting by the terms' names, since the rows are not here."""
     if not (isinstance(smaller, PartitionedAnalysis) and isinstance(larger, PartitionedAnalysis)):
         raise ClmError("A fit to a Dask frame can be compared only with others of its kind.")
-    responses = [a.design.observations.response.labels for a in (smaller, larger)]
-    if (
-        smaller.partitions.fingerprint != larger.partitions.fingerprint
-        or responses[0] != responses[1]
-    ):
+    first, second = (
+        (a.partitions.n_rows, a.partitions.answers, a.design.observations.response.labels)
+        for a in (smaller, larger)
+    )
+    if first != second:
         raise ClmError(
             "The fits use different rows, weights or responses, so they are not comparable."
         )
@@ -147,8 +167,14 @@ class _Problem(Problem):
         )
 
 
-def _on_partition(reader: Reader, frame: pd.DataFrame, request: tuple[Any, ...]) -> Any:
-    recipe, fit, function, arguments = request
+def _on_partition(
+    recipe: Recipe,
+    fit: Fit,
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    reader: Reader,
+    frame: pd.DataFrame,
+) -> Any:
     if (design := reader.design(recipe.skeleton, frame)) is None:
         return None
     task = recipe.task(design.rows, fit.model, fit.task.nodes)

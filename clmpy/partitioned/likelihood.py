@@ -16,7 +16,8 @@ from clmpy.mixed.grouping import Grouping
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.objective import Evaluation, add_up
 from clmpy.numerics.optimiser import Search, differenced_information
-from clmpy.partitioned.frames import Partitions, Reader
+from clmpy.partitioned.frames import Partitions
+from clmpy.partitioned.reader import Reader
 
 PILOT_ROWS = 100_000
 
@@ -61,7 +62,7 @@ class PartitionedTask(Task):
     def n_rows(self) -> int:
         """How many rows the partitions hold."""
         assert self.partitions
-        return self.partitions.fingerprint[0]
+        return self.partitions.n_rows
 
     def objective(self) -> Any:
         """Make the log-likelihood."""
@@ -103,8 +104,7 @@ def _evaluate(reader: Reader, frame: pd.DataFrame, recipe: Recipe, request: tupl
 def pilot_start(task: Task, _coordinates: Coordinates, _placed: Indices) -> Floats | None:
     """Start from a fit to a large sample of the first partition, if it has a clear maximum."""
     assert isinstance(task, PartitionedTask) and task.partitions
-    first = replace(task.partitions, parts=task.partitions.parts[:1])
-    return next(iter(first.gather(_pilot, task.recipe, task.model)), None)
+    return next(iter(task.partitions.gather(_pilot, task.recipe, task.model, only=slice(1))), None)
 
 
 def _pilot(reader: Reader, frame: pd.DataFrame, recipe: Recipe, model: Model) -> Floats | None:

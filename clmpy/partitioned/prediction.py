@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 import dask
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.new_rows import new_rows
@@ -24,7 +24,7 @@ def predicted(analysis: Analysis, data: Any, treatment: Treatment, predictor: Pr
     """Predict; the result is a lazy Dask collection if the rows are in one."""
     predict = partial(predictor, treatment=treatment)
     if not isinstance(analysis, PartitionedAnalysis):
-        return data.map_partitions(partial(predict, analysis), meta=_empty(analysis, predictor))
+        return _mapped(data, partial(predict, analysis), _empty(analysis, predictor))
     by_group = bool(analysis.fit.model.blocks) and treatment.needs_groups
     if data is None:
         return lazily(analysis, _empty(analysis.detached(), predictor), predict, None)
@@ -40,9 +40,29 @@ def predicted(analysis: Analysis, data: Any, treatment: Treatment, predictor: Pr
 
 def lazily(analysis: PartitionedAnalysis, meta: Any, function: Any, *arguments: Any) -> Any:
     """Give a Dask collection of a function's results on each partition."""
-    filled = dask.delayed(lambda result: meta if result is None else result)
-    parts = map(filled, analysis.on_partitions(function, *arguments))
-    return dd.from_delayed(list(parts), meta=meta, verify_meta=False)
+    partitions = analysis.partitions
+    job = partial(analysis.on_a_partition(function, *arguments), partitions.reader)
+    return _mapped(partitions.frame, job, meta)
+
+
+def _mapped(frame: Any, function: Callable[[pd.DataFrame], Any], meta: Any) -> Any:
+    """Map lazily. Each result keeps its input's labels, so Dask's divisions still hold."""
+
+    def labelled(part: pd.DataFrame) -> Any:
+        if (result := function(part)) is None:
+            return meta
+        if not _is_long(result):
+            return result
+        return result.set_axis(pd.Index(result["row"]).rename(part.index.name))
+
+    index = make_meta(frame).index
+    meta = (meta.assign(row=index.to_flat_index()) if _is_long(meta) else meta).set_axis(index)
+    return frame.map_partitions(labelled, meta=meta)
+
+
+def _is_long(table: Any) -> bool:
+    """Say whether this is `predict_ci`'s table, which has a line for each row and level."""
+    return {"row", "estimate"} <= {*getattr(table, "columns", ())}
 
 
 def _empty(analysis: Analysis, predictor: Predictor) -> Any:
@@ -51,17 +71,17 @@ def _empty(analysis: Analysis, predictor: Predictor) -> Any:
 
 def _by_group(analysis: PartitionedAnalysis, data: Any, predict: Predictor) -> Any:
     """Predict each row in the partition that holds its outermost group, or else in any."""
-    frame = Source(data).as_pandas(analysis.partitions.reader.names)
+    partitions = analysis.partitions
+    frame = Source(data).as_pandas(partitions.reader.names)
     numbered = frame.reset_index(drop=True)
-    factor = analysis.formulas.groups.index(analysis.partitions.outermost)  # type: ignore[arg-type]
-    holds = dask.compute(*analysis.on_partitions(_holds, numbered, factor))
+    factor = analysis.formulas.groups.index(partitions.outermost)  # type: ignore[arg-type]
+    holds = dask.compute(*partitions.map(analysis.on_a_partition(_holds, numbered, factor)))
     filled = [k for k, mask in enumerate(holds) if mask is not None]
     home = np.array(filled)[np.argmax([holds[k] for k in filled], axis=0)]
-    tasks = [
-        analysis.on_partitions(predict, numbered[home == k])[k] for k in set(home) or filled[:1]
-    ]
+    jobs = {k: analysis.on_a_partition(predict, numbered[home == k]) for k in {*home} or filled[:1]}
+    tasks = [partitions.map(job, only=slice(k, k + 1))[0] for k, job in jobs.items()]
     result = pd.concat(dask.compute(*tasks))
-    if "row" in getattr(result, "columns", ()) and "estimate" in result:  # the long table
+    if _is_long(result):
         result = result.sort_values("row", kind="stable", ignore_index=True)
         return result.assign(row=frame.index.to_flat_index()[result["row"]])
     return result.sort_index().set_axis(frame.index)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from clmpy.mixed.grouping import Grouping, count_groups
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.moments import moments
 from clmpy.numerics.threads import even_slices
-from clmpy.partitioned.frames import Partitions, Reader
+from clmpy.partitioned.frames import Partitions
+from clmpy.partitioned.reader import Reader
 
 _FIELDS = ("nominal", "location", "scale", "offset", "scale_offset", "effects")
 MAX_PATTERNS = 10_000
@@ -45,17 +46,25 @@ class Sketch:
     @classmethod
     def of(cls, partitions: Partitions, skeleton: Design) -> "Sketch":
         """Take one pass over the partitions."""
-        shares = partitions.gather(_sketch, skeleton)
-        if not shares:
-            raise ClmError("Every weight is zero, so there is nothing to fit.")
-        whole = _merged(shares)
+        whole = _gathered(partitions, [skeleton])
         return cls(
-            _rows(skeleton.rows, whole.counts, whole.mean, whole.root),
+            _rows([skeleton], whole)[0],
             whole.counts,
             whole.nominal,
             whole.n_groups.tolist(),
             whole.grouping,
         )
+
+
+def side_by_side(partitions: Partitions, skeletons: Sequence[Design]) -> list[Rows]:
+    """Sketch several designs on the same rows. The first must have all the variables."""
+    return _rows(skeletons, _gathered(partitions, skeletons))
+
+
+def _gathered(partitions: Partitions, skeletons: Sequence[Design]) -> _Share:
+    if not (shares := partitions.gather(_sketch, skeletons)):
+        raise ClmError("Every weight is zero, so there is nothing to fit.")
+    return _merged(shares)
 
 
 def _merged(shares: Sequence[_Share]) -> _Share:
@@ -75,14 +84,16 @@ def _merged(shares: Sequence[_Share]) -> _Share:
     )
 
 
-def _sketch(reader: Reader, frame: pd.DataFrame, skeleton: Design) -> _Share | None:
-    shares = [*map(_share, reader.designs(skeleton, frame, whole=bool(skeleton.blocks)))]
+def _sketch(reader: Reader, frame: pd.DataFrame, skeletons: Sequence[Design]) -> _Share | None:
+    first, *others = skeletons
+    shares = [_share(d, others) for d in reader.designs(first, frame, whole=bool(first.blocks))]
     return _merged(shares) if shares else None
 
 
-def _share(design: Design) -> _Share:
-    rows = design.rows.counted()
-    parts = [np.atleast_2d(part) for name in _FIELDS if (part := getattr(rows, name)) is not None]
+def _share(design: Design, others: Sequence[Design]) -> _Share:
+    beside = [replace(d, observations=design.observations, groups=design.groups) for d in others]
+    rows, *more = (d.rows.counted() for d in (design, *beside))
+    parts = [np.atleast_2d(part) for each in (rows, *more) for part in _fields(each).values()]
     shares = rows.weights / rows.weights.sum()
     mean = np.concatenate([part @ shares for part in parts])
     varies = np.concatenate([(part[:, :1000] != part[:, :1]).any(axis=1) for part in parts])
@@ -118,6 +129,10 @@ def _share(design: Design) -> _Share:
     )
 
 
+def _fields(rows: Rows) -> dict[str, Floats]:
+    return {name: part for name in _FIELDS if (part := getattr(rows, name)) is not None}
+
+
 def _root(gram: Floats, varies: Indices) -> Floats | None:
     """Give a Cholesky factor, if the columns that vary are clearly independent."""
     own, root = gram[np.ix_(varies, varies)], np.zeros((int(varies.sum()), len(gram)))
@@ -141,19 +156,21 @@ def _extremes(nominal: Floats) -> Floats:
     return distinct
 
 
-def _rows(like: Rows, counts: Floats, mean: Floats, root: Floats) -> Rows:
+def _rows(skeletons: Sequence[Design], whole: _Share) -> list[Rows]:
     """Put each level at the mean, and part of the commonest at mean ± each line of the root."""
+    counts, mean, root = whole.counts, whole.mean, whole.root
     common, pairs = int(counts.argmax()), len(root)
     weight = 2.0 ** np.floor(np.log2(counts[common] / (4 * pairs)))  # so that sums stay exact
     spread = root.T / np.sqrt(2 * weight)
     lines = mean[:, None] + np.hstack([np.zeros((mean.size, counts.size)), spread, -spread])
     weights = np.concatenate([counts, np.full(2 * pairs, weight)])
     weights[common] -= 2 * pairs * weight
-    fields, start = {}, 0
-    for name in _FIELDS:
-        if (part := getattr(like, name)) is not None:
+    level = np.concatenate([np.arange(counts.size), np.full(2 * pairs, common)]).astype(np.int32)
+    result, start = [], 0
+    for like in (skeleton.rows for skeleton in skeletons):
+        fields: dict[str, Any] = {"groups": np.zeros((len(like.groups), level.size), np.int32)}
+        for name, part in _fields(like).items():
             own = lines[start : (start := start + len(np.atleast_2d(part)))]
             fields[name] = own if part.ndim > 1 else own[0]
-    level = np.concatenate([np.arange(counts.size), np.full(2 * pairs, common)]).astype(np.int32)
-    groups = np.zeros((len(like.groups), level.size), dtype=np.int32)
-    return replace(like, level=level, weights=weights, groups=groups, **fields)
+        result.append(replace(like, level=level, weights=weights, **fields))
+    return result

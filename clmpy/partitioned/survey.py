@@ -1,0 +1,173 @@
+"""The first pass over a Dask frame, which finds a skeleton: an example of each level."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.dataframe.utils import make_meta
+
+from clmpy.design.columns import Factor, as_factor, missing, take
+from clmpy.design.expressions import Expression
+from clmpy.design.functions import Remembered
+from clmpy.design.limits import MAX_COLUMNS
+from clmpy.design.new_rows import holds_apart
+from clmpy.design.observations import Observations, distinct_rows, observe
+from clmpy.design.reading import read_names, resolve_names, source_columns
+from clmpy.design.sample import Sample, read_sample
+from clmpy.design.source import Source, is_partitioned
+from clmpy.design.terms import Formulas, Variable
+from clmpy.errors import ClmError, check_choice
+from clmpy.partitioned.frames import Partitions
+from clmpy.partitioned.memory import pieces
+from clmpy.partitioned.reader import Reader, hashed
+
+MAX_LEVELS = 100_000
+_PROBES = 8
+
+
+def read_frame(
+    texts: tuple[str, str | None, str | None],
+    frame: Any,
+    namespace: Mapping[str, Any],
+    *,
+    weights: Any,
+    cluster: Any,
+    levels: Any,
+    missing: str,
+) -> tuple[Formulas, Observations, Partitions]:
+    """Parse the formulas, and observe the frame's skeleton."""
+    check_choice("missing", missing, ["drop", "raise"])
+    source = Source(make_meta(frame))
+    formulas, expressions, names = read_names(texts, source, namespace, [weights, cluster])
+    reader = Reader(names, expressions, weights, cluster, missing)
+    return formulas, *_observed(formulas, frame, reader, levels)
+
+
+def read_again(
+    known: Partitions,
+    formulas: Formulas,
+    data: Any,
+    namespace: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> tuple[Observations, Partitions]:
+    """Observe other formulas on the same rows. `changes` may give weights, cluster or levels."""
+    if not (data is None or is_partitioned(data)):
+        raise ClmError("This fit's rows are in a Dask frame, so data= must be one too.")
+    frame, old = known.origin if data is None else data, known.reader
+    source = Source(make_meta(frame))
+    expressions, names = resolve_names(formulas, old.expressions, source, namespace)
+    arguments = {name: changes[name] for name in ("weights", "cluster") if name in changes}
+    # The old columns are read too, since their gaps settled the rows.
+    reader = replace(old, names=[*names, *old.all_names], expressions=expressions, **arguments)
+    same_response = formulas.response == known.response
+    levels = changes.get("levels", known.levels if same_response else None)
+    seen, partitions = _observed(formulas, frame, reader, levels)
+    same_answers = same_response and reader.weights == old.weights
+    if partitions.n_rows != known.n_rows or (same_answers and partitions.answers != known.answers):
+        raise ClmError(
+            f"The fit has {known.n_rows:,} rows, and these {partitions.n_rows:,} complete ones are "
+            "not the same, so the two fits could not be compared. If a new column has missing "
+            "values, drop those rows and fit both models anew."
+        )
+    return seen, partitions
+
+
+def _observed(
+    formulas: Formulas, frame: Any, reader: Reader, levels: Any
+) -> tuple[Observations, Partitions]:
+    _check_reader(reader)
+    names = list(dict.fromkeys([*reader.names, *filter(None, [reader.cluster])]))
+    reader, source = replace(reader, names=names), Source(make_meta(frame))
+    used = frame[list(dict.fromkeys(map(source.label_of, reader.all_names)))]
+    partitions = Partitions(frame.copy(), used, reader, formulas.response, levels)
+    examples, counts, kept, hashes = zip(*partitions.gather(_survey, formulas), strict=True)
+    if not sum(kept):
+        raise ClmError("The data have no complete row.")
+    # Twice over, so that a factor with one example of each level is not taken for an ID.
+    skeleton = _joined([part for part in examples if len(part)] * 2)
+    sample = read_sample(Source(skeleton), names, None, reader.cluster, "drop")
+    _check_expressions(reader.expressions, sample)
+    sample = replace(sample, n_dropped=sum(counts) - sum(kept))
+    seen = observe(formulas, sample, reader.expressions, levels)
+    partitions = replace(partitions, n_rows=sum(kept), answers=sum(hashes) % 2**64)
+    return seen, partitions.shuffled(formulas.groups)
+
+
+def _check_reader(reader: Reader) -> None:
+    for argument in ("weights", "cluster"):
+        if not isinstance(getattr(reader, argument), str | None):
+            raise ClmError(f"With a Dask frame, {argument}= must name a column.")
+    for expression in reader.expressions.values():
+        if any(isinstance(value, Remembered) for value in expression.scope.values()):
+            raise ClmError(
+                f"{expression.text} learns from all the rows at once, which a Dask frame does not "
+                "allow. Compute its columns first."
+            )
+
+
+def _joined(examples: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the examples. Categories that differ between partitions are sorted, and lose any order.
+
+    Otherwise the baseline would depend on how the rows are partitioned.
+    """
+    kinds = {}
+    for name in examples[0].select_dtypes("category"):
+        own = [pd.Categorical(part[name]).categories for part in examples]
+        if not all(categories.equals(own[0]) for categories in own):
+            kinds[name] = pd.Categorical([level for levels in own for level in levels]).dtype
+    if kinds:
+        examples = [part.astype(dict.fromkeys(kinds, object)).astype(kinds) for part in examples]
+    return pd.concat(examples, ignore_index=True)
+
+
+def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sample) -> None:
+    """Refuse an expression whose value would depend on how the rows are partitioned."""
+    for variable, expression in expressions.items():
+        values = expression(skeleton.columns, len(skeleton))
+        examples = distinct_rows([values])[1]
+        probes = examples[:: -(-examples.size // _PROBES), None]  # single rows, of unlike values
+        if not all(holds_apart(expression, skeleton.columns, r, take(values, r)) for r in probes):
+            raise ClmError(
+                f"{variable.name} depends on the other rows, so each partition of a Dask frame "
+                "would give it another meaning. Compute it as a column first."
+            )
+
+
+def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[Any, int, int, int]:
+    """Give an example of each level, the counts of all and of complete rows, and their hash."""
+    if not (found := [_survey_piece(reader, piece, formulas) for piece in pieces(frame)]):
+        return frame, 0, 0, 0
+    examples, counts, kept, hashes = zip(*found, strict=True)
+    fewest = _survey_piece(reader, pd.concat(examples), formulas)[0] if found[1:] else examples[0]
+    return fewest, sum(counts), sum(kept), sum(hashes)
+
+
+def _survey_piece(
+    reader: Reader, frame: pd.DataFrame, formulas: Formulas
+) -> tuple[Any, int, int, int]:
+    if (sample := reader.sample(frame)) is None:
+        incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
+        return frame.iloc[[]], int(incomplete.sum()), 0, 0
+    values = {v: reader.value(v, sample) for v in (*formulas.predictors(), *reader.expressions)}
+    for variable, column in values.items():
+        if missing(column) is not None or not (
+            isinstance(column, Factor) or np.isfinite(column).all()
+        ):
+            raise ClmError(
+                f"{variable.name!r} is undefined or infinite in some rows. Correct or drop them."
+            )
+    answers = as_factor(reader.value(formulas.response, sample))
+    if len(answers.levels) > MAX_LEVELS:
+        raise ClmError(f"On a Dask frame, the response may have {MAX_LEVELS:,} levels. Round it.")
+    inputs = source_columns(formulas.predictors(), reader.expressions)
+    columns = [values[v] for v in formulas.predictors() if not v.is_column]
+    factors = [c for c in (*columns, *map(sample.columns.get, inputs)) if isinstance(c, Factor)]
+    rows = [distinct_rows([factor])[1][: MAX_COLUMNS + 2] for factor in factors]
+    chosen = np.unique(np.concatenate([[0, len(sample) - 1], distinct_rows([answers])[1], *rows]))
+    hashes = hashed(answers)
+    if sample.weights is not None:
+        hashes = hashes * (sample.weights.view(np.uint64) | np.uint64(1))
+    examples = frame.iloc[chosen if sample.kept is None else sample.kept[chosen]]
+    return examples, len(frame), len(sample), int(hashes.sum())
