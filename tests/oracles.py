@@ -184,8 +184,9 @@ def random_design(terms):
     return z, full
 
 
-def _slope_and_curvature(model, params, shift, h=0.02):
+def _slope_and_curvature(model, params, shift):
     """First derivative, and minus the second, of each row's log-likelihood in its shift."""
+    h = 0.02 * np.minimum(_unpack(model, np.asarray(params, dtype=float))[2], 1)
     f = row_loglik(model, params, shift + h * np.arange(-4, 5)[:, None])
     first = np.array([3, -32, 168, -672, 0, 672, -168, 32, -3]) / 840
     second = np.array([-9, 128, -1008, 8064, -14350, 8064, -1008, 128, -9]) / 5040

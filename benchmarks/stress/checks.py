@@ -31,9 +31,14 @@ def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterat
     """Yield all that is wrong with a fit."""
     yield from _presentation_faults(case, fit, caught)
     inner, oracle = fit._analysis.fit, Oracle(case, fit)
+    ceiling = fit.llf + (SLACK if fit.converged else SUPREMUM_SLACK) * max(1, fit.nobs / 100)
+    # Where R fails too, its heights mean little: under heavy tails it sits on Laplace's spikes.
+    trusted = inner.at_supremum and not (case.random and case.link == "cauchit")
+    compared = reply and "params" in reply and (trusted or reply["converged"])
+    if reply and compared and (theirs := oracle.at_reply(reply)) > ceiling:
+        yield "below R", f"by {theirs - fit.llf:.3g}"
     if not inner.at_supremum:
         return
-    ceiling = fit.llf + (SLACK if fit.converged else SUPREMUM_SLACK) * max(1, fit.nobs / 100)
     if fit.converged and abs(error := oracle.at_estimate() - fit.llf) > ceiling - fit.llf:
         yield "wrong likelihood", f"by {error:.3g}"
     if (best := _polished(inner)) > ceiling:
@@ -44,10 +49,6 @@ def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterat
     spread = np.abs(inner.covariance.root).max(initial=0) / max(1, np.abs(inner.x).max())
     if fit.converged and spread * fit.nobs**0.5 > 3e3:
         yield "false convergence", "the likelihood is all but flat in some direction"
-    # Under heavy tails, Laplace's approximation has spikes of any height, on which R gets stuck.
-    spike = reply and case.random and case.link == "cauchit" and not reply.get("converged")
-    if reply and "params" in reply and not spike and (theirs := oracle.at_reply(reply)) > ceiling:
-        yield "below R", f"by {theirs - fit.llf:.3g}"
     for change in _simplifications(case):
         try:
             simpler = replace(case, **change).fit()[0]

@@ -5,7 +5,6 @@ escape that, and then the maximum may lie where two cut-points meet.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from clmpy.numerics.optimiser import Search
 
 # Tied cut-points stay this far apart, relative to the largest, so that rounding cannot cross them.
 _MARGIN = 1e-12
+_FARTHEST = 1e9  # beyond this, a search could gain by rounding the near cut-points out of order
 
 
 def gaps(task: Task, x: Floats) -> Floats:
@@ -55,12 +55,16 @@ def _along_walls(
 
     Every step is uphill. Each line of `ties` is a gap, as a linear function of x.
     """
-    search = replace(search, room=partial(_room, task))
+    search = replace(
+        search, room=lambda x, step: 0.0 if _too_far(task, x) else _room(task, x, step)
+    )
     ties, last = held[:0], False
     for _ in range(20 + 10 * x.size):
         if not (stop := search_plane(objective, x, np.vstack([held, ties]), search, last)):
             return None
         x, status = stop.x, stop.optimum.status
+        if status == "blocked" and _too_far(task, x):
+            break
         if status == "blocked":
             ties = np.vstack([ties, _first_wall(task, x, stop.lifted(stop.optimum.step))])
             continue
@@ -75,6 +79,10 @@ def _along_walls(
         last = True
     assert stop
     return replace(stop, optimum=replace(stop.optimum, status="stalled"), tied=True)
+
+
+def _too_far(task: Task, x: Floats) -> bool:
+    return _margin(task, x) > _MARGIN * _FARTHEST
 
 
 def _margin(task: Task, x: Floats) -> float:

@@ -105,8 +105,9 @@ def pursue(task: Task, objective: Objective, stop: Stop, held: Floats, search: S
     if not objective.exact_information:
         stop = search_in_order(task, objective, stop.x, held, short, True) or stop
     elif stop.basis is not None:  # the tangent is truer than the last stride
-        pull = dense(objective(stop.x, information=True).information)[leader] @ stop.basis
-        direction = axis[0] - stop.lifted(newton_step(stop.optimum.information, pull)[0])
+        direction = direction - stop.lifted(direction @ stop.basis)  # what the ties drag along
+        pull = direction @ dense(objective(stop.x, information=True).information) @ stop.basis
+        direction = direction - stop.lifted(newton_step(stop.optimum.information, pull)[0])
     optimum = replace(stop.optimum, status=status, definite=False, iterations=iterations + strides)
     return Pursuit(replace(stop, optimum=optimum), direction[None] / abs(direction[leader]))
 

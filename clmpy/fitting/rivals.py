@@ -12,28 +12,45 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.family import Family
 from clmpy.numerics.arrays import Floats
 
-_SPARSE_ROWS, _SPARSE_ANSWERS = 5, 2_000  # rows for each parameter, and answers in all
+_SPARSE_ROWS = 5  # for each parameter and hazard
+_SPARSE_ANSWERS = 2_000
+_MOST_COLUMNS = 12  # to try leaving out
 _FAR_SHAPES = {True: (3.0, 8.0), False: (1.7,)}  # free numbers, by whether the tails are light
+_MUCH_GUESSING = 0.4
 _SD_FACTORS, _SHIFTS = np.exp(np.linspace(-0.6, 1.0, 17)), np.linspace(-1, 1, 21)
 _RIPPLES = 6
 
 
 class Simpler(NamedTuple):
-    """A model inside another, with values for the family's numbers that it lacks."""
+    """A model inside another."""
 
     task: Task
-    free: tuple[float, ...] = ()
+    shape: tuple[float, ...] = ()  # its link's free number, if the larger model estimates that
+    is_probe: bool = False  # one of many, which nobody would fit by name
 
     def carried(self, task: Task, x: Floats) -> Floats:
         """Give the same point in the larger task."""
-        wide = task.widened(self.task, x)
-        wide[task.model.layout.family] = [*self.free, *x[self.task.model.layout.family]]
+        model, wide = self.task.model, task.widened(self.task, x)
+        rate = model.family.guessing or 0.0
+        numbers = [*self.shape, *x[model.layout.family], (rate / (1 - rate)) ** 0.5]
+        wide[task.model.layout.family] = numbers[: task.model.family.n_free]
         return wide
+
+
+def hazards(task: Task) -> int:
+    """Count the things, besides random effects, that spoil concavity."""
+    family = task.model.family
+    return sum(
+        map(
+            bool,
+            [not family.link.log_concave, family.shaped, family.guessing != 0, task.model.n_scale],
+        )
+    )
 
 
 def is_sparse(task: Task) -> bool:
     """Say whether the data are so few that a likelihood that is not concave has many peaks."""
-    few = task.n_rows < _SPARSE_ROWS * task.model.size
+    few = task.n_rows < _SPARSE_ROWS * max(1, hazards(task)) * task.model.size
     return few and task.rows.weights.sum() < _SPARSE_ANSWERS
 
 
@@ -49,7 +66,7 @@ def next_simpler(task: Task) -> Iterator[Simpler]:
         for free, link in family.shaped.named_members.items():
             yield Simpler(task.with_family(replace(family, link=link)), (free,))
     elif family.guessing is None:
-        yield Simpler(task.with_family(replace(family, guessing=0.0)), (0.0,))
+        yield Simpler(task.with_family(replace(family, guessing=0.0)))
         if task.model.n_scale and task.small:
             yield Simpler(task.without_scale())
     elif task.model.n_scale:
@@ -58,31 +75,41 @@ def next_simpler(task: Task) -> Iterator[Simpler]:
         yield Simpler(with_plain_logit(task))
 
 
-def with_far_shapes(task: Task) -> Iterator[Simpler]:
-    """Yield members of the link's family that lie beyond its named ones."""
-    family = task.model.family
-    if shaped := family.shaped:
-        for distance in _FAR_SHAPES[shaped.log_concave]:
-            for free in (distance,) if shaped.has_boundary else (distance, -distance):
-                yield Simpler(task.with_family(replace(family, link=shaped.at(free))), (free,))
-
-
-def with_fewer_terms(task: Task) -> Iterator[Simpler]:
-    """Yield the task without its nominal effects, and without its last location columns."""
-    if task.model.n_nominal > 1:
+def nested(task: Task, every: bool) -> Iterator[Simpler]:
+    """Yield the likeliest rivals or, with `every`, each task that is one step simpler."""
+    model, family = task.model, task.model.family
+    if task.grouping:
+        yield Simpler(task.without_random())
+    if family.n_free or task.grouping:
+        yield from next_simpler(task)
+    if family.shaped and not task.grouping:
+        for distance in _FAR_SHAPES[family.shaped.log_concave]:
+            for free in (distance,) if family.shaped.has_boundary else (distance, -distance):
+                far = replace(family, link=family.shaped.at(free))
+                yield Simpler(task.with_family(far), (free,), is_probe=True)
+    if not every:
+        return
+    if family.guessing is None:
+        yield Simpler(task.with_family(replace(family, guessing=0.0)))
+        yield Simpler(task.with_family(replace(family, guessing=_MUCH_GUESSING)), is_probe=True)
+    if model.n_scale:
+        yield Simpler(task.without_scale())
+    if model.n_nominal > 1:
         yield Simpler(task.without_nominal())
-    for columns in range(task.model.n_location):
-        yield Simpler(task.with_location(columns))
+    if model.n_location <= _MOST_COLUMNS:
+        yield from (Simpler(task.with_location(columns)) for columns in range(model.n_location))
 
 
-def with_fewer_blocks(task: Task, x: Floats) -> Iterator[Floats]:
-    """Yield starts without one random term. A search leaves it out until it has found a top."""
-    model = task.model
-    if len(model.blocks) > 1 and not model.family.n_free:
-        for _, effects in model.blocks:
-            fewer, row = x.copy(), model.factor_entries[0]
-            fewer[model.layout.random] *= (row < effects.start) | (row >= effects.stop)
-            yield fewer
+def with_other_variances(task: Task, x: Floats) -> Iterator[Floats]:
+    """Yield a start with large sds, and some without one term, which stays out until a top."""
+    model, row = task.model, task.model.factor_entries[0]
+    factors = [np.full(row.size, 4.0)]
+    if len(model.blocks) > 1:
+        factors += [(row < own.start) | (row >= own.stop) for _, own in model.blocks]
+    for factor in factors:
+        other = x.copy()
+        other[model.layout.random] *= factor
+        yield other
 
 
 def ripple(task: Task, x: Floats, value: float) -> float:

@@ -1,5 +1,6 @@
 """One search from one start, and what the ground is like where it ends."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -71,6 +72,21 @@ def climb(
     if len(known):
         covariance = replace(covariance, flat=np.hstack([covariance.flat, known.T]))
     return Summit(x, optimum, covariance, rises, stop.tied, on_boundary)
+
+
+def highest(summits: Iterable[Summit | None]) -> Summit | None:
+    """Give the highest. Of equals, one that was truly reached, and one that shows up a ridge."""
+
+    def merits(summit: Summit) -> tuple[bool, bool]:
+        ridge = summit.covariance.flat.size and not (summit.on_boundary.size or summit.runaway)
+        return summit.optimum.status == "converged", bool(ridge)
+
+    found = [summit for summit in summits if summit]
+    if len(found) == 1:
+        return found[0]
+    top = max((summit.value for summit in found), default=0)
+    level = (summit for summit in found if summit.value >= top - 1e-10 * (100 + abs(top)))
+    return max(level, key=merits, default=None)
 
 
 def _search(

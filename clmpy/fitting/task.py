@@ -51,9 +51,13 @@ class Task:
         return replace(self, model=replace(self.model, n_scale=0), rows=rows)
 
     def without_nominal(self) -> "Task":
-        """Set the nominal effects to zero."""
-        rows = replace(self.rows, nominal=self.rows.nominal[:1])
-        return replace(self, model=replace(self.model, n_nominal=1), rows=rows)
+        """Let the nominal columns move all cut-points alike, as the last location columns."""
+        location = self.rows.location
+        if self.model.thresholds.shift is not None:
+            location = np.vstack([location, self.rows.nominal[1:]])
+        rows = replace(self.rows, nominal=self.rows.nominal[:1], location=location)
+        model = replace(self.model, n_nominal=1, n_location=len(location))
+        return replace(self, model=model, rows=rows)
 
     def with_location(self, columns: int) -> "Task":
         """Keep only the first location columns."""
@@ -66,7 +70,11 @@ class Task:
 
     def widened(self, simpler: "Task", x: Floats) -> Floats:
         """Carry a simpler task's vector over, with zeros for the parameters it lacks."""
-        result = np.zeros((self.model.size, *x.shape[1:]))
-        for own, other in zip(self.model.layout, simpler.model.layout, strict=True):
-            result[own][: other.stop - other.start] = x[other]
+        model, result = self.model, np.zeros((self.model.size, *x.shape[1:]))
+        for own, other in zip(model.layout, simpler.model.layout, strict=True):
+            result[own][: other.stop - other.start] = x[other][: own.stop - own.start]
+        if len(moved := x[simpler.model.layout.location][model.n_location :]):
+            shift = model.thresholds.shift
+            assert shift is not None
+            result[shift.size : model.layout.thresholds.stop] = np.kron(-moved, shift)
         return result
