@@ -1,6 +1,8 @@
-"""clm on a Dask cluster of two one-thread workers on this machine, each limited to 1.5 GB."""
+"""clm on a Dask cluster of two one-thread workers on this machine."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -36,8 +38,20 @@ def timed(frame: object, repeats: int) -> tuple[float, float]:
     return median(times), fit.llf
 
 
-def table(seed: int) -> list[dict[str, str]]:
+@contextmanager
+def warm_cluster(files: list[str], memory_limit: float | str) -> Iterator[Client]:
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, memory_limit=memory_limit, **options
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
+        yield client
+
+
+def table(seed: int) -> list[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, f"{number:02}.parquet")) for number in range(50)]
         for number, file in enumerate(files):
@@ -45,15 +59,11 @@ def table(seed: int) -> list[dict[str, str]]:
         in_memory, expected = timed(
             pd.concat(map(pd.read_parquet, files[:10]), ignore_index=True), 5
         )
-        with (
-            LocalCluster(
-                n_workers=2, threads_per_worker=1, memory_limit=1.5e9, **options
-            ) as cluster,
-            Client(cluster) as client,
-        ):
-            timed(dd.read_parquet(files[:2]), 1)  # the workers load their kernels
+        with warm_cluster(files, 1.5e9) as client:
             from_files = timed(dd.read_parquet(files), 1)[0]
             peak = max(client.run(peak_bytes).values())
+        # With 1.5 GB, what Arrow keeps after reading would make the workers spill the held rows.
+        with warm_cluster(files, "auto"):
             wait(held := dd.read_parquet(files[:10]).persist())
             persisted, loglik = timed(held, 5)
     return [

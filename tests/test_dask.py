@@ -1,6 +1,7 @@
 """Fits to Dask frames equal those in memory."""
 
 import inspect
+import itertools
 import tracemalloc
 
 import dask
@@ -145,6 +146,22 @@ def test_a_start_from_the_first_partition_changes_nothing(rows, monkeypatch):
     for module in ("likelihood", "analysis"):
         monkeypatch.setattr(f"clmpy.partitioned.{module}.PILOT_ROWS", 100)
     assert_same_fit(clm("y ~ x + f", partitioned(rows)), clm("y ~ x + f", rows))
+
+
+def test_averaged_items_are_rounded_as_in_memory():
+    thirds = DATA["y"] / 3
+    data = DATA.assign(y=thirds.where(DATA.index % 2 == 0, thirds + 7 - 7))
+    assert data["y"].nunique() > 5
+    assert_same_fit(clm("y ~ x", partitioned(data)), clm("y ~ x", data))
+
+
+def test_a_frame_that_changes_between_passes_is_refused():
+    passes = itertools.count()
+    frame = dd.from_pandas(DATA, npartitions=1).map_partitions(
+        lambda part: part.assign(y=part["y"] + 10 * next(passes)), meta=DATA[:0]
+    )
+    with pytest.raises(ClmError, match="not there when the frame was first read"):
+        clm("y ~ x", frame)
 
 
 def test_likelihood_ratio_tests():

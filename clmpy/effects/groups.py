@@ -31,8 +31,8 @@ def groups_of(anchoring: Anchoring, by: Any, versus: Any) -> Groups:
     levels = {name: factor.levels for name, factor in factors.items()}
     if (count := math.prod(map(len, levels.values()))) > MAX_GROUPS:
         raise ClmError(
-            f"by={by!r} makes {count:,} groups, and every pair is compared; the limit is "
-            f"{MAX_GROUPS}. Merge levels, or use marginal_means()."
+            f"by={by!r} makes at least {count:,} groups, and every pair is compared; the limit "
+            f"is {MAX_GROUPS}. Merge levels, or use marginal_means()."
         )
     grid = reference_grid(inputs, weights, list(factors), levels, False)
     labels = [", ".join(map(label, cell)) or "all" for cell in grid.cells().to_numpy(dtype=object)]

@@ -11,11 +11,12 @@ from clmpy.design.columns import Factor, as_factor, label, missing
 from clmpy.design.design import Design
 from clmpy.design.expressions import Expression
 from clmpy.design.new_rows import conformed_value
-from clmpy.design.observations import evaluate
+from clmpy.design.observations import Observations, evaluate
 from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Codes
 from clmpy.partitioned.memory import pieces
 
 
@@ -64,11 +65,10 @@ class Reader:
         if (sample := self.sample(frame)) is None:
             return None
         seen, formulas, n = skeleton.observations, skeleton.formulas, len(sample)
-        answers = as_factor(self.value(formulas.response, sample))
         local = replace(
             seen,
             sample=sample,
-            level=answers.matched(seen.response.levels)[0].codes,
+            level=self._levels(seen, sample),
             weights=np.ones(n) if sample.weights is None else sample.weights,
             predictors={
                 v: conformed_value(skeleton, v, sample.columns, n) for v in formulas.predictors()
@@ -79,6 +79,21 @@ class Reader:
         return replace(
             skeleton, observations=local, groups=tuple(map(local.group, formulas.groups))
         )
+
+    def _levels(self, seen: Observations, sample: Sample) -> Codes:
+        """Give each answer its example's level, which may have been rounded or respelled."""
+        examples, answers = (
+            as_factor(self.value(seen.response.variable, rows)) for rows in (seen.sample, sample)
+        )
+        level = np.zeros(len(examples.levels), dtype=np.int32)
+        level[examples.codes] = seen.level if seen.row_of is None else seen.level[seen.row_of]
+        matched, strangers = answers.matched(examples.levels)
+        if strangers:
+            raise ClmError(
+                f"The answers {quote(strangers)} were not there when the frame was first read. "
+                "Persist a frame that changes from one reading to the next."
+            )
+        return level.take(matched.codes)
 
     def designs(self, skeleton: Design, frame: pd.DataFrame, whole: bool) -> Iterator[Design]:
         """Code a partition piece by piece, passing by those that have no weight."""
