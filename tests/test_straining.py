@@ -386,6 +386,11 @@ class TestSearch:
         values = [led(share * far).value for share in np.geomspace(0.01, 1, 30)]
         assert -np.inf < values[-1] == pytest.approx(task.objective()(far).value)
 
+    def test_coarse_plain_quadrature_is_noted(self):
+        data = panel(n=600, groups=6, sd=2)
+        assert noted(clmm("y ~ x + (1 | g)", data, nAGQ=-7), "Plain quadrature is rough")
+        assert not noted(clmm("y ~ x + (1 | g)", panel(n=60), nAGQ=-60), "Plain quadrature")
+
     def test_a_start_on_a_boundary_is_left(self, wine):
         formula = WINE + " + (1 | judge)"
         result = clmm(formula, wine, start={"sd(Intercept|judge)": 0})

@@ -192,6 +192,9 @@ class Batch:
     def posterior(self, x: Floats) -> tuple[Floats, Floats]:
         """Give the mode of b and the stored entries of H⁻¹."""
         _, mode = self.settle(x)
+        if mode is None:  # deep in a tail, as after a runaway: follow it out from the origin
+            for share in np.geomspace(1e-4, 1, 100):
+                _, mode = self.settle(share * x)
         if mode is None:
             return np.full(self.pattern.size, np.nan), np.full(self.pattern.n_stored, np.nan)
         return self._b, mode.factor.inverse()
