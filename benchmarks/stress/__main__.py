@@ -10,6 +10,8 @@ import sys
 import warnings
 from collections import Counter
 
+from joblib import Parallel, delayed
+
 from benchmarks.stress.cases import Case, make_case
 from benchmarks.stress.checks import Fault, faults, outcome
 from benchmarks.stress.peer import fit_in_r
@@ -81,8 +83,10 @@ def main() -> int:
         replies = [None] * len(cases)
 
     endings, kinds = Counter(), Counter()
-    for index, (case, reply) in enumerate(zip(cases, replies, strict=True)):
-        ending, found = examine(case, reply)
+    verdicts = Parallel(-1, return_as="generator")(map(delayed(examine), cases, replies))
+    for index, (case, reply, (ending, found)) in enumerate(
+        zip(cases, replies, verdicts, strict=True)
+    ):
         endings[ending, r_outcome(reply)] += 1
         kinds.update({kind for kind, _ in found})
         for kind, details in found:

@@ -132,14 +132,24 @@ def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -
     brief = max(map(len, labels)) <= 3
     for k in placed:
         own = shown[level[shown] == k]
-        for point in zip(columns[0][own], columns[1][own], strict=True):
-            mark = text(labels[k]) if brief else str(k + 1)
-            axis.text(*point, mark, color=colours[2 * k], size=7, ha="center", va="center")
+        mark = _marker(text(labels[k]) if brief else str(k + 1))
+        axis.scatter(columns[0][own], columns[1][own], **mark, color=colours[2 * k], linewidths=0)
     axis.use_sticky_edges = False
     axis.margins(0.04)
     title = text(seen.response.name) + ("" if brief else ", by rank")
     axis.set(xlabel=text(names[0]), ylabel=text(names[1]), title=title)
     return axis
+
+
+def _marker(label: str) -> dict[str, Any]:
+    """Outline a label, which draws far faster as a marker than as a text for each point."""
+    from matplotlib.textpath import TextPath
+    from matplotlib.transforms import Affine2D
+
+    outline = TextPath((0, 0), label, size=7)
+    box = outline.get_extents()
+    centred = outline.transformed(Affine2D().translate(*-box.get_points().mean(axis=0)))
+    return {"marker": centred, "s": max(box.size) ** 2}
 
 
 def _check_count(count: int, advice: str) -> None:

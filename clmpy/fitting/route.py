@@ -79,7 +79,7 @@ def _starts(task: Task, search: Search) -> Iterator[Floats]:
         return
     nested = []
     for simpler in rivals.next_simpler(task):
-        if summit := _roughly(simpler.task, search, 1e-6):
+        if summit := _roughly(simpler.task, search, 1e-4):
             nested.append((summit.value, simpler.carried(task, summit.x)))
     nested.sort(key=lambda pair: -pair[0])
     yield from (x for _, x in nested[: None if task.small else 1])

@@ -136,21 +136,21 @@ def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
             f"With {model}, coefficients are not log odds, so their exponentials are not odds "
             "ratios. Use exponentiate=False, or the plain logit link."
         )
-    if not thresholds.flexible and analysis.fit.coordinates.full.n_nominal > 1:
-        table = table.assign(note=table["note"].mask(table["role"] == "nominal", "per parameter"))
-    table = table.copy()
+    columns = {name: column.to_numpy(copy=True) for name, column in table.items()}
+    role, note = columns["role"], columns["note"]
+    if not thresholds.flexible:
+        note[role == "nominal"] = "per parameter"
     if analysis.formulas.scale:  # elsewhere, the log odds ratio is divided by the row's sd
-        scaled = table["role"].isin(["location", "nominal"]) & (table["note"] == "")
-        table.loc[scaled, "note"] = "where the scale is 1"
-    effect = table["role"].isin(["location", "nominal", "scale"]).to_numpy()
-    sign = np.where(table["role"] == "nominal", -1.0, 1.0)[effect, None]
+        note[np.isin(role, ["location", "nominal"]) & (note == "")] = "where the scale is 1"
+    effect = np.isin(role, ["location", "nominal", "scale"])
+    sign = np.where(role == "nominal", -1.0, 1.0)[effect]
     with np.errstate(over="ignore"):
-        ratios = np.exp(sign * table.loc[effect, ["estimate", "lower", "upper"]].to_numpy())
-    table.loc[effect, "std_error"] *= ratios[:, 0]
-    table.loc[effect, "statistic"] *= sign[:, 0]
-    table.loc[effect, "estimate"] = ratios[:, 0]
-    table.loc[effect, ["lower", "upper"]] = np.sort(ratios[:, 1:], axis=1)
-    return table
+        ratio, *ends = (np.exp(sign * columns[n][effect]) for n in ("estimate", "lower", "upper"))
+    columns["estimate"][effect] = ratio
+    columns["std_error"][effect] *= ratio
+    columns["statistic"][effect] *= sign
+    columns["lower"][effect], columns["upper"][effect] = np.sort(ends, axis=0)
+    return pd.DataFrame(columns, table.index)
 
 
 def covariance_table(analysis: Analysis) -> pd.DataFrame:

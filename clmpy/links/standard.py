@@ -56,6 +56,18 @@ def _gumbel(t: Floats, lift: Floats, mirrored: bool, out: Floats) -> None:
         out[3, i] = (1 - z) * (1 - z) - z
 
 
+@kernel(VECTOR, VECTOR, VECTOR, OUT_MATRIX)
+def _cauchy(t: Floats, lift: Floats, angle: Floats, out: Floats) -> None:
+    for i in range(t.size):
+        factor = exp(lift[i] if lift.size else 0.0) / math.pi
+        near = _FAR if t[i] > _FAR else -_FAR if t[i] < -_FAR else t[i]
+        inverse = 1 / (1 + near * near)
+        out[0, i] = factor * angle[i]
+        out[1, i] = factor / (1 + t[i] * t[i])
+        out[2, i] = -2 * near * inverse
+        out[3, i] = (6 - 8 * inverse) * inverse
+
+
 @dataclass(frozen=True)
 class Logit(Link):
     """The logistic distribution: coefficients are log odds ratios."""
@@ -152,12 +164,7 @@ class Cauchit(Link):
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
         """See `Link.tails`."""
-        near = np.clip(t, -_FAR, _FAR)
-        inverse = 1 / (1 + near * near)
-        out = np.empty((4, t.size))
-        out[0], out[1] = np.arctan2(1, np.abs(t)), 1 / (1 + t * t)
-        out[:2] *= (np.exp(lift) if lift.size else 1) / math.pi
-        out[2], out[3] = -2 * near * inverse, (6 - 8 * inverse) * inverse
+        _cauchy(t, lift, np.arctan2(1, np.abs(t)), out := np.empty((4, t.size)))
         return out
 
     def log_pdf(self, t: Floats) -> Floats:
