@@ -7,7 +7,6 @@ from benchmarks.stress.cases import make_case
 
 HARD = {
     "a runaway drags a tied threshold along": (3, 35),
-    "a nominal term hides a higher peak under the t link": (3, 566),
     "a peak at zero variance lies far below a stalled search": (3, 578),
     "plain quadrature ripples, with guessing": (3, 620),
     "rounding would let far thresholds cross near ones": (3, 859),

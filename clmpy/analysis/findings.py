@@ -53,7 +53,7 @@ def failure_of(analysis: Analysis) -> str | None:
     if fit.converged:
         return None
     names = _names(analysis, fit.undetermined)
-    if fit.summit.runaway and optimum.status in ("converged", "drifting"):
+    if fit.summit.runaway and not (optimum.status == "stalled" and fit.task.spiky):
         return _runaway(analysis)
     if fit.at_supremum:
         return (
@@ -66,7 +66,7 @@ def failure_of(analysis: Analysis) -> str | None:
             "can be trusted. Raise Control(max_iterations=...), or simplify the model."
         )
     advice = "Simplify the model"
-    if fit.model.blocks and not fit.model.family.log_concave:
+    if fit.task.spiky:
         advice = (
             "With heavy tails or guessing, a group's effect can have two modes, which breaks a "
             "rule centred on one. Try plain quadrature, such as nAGQ=-40, or a lighter-tailed link"

@@ -17,7 +17,8 @@ from clmpy.fitting.task import Task
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.optimiser import Search
 
-_MOST_STEPS = 4_000  # after which the nested models get no second look of their own
+_MANY_STEPS = 4_000  # after which the nested models get no second look of their own
+_MOST_STEPS = 15_000  # after which no more rivals are tried
 _SMOOTH = 1e-4  # a ripple in the log-likelihood that can hide no other peak
 
 
@@ -60,8 +61,10 @@ class _SecondLook:
             return summit
         if route.start is not None:
             others = self._climbs(task, route, rivals.with_other_variances(task, route.start))
-            spiky = _has_spikes(task)
-            summit = highest([summit, *(s for s in others if not (spiky and _stalled(s)))])
+            summit = highest([summit, *(s for s in others if not (task.spiky and _stalled(s)))])
+        elif rugged and summit and summit.proper:
+            starts = rivals.with_far_scales(task, summit.x)
+            summit = highest([summit, *self._climbs(task, route, starts)])
         lost = summit and summit.optimum.status == "drifting"  # it claims nothing
         return self._above(task, route, summit, rivals.nested(task, rugged and not lost))
 
@@ -78,37 +81,26 @@ class _SecondLook:
         value, x = max(found, key=lambda pair: pair[0], default=(-np.inf, None))
         if x is None or (summit and not stalled and summit.value > value - 1e-6):
             return summit
-        [other] = self._climbs(task, route, [x])
-        if stalled and _has_spikes(task) and other and other.optimum.status == "converged":
+        other = climb(task, task.objective(), x, self._search, True, route.escape)
+        if stalled and task.spiky and other and other.optimum.status == "converged":
             return other  # the height of a spike in Laplace's approximation means nothing
         return highest([summit, other])
 
     def _alone(self, task: Task, again: bool = True) -> Summit | None:
         model = task.model
-        key = (
-            model.n_nominal,
-            model.n_scale,
-            model.family,
-            model.size,
-            task.nodes,
-            task.rows.location.tobytes(),
-        )
-        if key not in self._summits:
+        key = model.n_nominal, model.n_location, model.n_scale, model.family, model.size, task.nodes
+        if key not in self._summits and self._steps < _MOST_STEPS:
             route = follow(task, self._search, None, True)
-            again = again and self._steps < _MOST_STEPS
+            again = again and self._steps < _MANY_STEPS
             self._summits[key] = self.beyond(task, route) if again else route.summit
-        return self._summits[key]
+        return self._summits.get(key)
 
     def _climbs(
         self, task: Task, route: Route, starts: Iterable[Floats]
     ) -> Iterator[Summit | None]:
-        return (climb(task, task.objective(), x, self._search, True, route.escape) for x in starts)
-
-
-def _has_spikes(task: Task) -> bool:
-    """Say whether a group's effect may have two modes, between which its curvature vanishes."""
-    family = task.model.family
-    return bool(task.grouping) and not (family.link.log_concave and family.guessing == 0)
+        for x in starts:
+            if self._steps < _MOST_STEPS:
+                yield climb(task, task.objective(), x, self._search, True, route.escape)
 
 
 def _stalled(summit: Summit | None) -> bool:

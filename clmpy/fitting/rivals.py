@@ -13,10 +13,9 @@ from clmpy.likelihood.family import Family
 from clmpy.numerics.arrays import Floats
 
 _SPARSE_ROWS = 5  # for each parameter and hazard
-_SPARSE_ANSWERS = 2_000
 _MOST_COLUMNS = 12  # to try leaving out
 _FAR_SHAPES = {True: (3.0, 8.0), False: (1.7,)}  # free numbers, by whether the tails are light
-_MUCH_GUESSING = 0.4
+_MUCH_GUESSING, _FAR_SCALE = 0.4, 3.0
 _SD_FACTORS, _SHIFTS = np.exp(np.linspace(-0.6, 1.0, 17)), np.linspace(-1, 1, 21)
 _RIPPLES = 6
 
@@ -50,8 +49,7 @@ def hazards(task: Task) -> int:
 
 def is_sparse(task: Task) -> bool:
     """Say whether the data are so few that a likelihood that is not concave has many peaks."""
-    few = task.n_rows < _SPARSE_ROWS * max(1, hazards(task)) * task.model.size
-    return few and task.rows.weights.sum() < _SPARSE_ANSWERS
+    return task.n_rows < _SPARSE_ROWS * max(1, hazards(task)) * task.model.size
 
 
 def with_plain_logit(task: Task) -> Task:
@@ -110,6 +108,15 @@ def with_other_variances(task: Task, x: Floats) -> Iterator[Floats]:
         other = x.copy()
         other[model.layout.random] *= factor
         yield other
+
+
+def with_far_scales(task: Task, x: Floats) -> Iterator[Floats]:
+    """Yield starts at which the error all but vanishes towards one end of a scale column."""
+    for column in np.arange(x.size)[task.model.layout.scale][:_MOST_COLUMNS]:
+        for far in (-_FAR_SCALE, _FAR_SCALE):
+            other = x.copy()
+            other[column] = far
+            yield other
 
 
 def ripple(task: Task, x: Floats, value: float) -> float:

@@ -1,6 +1,7 @@
 """A model and its rows in the optimiser's coordinates, with the simpler models inside it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,12 @@ class Task:
         """Whether a second look, for a higher peak or a sharper curvature, costs little."""
         return self.n_rows < _SMALL
 
+    @property
+    def spiky(self) -> bool:
+        """Whether a group's effect may have two modes, between which its curvature vanishes."""
+        family = self.model.family
+        return bool(self.grouping) and not (family.link.log_concave and family.guessing == 0)
+
     def objective(self) -> FixedLikelihood | MarginalLikelihood:
         """Make the log-likelihood. A mixed one has a memory, so each search makes its own."""
         if self.grouping is None:
@@ -47,22 +54,16 @@ class Task:
 
     def without_scale(self) -> "Task":
         """Set the scale effects to zero."""
-        rows = replace(self.rows, scale=self.rows.scale[:0])
-        return replace(self, model=replace(self.model, n_scale=0), rows=rows)
+        return self._narrowed(n_scale=0)
 
     def without_nominal(self) -> "Task":
-        """Let the nominal columns move all cut-points alike, as the last location columns."""
-        location = self.rows.location
-        if self.model.thresholds.shift is not None:
-            location = np.vstack([location, self.rows.nominal[1:]])
-        rows = replace(self.rows, nominal=self.rows.nominal[:1], location=location)
-        model = replace(self.model, n_nominal=1, n_location=len(location))
-        return replace(self, model=model, rows=rows)
+        """Let the nominal columns move all cut-points alike, as the first location columns."""
+        moved = 0 if self.model.thresholds.shift is None else self.model.n_nominal - 1
+        return self._narrowed(n_nominal=1, n_location=moved + self.model.n_location)
 
     def with_location(self, columns: int) -> "Task":
         """Keep only the first location columns."""
-        rows = replace(self.rows, location=self.rows.location[:columns])
-        return replace(self, model=replace(self.model, n_location=columns), rows=rows)
+        return self._narrowed(n_location=columns)
 
     def with_family(self, family: Family) -> "Task":
         """Use another link or guessing rate."""
@@ -71,10 +72,28 @@ class Task:
     def widened(self, simpler: "Task", x: Floats) -> Floats:
         """Carry a simpler task's vector over, with zeros for the parameters it lacks."""
         model, result = self.model, np.zeros((self.model.size, *x.shape[1:]))
-        for own, other in zip(model.layout, simpler.model.layout, strict=True):
-            result[own][: other.stop - other.start] = x[other][: own.stop - own.start]
-        if len(moved := x[simpler.model.layout.location][model.n_location :]):
-            shift = model.thresholds.shift
-            assert shift is not None
-            result[shift.size : model.layout.thresholds.stop] = np.kron(-moved, shift)
+        places, shift = simpler.model.layout, model.thresholds.shift
+        if (moved := model.n_nominal - simpler.model.n_nominal) and shift is not None:
+            first, last = places.location.start, places.location.stop
+            result[shift.size : shift.size * model.n_nominal] = np.kron(-x[first:][:moved], shift)
+            places = places._replace(location=slice(first + moved, last))
+        for own, other in zip(model.layout, places, strict=True):
+            result[own][: other.stop - other.start] = x[other]
         return result
+
+    def _narrowed(self, **counts: Any) -> "Task":
+        model = replace(self.model, **counts)
+        return replace(self, model=model, rows=columns_for(model, self.rows))
+
+
+def columns_for(model: Model, rows: Rows) -> Rows:
+    """Cut a larger model's rows down to those of a simpler one that `Task` derived from it."""
+    location = rows.location
+    if model.n_nominal < len(rows.nominal) and model.thresholds.shift is not None:
+        location = np.vstack([rows.nominal[1:], location])
+    return replace(
+        rows,
+        nominal=rows.nominal[: model.n_nominal],
+        location=location[: model.n_location],
+        scale=rows.scale[: model.n_scale],
+    )

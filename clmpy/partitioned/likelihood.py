@@ -9,7 +9,7 @@ import pandas as pd
 from clmpy.design.design import Design
 from clmpy.fitting.ascent import ascend
 from clmpy.fitting.coordinates import Coordinates
-from clmpy.fitting.task import Task
+from clmpy.fitting.task import Task, columns_for
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
@@ -39,13 +39,7 @@ class Recipe:
         level = rows.level
         if self.placed_levels[-1] >= self.placed_levels.size:
             level = np.searchsorted(self.placed_levels, level).astype(np.int32)
-        rows = replace(
-            rows,
-            level=level,
-            nominal=rows.nominal[: model.n_nominal],
-            location=rows.location[: model.n_location],
-            scale=rows.scale[: model.n_scale],
-        )
+        rows = columns_for(model, replace(rows, level=level))
         widths = [len(effects) for effects in model.effects_of]
         grouping = Grouping.of(rows.groups, widths) if model.blocks else None
         return Task(model, rows, grouping, nodes, threads=1)  # Dask supplies the parallelism
