@@ -228,7 +228,14 @@ def _read_classes(
     if not all(isinstance(level, str) for level in levels):
         if text:
             raise ClmError("y holds text, so levels= must list its labels as text too.")
-        steps = np.sign(np.diff([number(level) or 0 for level in levels]))
+        values = [number(level) or bool(level) for level in levels]
+        if plain and classes[0] == 0 and (unlisted := np.setdiff1d(classes, values)).size:
+            raise ClmError(
+                f"y holds {quote(unlisted.tolist())}, which levels= does not list. If an ensemble "
+                "or cross_val_predict has replaced y by its ranks, number the classes upward and "
+                "leave levels= out. Otherwise list every level."
+            )
+        steps = np.sign(np.diff(values))
         if plain and classes.size < len(levels) and {-1, 1} <= set(steps):
             raise ClmError(
                 "levels= lists numbers out of order, and y lacks some of them, so y cannot be told "

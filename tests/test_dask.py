@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import tracemalloc
+import warnings
 
 import dask
 import dask.dataframe as dd
@@ -403,3 +404,40 @@ def test_refusals():
     ]:
         with pytest.raises(ClmError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("column", "label", "rows", "formula", "said"),
+    [
+        ("f", "a*", [3], "y ~ f", "in only 1 of its rows"),
+        ("f", "a*", [3, 700], "y ~ C(f, Sum)", "in only 2 of its rows"),
+        ("f", "a (new)", range(1, 21), "y ~ f", None),  # too common to be a slip
+        ("room", "R1", [303], "y ~ f + (1 | room)", "differ only in case"),
+        ("school", "unknown", [303], "y ~ f + (1 | school)", "numbers but for 'unknown'"),
+    ],
+)
+def test_doubtful_labels_are_judged_on_all_rows(column, label, rows, formula, said, monkeypatch):
+    monkeypatch.setattr(memory, "PIECE_ROWS", 150)
+    data = DATA.astype({column: str})
+    data.loc[list(rows), column] = label
+    function, found = clmm if "|" in formula else clm, []
+    for frame in (data, partitioned(data)):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            function(formula, frame).update(". ~ . + year", frame).step(direction="forward")
+        found.append([str(w.message) for w in caught if w.category is clmpy.ClmWarning])
+    assert found[0] == found[1]
+    assert [said in text for text in found[1]] == [True] * (3 if said else 0)
+
+
+def test_a_partition_of_blank_text_counts_as_dropped():
+    data = DATA.copy()
+    data.loc[200:209, "f"] = " "
+    assert "Rows dropped (missing): 10 " in " ".join(
+        clm("y ~ f", partitioned(data)).summary().as_text().split()
+    )
+
+
+def test_nesting_that_names_cannot_show_is_not_denied():
+    (line, line_here), (free, free_here) = both("y ~ item"), both("y ~ C(item)")
+    assert clmpy.anova(line_here, free_here)["df"][1] == 6
+    assert "judged by the terms' names" in clmpy.anova(line, free)["note"][1]

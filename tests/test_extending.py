@@ -67,6 +67,30 @@ class Skewed(ShapedLink):
         return stats.genlogistic.ppf(p, np.exp(self._known))
 
 
+class Wide(Secant):
+    """A link with a setting of its own, which is no field of a dataclass."""
+
+    def __init__(self, width):
+        self.width = width
+
+    def log_pdf(self, t):
+        return super().log_pdf(t / self.width) - np.log(self.width)
+
+    def _tail(self, t):
+        return super()._tail(t / self.width)
+
+    def _log_pdf_derivatives(self, t):
+        slope, bend = super()._log_pdf_derivatives(t / self.width)
+        return slope / self.width, bend / self.width**2
+
+
+def test_links_that_differ_in_a_setting_do_not_share_a_table():
+    t = np.linspace(-5, 5, 2001)
+    for width in (1, 2):
+        assert_allclose(Wide(width).cdf(t), stats.hypsecant.cdf(t, scale=width), rtol=1e-9)
+    assert Wide(1) == Wide(1) != Wide(2)
+
+
 def powers(*degrees):
     return lambda n_cuts: {f"power.{d}": np.arange(-1.0, n_cuts - 1) ** d for d in degrees}
 

@@ -127,6 +127,7 @@ def test_numbers_that_may_not_be_ranks_are_refused():
         (WORDS, codes + 1, "Give y as those labels"),
         ([*WORDS, "divine"], codes, "list only the levels that occur"),
         ([4, 0, 1, 2, 3], codes, "Number the classes in order"),
+        ([1, 2, 3, 4], codes, "y holds 0, which .* replaced y by its ranks"),
     ]:
         with pytest.raises(ClmError, match=message):
             CumulativeLinkClassifier(levels=levels).fit(X, y)

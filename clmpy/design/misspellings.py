@@ -5,11 +5,12 @@ A categorical column is taken at its word, so it is never passed here.
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from clmpy.design.columns import Factor, label, number
+from clmpy.design.columns import Factor, as_factor, label, number, read_column
 from clmpy.errors import quote
 
 _MARKS = r"""[*†‡§¹²³?!~"`]+"""
@@ -23,11 +24,19 @@ _DEBRIS = re.compile(
 )
 
 
-def doubt_about(name: str, factor: Factor, names_groups: bool) -> str | None:
-    """Give the likeliest reason to think that a column has levels by mistake."""
-    doubt = None
+def doubt_about(
+    name: str, factor: Factor, names_groups: bool, tally: Mapping[Any, int] | None
+) -> str | None:
+    """Give the likeliest reason to think that a column has levels by mistake.
+
+    If the rows are only examples, `tally` counts the labels of them all, or is empty if unknown.
+    """
+    doubt, repeats = None, None
+    if tally is not None:
+        tally = tally or dict.fromkeys(factor.levels, 1)  # so that none is rare
+        factor, repeats = as_factor(read_column(name, [*tally])), [*tally.values()]
     if not _plainly_apart(factor.levels):
-        doubt = _spelt_alike(name, factor) or _stray_marks(name, factor)
+        doubt = _spelt_alike(name, factor) or _stray_marks(name, factor, repeats)
     return doubt or (_odd_ids(name, factor) if names_groups else None)
 
 
@@ -52,7 +61,7 @@ def _spelt_alike(name: str, factor: Factor) -> str | None:
     )
 
 
-def _stray_marks(name: str, factor: Factor) -> str | None:
+def _stray_marks(name: str, factor: Factor, repeats: list[int] | None) -> str | None:
     """Find rare labels that are a common one plus a mark or a note. Plain words never count."""
     marked = {
         code: bare.strip()
@@ -61,7 +70,7 @@ def _stray_marks(name: str, factor: Factor) -> str | None:
     }
     if not marked:
         return None
-    counts = np.bincount(factor.codes, minlength=len(factor.levels)).tolist()
+    counts = np.bincount(factor.codes, repeats, len(factor.levels)).astype(int).tolist()
     count_of = dict(zip(map(label, factor.levels), counts, strict=True))
     strays = {
         factor.levels[code]: bare

@@ -175,5 +175,6 @@ def _doubts(
             checked = {name: c.compact() for name, c in given.items() if isinstance(c, Factor)}
         for name, factor in checked.items():
             if not factor.declared:
-                found[name] = doubt_about(name, factor, variable in labels)
+                tally = None if sample.tallies is None else sample.tallies.get(name, {})
+                found[name] = doubt_about(name, factor, variable in labels, tally)
     return tuple(filter(None, found.values()))

@@ -24,6 +24,7 @@ class Sample:
     kept: Indices | None  # positions in the caller's data, if rows were dropped
     n_dropped: int
     named: dict[str, str]  # the columns that weights= and cluster= named, if they did
+    tallies: Mapping[str, Mapping[Any, int]] | None = None  # of labels, if these rows are examples
 
     def __len__(self) -> int:
         return len(self.index)

@@ -21,10 +21,16 @@ from clmpy.numerics.arrays import Floats, Indices
 from clmpy.report.tables import Table
 
 _NOT_NESTED = "The fit above is not nested in this one, so there is no test. Compare AIC or BIC."
+_NOT_NESTED_BY_NAME = (
+    "On a Dask frame, nesting is judged by the terms' names, and by those the fit above is not "
+    "nested in this one, so there is no test. Compare AIC or BIC."
+)
 
 
 def compare(
-    analyses: Sequence[Analysis], nesting: Callable[[Analysis, Analysis], bool]
+    analyses: Sequence[Analysis],
+    nesting: Callable[[Analysis, Analysis], bool],
+    by_name: bool = False,
 ) -> pd.DataFrame:
     """Give a row to each fit, smallest first, tested against the one before."""
     for analysis in analyses:
@@ -35,10 +41,10 @@ def compare(
             "comparable. Refit them with one nAGQ."
         )
     ordered = sorted(analyses, key=lambda analysis: analysis.fit.model.size)
-    tests = [Test()]
+    tests, untested = [Test()], Test(note=_NOT_NESTED_BY_NAME if by_name else _NOT_NESTED)
     for smaller, larger in pairwise(ordered):
         nested = nesting(smaller, larger)
-        tests.append(likelihood_ratio(smaller, larger) if nested else Test(note=_NOT_NESTED))
+        tests.append(likelihood_ratio(smaller, larger) if nested else untested)
     table = tabulated(dict(zip(map(str, range(len(tests))), tests, strict=True)))
     figures = pd.DataFrame(
         [(_described(a, analyses), a.fit.model.size, a.fit.loglik, a.aic, a.bic) for a in ordered],

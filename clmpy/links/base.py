@@ -12,7 +12,7 @@ from clmpy.numerics.arrays import Floats
 NO_LIFT = np.empty(0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Link(ABC):
     """The distribution F of the latent error.
 
@@ -73,6 +73,13 @@ class Link(ABC):
         with np.errstate(all="ignore"):
             values = self.tails(points.ravel(), NO_LIFT)[row].reshape(points.shape)
         return np.where(np.isnan(points), np.nan, values)
+
+    def __eq__(self, other: object) -> bool:
+        # Tables are cached by link, so a subclass's settings count even if they are no fields.
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def __str__(self) -> str:
         return self.name

@@ -174,7 +174,7 @@ def anova(*fits: Result) -> pd.DataFrame:
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
     judge = next((fit for fit in fits if fit._partitioned), fits[0])
-    return compare([fit._analysis for fit in fits], judge._nesting())
+    return compare([fit._analysis for fit in fits], judge._nesting(), judge._partitioned)
 
 
 def bootstrap_anova(

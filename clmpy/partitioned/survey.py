@@ -1,8 +1,9 @@
 """The first pass over a Dask frame, which finds a skeleton: an example of each level."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,16 @@ from clmpy.partitioned.reader import Reader, hashed
 
 MAX_LEVELS = 100_000
 _PROBES = 8
+
+
+class _Found(NamedTuple):
+    """What some rows hold."""
+
+    examples: pd.DataFrame  # one of each level
+    n_rows: int
+    n_complete: int
+    answers: int  # a hash
+    tallies: dict[str, Counter[Any]]  # each text column's labels; empty if there are too many
 
 
 def read_frame(
@@ -82,14 +93,16 @@ def _observed(
     reader, source = replace(reader, names=names), Source(make_meta(frame))
     used = frame[list(dict.fromkeys(map(source.label_of, reader.all_names)))]
     partitions = Partitions(frame.copy(), used, reader, formulas.response, levels)
-    examples, counts, kept, hashes = zip(*partitions.gather(_survey, formulas), strict=True)
+    examples, counts, kept, hashes, tallies = zip(
+        *partitions.gather(_survey, formulas), strict=True
+    )
     if not sum(kept):
         raise ClmError("The data have no complete row.")
     # Twice over, so that a factor with one example of each level is not taken for an ID.
     skeleton = _joined([part for part in examples if len(part)] * 2)
     sample = read_sample(Source(skeleton), names, None, reader.cluster, "drop")
     _check_expressions(reader.expressions, sample)
-    sample = replace(sample, n_dropped=sum(counts) - sum(kept))
+    sample = replace(sample, n_dropped=sum(counts) - sum(kept), tallies=_added(tallies))
     seen = observe(formulas, sample, reader.expressions, levels)
     partitions = replace(partitions, n_rows=sum(kept), answers=sum(hashes) % 2**64)
     return seen, partitions.shuffled(formulas.groups)
@@ -135,21 +148,17 @@ def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sam
             )
 
 
-def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> tuple[Any, int, int, int]:
-    """Give an example of each level, the counts of all and of complete rows, and their hash."""
+def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _Found:
     if not (found := [_survey_piece(reader, piece, formulas) for piece in pieces(frame)]):
-        return frame, 0, 0, 0
-    examples, counts, kept, hashes = zip(*found, strict=True)
-    fewest = _survey_piece(reader, pd.concat(examples), formulas)[0] if found[1:] else examples[0]
-    return fewest, sum(counts), sum(kept), sum(hashes)
+        return _Found(frame, 0, 0, 0, {})
+    examples, counts, kept, hashes, tallies = zip(*found, strict=True)
+    fewest = _survey_piece(reader, pd.concat(examples), formulas) if found[1:] else found[0]
+    return _Found(fewest.examples, sum(counts), sum(kept), sum(hashes), _added(tallies))
 
 
-def _survey_piece(
-    reader: Reader, frame: pd.DataFrame, formulas: Formulas
-) -> tuple[Any, int, int, int]:
+def _survey_piece(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _Found:
     if (sample := reader.sample(frame)) is None:
-        incomplete = frame[[Source(frame).label_of(n) for n in reader.all_names]].isna().any(axis=1)
-        return frame.iloc[[]], int(incomplete.sum()), 0, 0
+        return _Found(frame.iloc[[]], len(frame), 0, 0, {})
     values = {v: reader.value(v, sample) for v in (*formulas.predictors(), *reader.expressions)}
     for variable, column in values.items():
         if missing(column) is not None or not (
@@ -170,4 +179,26 @@ def _survey_piece(
     if sample.weights is not None:
         hashes = hashes * (sample.weights.view(np.uint64) | np.uint64(1))
     examples = frame.iloc[chosen if sample.kept is None else sample.kept[chosen]]
-    return examples, len(frame), len(sample), int(hashes.sum())
+    named = sample.columns | {variable.name: column for variable, column in values.items()}
+    tallies = {k: _tally(c) for k, c in named.items() if isinstance(c, Factor) and not c.declared}
+    return _Found(examples, len(frame), len(sample), int(hashes.sum()), tallies)
+
+
+def _tally(factor: Factor) -> Counter[Any]:
+    if len(factor.levels) > MAX_COLUMNS:
+        return Counter()
+    return +Counter(dict(zip(factor.levels, np.bincount(factor.codes).tolist(), strict=False)))
+
+
+def _added(parts: Sequence[dict[str, Counter[Any]]]) -> dict[str, Counter[Any]]:
+    """Sum the tallies, giving up on a column as soon as its labels are too many."""
+    totals: dict[str, Counter[Any]] = {}
+    for part in parts:
+        for name, tally in part.items():
+            if name not in totals:
+                totals[name] = tally.copy()
+            elif total := totals[name]:
+                total.update(tally)
+                if not tally or len(total) > MAX_COLUMNS:
+                    total.clear()
+    return totals
