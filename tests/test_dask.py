@@ -441,3 +441,15 @@ def test_nesting_that_names_cannot_show_is_not_denied():
     (line, line_here), (free, free_here) = both("y ~ item"), both("y ~ C(item)")
     assert clmpy.anova(line_here, free_here)["df"][1] == 6
     assert "judged by the terms' names" in clmpy.anova(line, free)["note"][1]
+
+
+def test_the_simpler_models_of_a_search_have_the_same_likelihood():
+    tasks = [fit._analysis.fit.task for fit in both("y ~ x + year + item", nominal="f")]
+    for simpler in (
+        lambda task: task.without_nominal(),
+        lambda task: task.without_nominal().with_location(4),
+        lambda task: task.with_location(1).without_nominal(),
+    ):
+        ours, theirs = map(simpler, tasks)
+        x = np.r_[-1.0:2:4j, np.linspace(0.3, -0.2, ours.model.n_location)]
+        assert_allclose(ours.objective()(x).value, theirs.objective()(x).value)
