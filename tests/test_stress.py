@@ -15,6 +15,8 @@ HARD = {
     "a nominal term does worse than its location effect": (3, 1151),
     "a scale effect does worse than none": (3, 1224),
     "the modes lie deep in a tail": (3, 1810),
+    "the highest peak has a far scale effect": (4, 937),
+    "a plain logit start outranks the nested model": (4, 1674),
 }
 
 

@@ -7,8 +7,6 @@ any that does better. Every step is uphill, so none of them beats the result.
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from clmpy.fitting import rivals
 from clmpy.fitting.rivals import Simpler
 from clmpy.fitting.route import Route, follow
@@ -71,20 +69,20 @@ class _SecondLook:
     def _above(
         self, task: Task, route: Route, summit: Summit | None, nested: Iterable[Simpler]
     ) -> Summit | None:
-        """Search again from the best nested fit, if that beats the summit or the search stalled."""
+        """Search again from each rival that beats the summit, or from the best if that stalled."""
         found = [
             (rival.value, simpler.carried(task, rival.x))
             for simpler in nested
             if (rival := self._alone(simpler.task, not simpler.is_probe)) and not _stalled(rival)
         ]
-        stalled = _stalled(summit)
-        value, x = max(found, key=lambda pair: pair[0], default=(-np.inf, None))
-        if x is None or (summit and not stalled and summit.value > value - 1e-6):
-            return summit
-        other = climb(task, task.objective(), x, self._search, True, route.escape)
-        if stalled and task.spiky and other and other.optimum.status == "converged":
-            return other  # the height of a spike in Laplace's approximation means nothing
-        return highest([summit, other])
+        for rank, (value, x) in enumerate(sorted(found, key=lambda pair: -pair[0])):
+            if summit and summit.value > value - 1e-6 and (rank or not _stalled(summit)):
+                break
+            other = climb(task, task.objective(), x, self._search, True, route.escape)
+            if _stalled(summit) and task.spiky and other and other.optimum.status == "converged":
+                summit = None  # the height of a spike in Laplace's approximation means nothing
+            summit = highest([summit, other])
+        return summit
 
     def _alone(self, task: Task, again: bool = True) -> Summit | None:
         model = task.model

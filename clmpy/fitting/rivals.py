@@ -25,7 +25,7 @@ class Simpler(NamedTuple):
 
     task: Task
     shape: tuple[float, ...] = ()  # its link's free number, if the larger model estimates that
-    is_probe: bool = False  # one of many, which nobody would fit by name
+    is_probe: bool = False  # only a start, and not worth a second look of its own
 
     def carried(self, task: Task, x: Floats) -> Floats:
         """Give the same point in the larger task."""
@@ -70,7 +70,7 @@ def next_simpler(task: Task) -> Iterator[Simpler]:
     elif task.model.n_scale:
         yield Simpler(task.without_scale())
     elif not family.log_concave and task.small:  # not nested, but a good start
-        yield Simpler(with_plain_logit(task))
+        yield Simpler(with_plain_logit(task), is_probe=True)
 
 
 def nested(task: Task, every: bool) -> Iterator[Simpler]:
