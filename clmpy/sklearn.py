@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import as_factor, number, read_column
+from clmpy.design.columns import as_factor, number, read_column, tidy
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote
 from clmpy.fitting.control import Control
@@ -213,6 +213,8 @@ def _read_classes(
     its order is refused here too, so that a classifier that works alone is right in an ensemble.
     """
     text = isinstance(classes[0], str)
+    if text and not all(map(tidy, classes)):
+        raise ClmError("y holds blank text, which is missing. Drop those rows, or label them.")
     if levels is None:
         if text or (declared and declared != sorted(declared)):
             listed = quote(declared or classes.tolist(), 12)

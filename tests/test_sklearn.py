@@ -119,6 +119,13 @@ def test_labels_replaced_by_alphabetical_ranks_keep_their_order(probabilities, l
     assert_allclose(ours, by_number[:, np.argsort(levels)], atol=1e-8)
 
 
+def test_a_blank_label_is_refused_with_advice_that_the_classifier_can_follow():
+    X, codes = ratings()
+    levels = [" ", *WORDS[1:]]
+    with pytest.raises(ClmError, match=r"blank text.* Drop those rows"):
+        CumulativeLinkClassifier(levels=levels).fit(X, np.array(levels)[codes])
+
+
 def test_numbers_that_may_not_be_ranks_are_refused():
     X, codes = ratings()
     for levels, y, message in [
