@@ -27,7 +27,7 @@ def two_groups():
 def hierarchical():
     data = counted(**dict(zip("abcdef", RATERS, strict=True)))
     fit = clmm("y ~ 1 + (1 | g)", data, weights="n", link="probit")
-    return bayes.posterior(fit, 600, priors={"sd": 0.5}, seed=1)
+    return bayes.posterior(fit, 1500, priors={"sd": 0.5}, seed=1)
 
 
 @pytest.fixture(autouse=True)

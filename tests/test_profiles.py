@@ -1,5 +1,7 @@
 """Profile limits and curves, against a general optimiser on the oracles' likelihoods."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,7 +42,9 @@ def drop_at(fit, loglik, name, value, start=None, bounds=None):
 
     limits = [(bounds or {}).get(other, (None, None)) for other in others.index]
     options = {"ftol": 1e-9, "eps": 1e-6, "maxiter": 300}
-    return optimize.minimize(loss, others, method="SLSQP", bounds=limits, options=options).fun
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Values in x were outside")  # older SciPy says it clips
+        return optimize.minimize(loss, others, method="SLSQP", bounds=limits, options=options).fun
 
 
 def assert_limits_hold(fit, loglik, names, **search):

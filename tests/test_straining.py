@@ -161,6 +161,18 @@ class TestFlatDirections:
         assert not result.converged and np.isnan(result.bse.iloc[-1])
         assert result.llf == pytest.approx(table_loglik(wine["rating"].value_counts()))
 
+    @pytest.mark.parametrize("seed", range(6))
+    def test_a_random_slope_that_never_varies_within_a_group(self, seed):
+        data = panel(seed, n=400, groups=40)
+        data["arm"] = data["g"] % 2
+        result = warned("do not determine", "y ~ x + arm + (arm | g)", data)
+        apart = clmm("y ~ x + arm + (0 + arm | g) + (0 + I(1 - arm) | g)", data)
+        assert result.llf == pytest.approx(apart.llf)
+
+    def test_a_curved_ridge_is_not_separation(self):
+        data = {"y": [1, 2, 1, 2, 2, 1, 2], "x": [0, 0, 0, 1, 1, 1, 1]}
+        warned("do not determine", "y ~ x", data, scale="x")
+
     def test_location_and_scale_from_two_levels(self):
         data = panel().assign(y=lambda d: (d["y"] > 1) * 1)
         result = warned("do not determine 'arm[T.b]', 'scale.arm", "y ~ arm", data, scale="arm")

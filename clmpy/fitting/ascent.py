@@ -1,9 +1,10 @@
 """The highest peak: the usual route and, where there may be several, a second look.
 
 The second look fits the models inside this one just as they would be fitted alone, and climbs from
-any that does better. Every step is uphill, so none of them beats the result.
+any that does better. A fit that still ends below one of them does not claim to have converged.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from clmpy.numerics.optimiser import Search
 
 _MANY_STEPS = 4_000  # after which the nested models get no second look of their own
 _MOST_STEPS = 15_000  # after which no more rivals are tried
+_SPARSE, _SPARSE_IF_ODD = 5, 30  # see `rivals.support`
+_SHORTFALL = 1e-5  # per answer: a fit that stays this far below a nested one has failed
 _SMOOTH = 1e-4  # a ripple in the log-likelihood that can hide no other peak
 
 
@@ -54,7 +57,7 @@ class _SecondLook:
                 starts = rivals.on_other_ripples(task, summit.x)
                 summit = highest([summit, *self._climbs(task, route, starts)])
         odd = not (summit and summit.proper and not summit.tied)
-        rugged = rippled or rivals.is_sparse(task) or bool(odd and hazards)
+        rugged = rippled or rivals.support(task) < (_SPARSE_IF_ODD if odd and hazards else _SPARSE)
         if not (odd or rugged or task.model.family.n_free):
             return summit
         if route.start is not None:
@@ -71,17 +74,21 @@ class _SecondLook:
     ) -> Summit | None:
         """Search again from each rival that beats the summit, or from the best if that stalled."""
         found = [
-            (rival.value, simpler.carried(task, rival.x))
+            (rival, simpler)
             for simpler in nested
             if (rival := self._alone(simpler.task, not simpler.is_probe)) and not _stalled(rival)
         ]
-        for rank, (value, x) in enumerate(sorted(found, key=lambda pair: -pair[0])):
-            if summit and summit.value > value - 1e-6 and (rank or not _stalled(summit)):
+        for rank, (rival, simpler) in enumerate(sorted(found, key=lambda pair: -pair[0].value)):
+            if summit and summit.value > rival.value - 1e-6 and (rank or not _stalled(summit)):
                 break
+            x = simpler.carried(task, rival.x)
             other = climb(task, task.objective(), x, self._search, True, route.escape)
             if _stalled(summit) and task.spiky and other and other.optimum.status == "converged":
                 summit = None  # the height of a spike in Laplace's approximation means nothing
             summit = highest([summit, other])
+        floor = max((r.value for r, simpler in found if not simpler.is_probe), default=-math.inf)
+        if summit and summit.value < floor - _SHORTFALL * task.rows.weights.sum():
+            return replace(summit, optimum=replace(summit.optimum, status="stalled"))
         return summit
 
     def _alone(self, task: Task, again: bool = True) -> Summit | None:

@@ -12,7 +12,6 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.family import Family
 from clmpy.numerics.arrays import Floats
 
-_SPARSE_ROWS = 5  # for each parameter and hazard
 _MOST_COLUMNS = 12  # to try leaving out
 _FAR_SHAPES = {True: (3.0, 8.0), False: (1.7,)}  # free numbers, by whether the tails are light
 _MUCH_GUESSING, _FAR_SCALE = 0.4, 3.0
@@ -47,9 +46,9 @@ def hazards(task: Task) -> int:
     )
 
 
-def is_sparse(task: Task) -> bool:
-    """Say whether the data are so few that a likelihood that is not concave has many peaks."""
-    return task.n_rows < _SPARSE_ROWS * max(1, hazards(task)) * task.model.size
+def support(task: Task) -> float:
+    """Give the rows for each parameter and hazard. With few, the peaks are many."""
+    return task.n_rows / (max(1, hazards(task)) * task.model.size)
 
 
 def with_plain_logit(task: Task) -> Task:

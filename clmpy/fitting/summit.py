@@ -14,9 +14,10 @@ from clmpy.fitting.task import Task
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.information import Covariance, Information, invert, plus_trailing
 from clmpy.numerics.objective import Objective
-from clmpy.numerics.optimiser import Optimum, Search
+from clmpy.numerics.optimiser import Optimum, Search, differenced_information
 
 _NEAR_BOUNDARY = 3e-3
+_SLIGHT = 3e-3  # a curvature, relative to that along the axes
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def climb(
     rough = np.abs(optimum.step).max(initial=0) > 1e-8 and task.small
     if confirm and rough and optimum.settled and plane.exact_information:
         optimum = replace(optimum, information=plane(optimum.x, information=True).information)
+    elif confirm and not plane.exact_information and _may_be_a_ridge(task, stop):
+        optimum = replace(optimum, information=differenced_information(plane, optimum.x))
     covariance = _covariance(task, stop, optimum, on_boundary)
     known = held if onward is None else np.vstack([held, onward])
     rises = bool(len(known)) or _keeps_rising(task, objective, x, optimum.value, covariance.flat)
@@ -119,6 +122,14 @@ def _has_other_modes(task: Task, objective: Objective, stop: Stop) -> bool:
         return False
     afresh = task.objective()(stop.x).value
     return not abs(afresh - stop.optimum.value) < 1e-6 * objective.size
+
+
+def _may_be_a_ridge(task: Task, stop: Stop) -> bool:
+    """Say whether a curvature is so slight that it may come from being taken beside the top."""
+    if stop.optimum.status != "converged":
+        return False
+    slight = stop.lifted(invert(stop.optimum.information, 0.0, _SLIGHT).flat)
+    return bool(np.abs(slight[task.model.layout.scale.start :]).max(initial=0) > 0.1)
 
 
 def boundary_candidates(task: Task, x: Floats) -> Indices:
@@ -178,5 +189,6 @@ def _keeps_rising(task: Task, objective: Objective, x: Floats, value: float, fla
         return True
     travelled = flat @ (x @ flat)
     slack = 1e-6 * objective.size
-    inward, outward = (objective(x + share * travelled).value for share in (-1, 0.1))
-    return inward < value - 100 * slack and outward > value - slack
+    inward, near, far = (value - objective(x + share * travelled).value for share in (-1, 0.1, 1))
+    curved_ridge = inward / 100 < far < np.inf  # a straight line leaves it on both sides
+    return inward > 100 * slack and near < slack and not curved_ridge
