@@ -14,6 +14,7 @@ import numba
 from numba import types
 
 from clmpy.errors import ClmError
+from clmpy.numerics.collector import uncollected
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,6 +39,7 @@ def kernel(*signature: types.Type, reorder_sums: bool = False) -> Callable[[Func
 
     def decorate(function: Function) -> Function:
         @functools.cache
+        @uncollected()
         def compiled() -> Callable[..., Any]:
             if numba.config.DISABLE_JIT:
                 raise ClmError("clmpy's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")
