@@ -1,7 +1,6 @@
 """Fits to Dask frames equal those in memory."""
 
 import inspect
-import itertools
 import tracemalloc
 import warnings
 
@@ -157,7 +156,7 @@ def test_averaged_items_are_rounded_as_in_memory():
 
 
 def test_a_frame_that_changes_between_passes_is_refused():
-    passes = itertools.count()
+    passes = iter(range(1000))
     frame = dd.from_pandas(DATA, npartitions=1).map_partitions(
         lambda part: part.assign(y=part["y"] + 10 * next(passes)), meta=DATA[:0]
     )
