@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from clmpy import ClmError, ClmWarning, Control, ConvergenceWarning, clm, clmm, datasets, links
-from clmpy.fitting import control
+from clmpy.fitting import control, rivals
 from tests import oracles
 
 PLAIN_LINKS = ["logit", "probit", "cloglog", "loglog", "cauchit"]
@@ -397,6 +397,13 @@ class TestSearch:
         far, led = np.array([-100.0, 0, 100, 100, 100]), task.objective()
         values = [led(share * far).value for share in np.geomspace(0.01, 1, 30)]
         assert -np.inf < values[-1] == pytest.approx(task.objective()(far).value)
+
+    def test_a_filled_table_of_counts_needs_no_second_look(self):
+        soup = datasets.load_soup()
+        counted = clm("SURENESS ~ PRODID", soup, scale="PRODID")._analysis.fit.task
+        scattered = clm("y ~ x + z", panel(n=24))._analysis.fit.task
+        assert counted.n_rows == 36 and not rivals.is_sparse(counted, 5)
+        assert rivals.is_sparse(scattered, 5)
 
     def test_coarse_plain_quadrature_is_noted(self):
         data = panel(n=600, groups=6, sd=2)

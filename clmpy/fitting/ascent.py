@@ -18,7 +18,7 @@ from clmpy.numerics.optimiser import Search
 
 _MANY_STEPS = 4_000  # after which the nested models get no second look of their own
 _MOST_STEPS = 15_000  # after which no more rivals are tried
-_SPARSE, _SPARSE_IF_ODD = 5, 30  # see `rivals.support`
+_SPARSE, _SPARSE_IF_ODD = 5, 30  # rows for each parameter and hazard
 _SHORTFALL = 1e-5  # per answer: a fit that stays this far below a nested one has failed
 _SMOOTH = 1e-4  # a ripple in the log-likelihood that can hide no other peak
 
@@ -57,7 +57,7 @@ class _SecondLook:
                 starts = rivals.on_other_ripples(task, summit.x)
                 summit = highest([summit, *self._climbs(task, route, starts)])
         odd = not (summit and summit.proper and not summit.tied)
-        rugged = rippled or rivals.support(task) < (_SPARSE_IF_ODD if odd and hazards else _SPARSE)
+        rugged = rippled or rivals.is_sparse(task, _SPARSE_IF_ODD if odd and hazards else _SPARSE)
         if not (odd or rugged or task.model.family.n_free):
             return summit
         if route.start is not None:

@@ -12,6 +12,7 @@ from clmpy.fitting.task import Task
 from clmpy.likelihood.family import Family
 from clmpy.numerics.arrays import Floats
 
+_FILLED = 0.8  # the share of a table's cells
 _MOST_COLUMNS = 12  # to try leaving out
 _FAR_SHAPES = {True: (3.0, 8.0), False: (1.7,)}  # free numbers, by whether the tails are light
 _MUCH_GUESSING, _FAR_SCALE = 0.4, 3.0
@@ -38,17 +39,23 @@ class Simpler(NamedTuple):
 def hazards(task: Task) -> int:
     """Count the things, besides random effects, that spoil concavity."""
     family = task.model.family
-    return sum(
-        map(
-            bool,
-            [not family.link.log_concave, family.shaped, family.guessing != 0, task.model.n_scale],
-        )
-    )
+    heavy, guesses = not family.link.log_concave, family.guessing != 0
+    return heavy + guesses + bool(family.shaped) + bool(task.model.n_scale)
 
 
-def support(task: Task) -> float:
-    """Give the rows for each parameter and hazard. With few, the peaks are many."""
-    return task.n_rows / (max(1, hazards(task)) * task.model.size)
+def is_sparse(task: Task, rows_each: float) -> bool:
+    """Say whether there are fewer rows than this for each parameter and hazard.
+
+    A table of counts has few rows too, but no level can be squeezed out of one that is filled.
+    """
+    model, rows = task.model, task.rows
+    if task.n_rows >= rows_each * max(1, hazards(task)) * model.size:
+        return False
+    offsets = [line for line in (rows.offset, rows.scale_offset) if line is not None]
+    lines = np.vstack([rows.nominal, rows.location, rows.scale, rows.groups, *offsets])
+    patterns = [*map(tuple, lines.T.round(9).tolist())]
+    cells = set(zip(patterns, rows.level.tolist(), strict=True))
+    return len(cells) < _FILLED * len(set(patterns)) * (model.thresholds.n_cuts + 1)
 
 
 def with_plain_logit(task: Task) -> Task:
