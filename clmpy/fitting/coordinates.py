@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from clmpy.errors import ClmError
 from clmpy.fitting.whitening import Whitening, whiten
-from clmpy.likelihood.family import guessing_at
+from clmpy.likelihood.family import free_at_guessing, guessing_at
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
@@ -186,7 +186,7 @@ class Coordinates:
             x[inner.family.start] = family.shaped.free_at(reported[outer.family.start])
         if family.guessing is None:
             rate = reported[outer.family.stop - 1]
-            x[inner.family.stop - 1] = np.sqrt(rate / (1 - rate))
+            x[inner.family.stop - 1] = free_at_guessing(rate)
         if self.model.blocks:
             lower = self.full.factor(reported)
             sd, below = lower.diagonal() / unit, np.tril(lower, -1)

@@ -56,14 +56,14 @@ def _along_walls(
     Every step is uphill. Each line of `ties` is a gap, as a linear function of x.
     """
     search = replace(
-        search, room=lambda x, step: 0.0 if _too_far(task, x) else _room(task, x, step)
+        search, room=lambda x, step: 0.0 if _reach(task, x) > _FARTHEST else _room(task, x, step)
     )
     ties, last = held[:0], False
     for _ in range(20 + 10 * x.size):
         if not (stop := search_plane(objective, x, np.vstack([held, ties]), search, last)):
             return None
         x, status = stop.x, stop.optimum.status
-        if status == "blocked" and _too_far(task, x):
+        if status == "blocked" and _reach(task, x) > _FARTHEST:
             break
         if status == "blocked":
             ties = np.vstack([ties, _first_wall(task, x, stop.lifted(stop.optimum.step))])
@@ -81,12 +81,12 @@ def _along_walls(
     return replace(stop, optimum=replace(stop.optimum, status="stalled"), tied=True)
 
 
-def _too_far(task: Task, x: Floats) -> bool:
-    return _margin(task, x) > _MARGIN * _FARTHEST
+def _reach(task: Task, x: Floats) -> float:
+    return float(np.abs(x[task.model.layout.thresholds]).max())
 
 
 def _margin(task: Task, x: Floats) -> float:
-    return _MARGIN * float(np.abs(x[task.model.layout.thresholds]).max())
+    return _MARGIN * _reach(task, x)
 
 
 def _shares(task: Task, x: Floats, step: Floats) -> Floats:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from clmpy import links
 from clmpy.fitting.task import Task
-from clmpy.likelihood.family import Family
+from clmpy.likelihood.family import Family, free_at_guessing
 from clmpy.numerics.arrays import Floats
 
 _FILLED = 0.8  # the share of a table's cells
@@ -31,7 +31,7 @@ class Simpler(NamedTuple):
         """Give the same point in the larger task."""
         model, wide = self.task.model, task.widened(self.task, x)
         rate = model.family.guessing or 0.0
-        numbers = [*self.shape, *x[model.layout.family], (rate / (1 - rate)) ** 0.5]
+        numbers = [*self.shape, *x[model.layout.family], free_at_guessing(rate)]
         wide[task.model.layout.family] = numbers[: task.model.family.n_free]
         return wide
 

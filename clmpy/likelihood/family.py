@@ -23,6 +23,11 @@ def guessing_at(free: Any) -> Any:
     return free * free / (1 + free * free)
 
 
+def free_at_guessing(rate: float) -> float:
+    """Invert `guessing_at`."""
+    return np.sqrt(rate / (1 - rate))
+
+
 def guessing_slope(free: float) -> float:
     """Give the derivative of `guessing_at`."""
     return 2 * free / (1 + free * free) ** 2
