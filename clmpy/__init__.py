@@ -3,14 +3,11 @@
 from importlib import import_module
 from types import ModuleType
 
-from clmpy.numerics.collector import uncollected
-
-with uncollected():
-    from clmpy import datasets, links
-    from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
-    from clmpy.fitting.control import Control
-    from clmpy.models.fitting import clm, clmm
-    from clmpy.models.results import CLMMResult, CLMResult, anova, bootstrap_anova
+from clmpy import datasets, links
+from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
+from clmpy.fitting.control import Control
+from clmpy.models.fitting import clm, clmm
+from clmpy.models.results import CLMMResult, CLMResult, anova, bootstrap_anova
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,9 +1,11 @@
 """How kernels are compiled: one signature each, on first use, cached on disk.
 
 Kernels are leaves. Python calls them in turn on batches of rows, so each compiles alone and
-quickly, and they release the GIL, so batches run on plain threads.
+quickly, and they release the GIL, so batches run on plain threads. This is the only module
+that relies on Numba's internals.
 """
 
+import contextlib
 import functools
 import zlib
 from collections.abc import Callable
@@ -11,10 +13,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import types
+from numba.core.caching import FunctionCache
 
 from clmpy.errors import ClmError
-from clmpy.numerics.collector import uncollected
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,42 +31,58 @@ OUT_VECTOR, OUT_MATRIX, OUT_STRIDED_MATRIX = FLOAT[::1], FLOAT[:, ::1], FLOAT[:,
 
 # Fused multiply-add is the only liberty taken: full fastmath would assume away infinities.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+# These are compiled into the kernels of other files.
+_SHARED_SOURCES = Path(__file__), Path(__file__).with_name("elementary.py")
 
 
 def kernel(*signature: types.Type, reorder_sums: bool = False) -> Callable[[Function], Function]:
     """Compile a function for exactly these argument types when it is first called.
 
+    `POSITIONS` may be integers of any width, since NumPy's default depends on the platform.
     With `reorder_sums`, running totals may be split across vector lanes.
     """
     options = _OPTIONS | ({"fastmath": {"contract", "reassoc"}} if reorder_sums else {})
+    jit = functools.partial(numba.njit, [signature], nogil=True, **options)
+    positions = [k for k, kind in enumerate(signature) if kind == POSITIONS]
 
     def decorate(function: Function) -> Function:
-        @functools.cache
-        @uncollected()
-        def compiled() -> Callable[..., Any]:
-            if numba.config.DISABLE_JIT:
-                raise ClmError("clmpy's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")
-            jit = functools.partial(numba.njit, [signature], nogil=True, **options)
-            try:
-                function.__qualname__ = f"{function.__name__}_{_shared_checksum():08x}"
-                return jit(cache=True)(function)
-            except (OSError, RuntimeError):  # no source to read, or nowhere to write
-                return jit()(function)
+        # Numba names the cache after the kernel. It checks only the kernel's own file, and only at
+        # the first call, when an upgrade may have replaced it. So the name identifies the source
+        # that was imported.
+        checksum = _checksum(function.__code__.co_filename, *_SHARED_SOURCES)
+        function.__qualname__ = f"{function.__name__}_{checksum}"
+        compiled = functools.cache(lambda: _compile(function, jit, cache=bool(checksum)))
 
-        return cast(Function, functools.wraps(function)(lambda *args: compiled()(*args)))
+        def call(*args: Any) -> Any:
+            for k in positions:
+                args = (*args[:k], args[k].astype(np.int64, copy=False), *args[k + 1 :])
+            return compiled()(*args)
+
+        return cast(Function, functools.wraps(function)(call))
 
     return decorate
 
 
 @functools.cache
-def _shared_checksum() -> int:
-    """Sum up the files that are compiled into kernels elsewhere.
+def _checksum(*paths: str | Path) -> str:
+    """Return a checksum of source files, or "" if they are not on disk."""
+    try:
+        return f"{zlib.crc32(b''.join(Path(path).read_bytes() for path in paths)):08x}"
+    except OSError:
+        return ""
 
-    Numba watches only a kernel's own file, so after an upgrade it would load stale code. It names
-    the cache after the kernel, and so this goes into every kernel's name.
-    """
-    shared = (Path(__file__).with_name(name) for name in ("compiled.py", "elementary.py"))
-    return zlib.crc32(b"".join(path.read_bytes() for path in shared))
+
+def _compile(function: Callable[..., Any], jit: Callable[..., Any], cache: bool) -> Any:
+    """Load a kernel from the cache, or compile it. A damaged cache entry is replaced."""
+    if numba.config.DISABLE_JIT:
+        raise ClmError("clmpy's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")
+    if cache:
+        with contextlib.suppress(Exception):  # unpickling a damaged file can raise anything
+            return jit(cache=True)(function)
+        with contextlib.suppress(OSError, RuntimeError):  # nowhere to write
+            FunctionCache(function).flush()
+            return jit(cache=True)(function)
+    return jit()(function)
 
 
 def inlined(function: Function) -> Function:
