@@ -112,9 +112,12 @@ def test_groups_and_predictions_follow_from_the_draws(two_groups):
 
 def test_arviz_takes_the_draws(two_groups):
     table, data = two_groups[1].summary().dropna(), two_groups[1].to_arviz()
-    theirs = extra("arviz").summary(data, hdi_prob=0.95, round_to="none")
-    columns = ["mean", "sd", "hdi_2.5%", "hdi_97.5%", "ess_bulk", "r_hat"]
-    assert_allclose(table.drop(columns="note"), theirs.loc[table.index, columns])
+    arviz = extra("arviz")
+    theirs = arviz.summary(data, round_to="none").loc[table.index]
+    ours = table[["estimate", "std_error", "ess", "r_hat"]]
+    assert_allclose(ours, theirs[["mean", "sd", "ess_bulk", "r_hat"]])
+    limits = [arviz.hdi(data.posterior[name].to_numpy().ravel(), 0.95) for name in table.index]
+    assert_allclose(table[["lower", "upper"]], limits)
     for name in ["diverging", "energy", "lp", "tree_depth", "acceptance_rate"]:
         assert data.sample_stats[name].shape == (4, 1000)
 

@@ -1,3 +1,6 @@
+import io
+
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,3 +186,43 @@ def test_goodness_of_fit_where_patterns_repeat():
     assert table.loc["Cox-Snell R²", "estimate"] == pytest.approx(
         1 - np.exp(-34.606 / 72), abs=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda fit, seed: fit.bootstrap(5, seed=seed).draws,
+        lambda fit, seed: fit.simulate(2, seed=seed),
+        lambda fit, seed: fit.residuals(seed=seed),
+    ],
+)
+def test_the_state_of_a_generator_decides_the_draws(run):
+    fit = clm("Sat ~ Infl", datasets.load_housing(), weights="Freq")
+    used, restored = np.random.default_rng(1), np.random.default_rng(2)
+    used.random()
+    restored.bit_generator.state = used.bit_generator.state
+    first = run(fit, used)
+    assert first.equals(run(fit, restored))
+    assert not first.equals(run(fit, used))
+    assert not first.equals(run(fit, np.random.default_rng(1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_the_multiprocessing_backend_gives_the_same_draws():
+    fit = clm("Sat ~ Infl", datasets.load_housing(), weights="Freq")
+    with joblib.parallel_config("multiprocessing"):
+        draws = fit.bootstrap(300, seed=1, n_jobs=2).draws
+    assert draws.equals(fit.bootstrap(300, seed=1).draws)
+
+
+def test_progress_is_shown_only_on_a_terminal(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    fit = clm("Sat ~ Infl", datasets.load_housing(), weights="Freq")
+    monkeypatch.setattr("clmpy.resampling.parallel.QUIET_SECONDS", 0)
+    for stream in (None, log := io.StringIO(), terminal := Terminal()):
+        monkeypatch.setattr("sys.stderr", stream)
+        fit.bootstrap(5, seed=1)
+    assert not log.getvalue() and "Resampling" in terminal.getvalue()

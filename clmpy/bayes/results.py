@@ -111,13 +111,19 @@ class Posterior:
         )
 
     def to_arviz(self) -> Any:
-        """Give an ArviZ `InferenceData`, with a variable for each parameter that was sampled."""
+        """Return the draws for ArviZ: a `DataTree`, or an `InferenceData` before ArviZ 1."""
         draws = self.draws().loc[:, self._diagnostics["ess"].notna()]
         # xarray keeps the first two names for its dimensions, and a slash for its paths.
         names = [f"`{name}`" if name in ("chain", "draw") else name for name in draws]
         values = draws.to_numpy().T.reshape(len(names), self._chains, -1)
         variables = {name.replace("/", "÷"): v for name, v in zip(names, values, strict=True)}
-        return extra("arviz").from_dict(variables, sample_stats=self._draws.statistics)
+        arviz, groups = (
+            extra("arviz"),
+            {"posterior": variables, "sample_stats": self._draws.statistics},
+        )
+        if arviz.__version__.startswith("0."):  # the last series for Python 3.11
+            return arviz.from_dict(**groups)
+        return arviz.from_dict(groups)
 
     def plot(
         self,

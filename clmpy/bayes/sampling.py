@@ -15,6 +15,7 @@ from clmpy.fitting.fit import Fit
 from clmpy.inference.anchoring.anchors import is_number
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.resampling.answers import generator
+from clmpy.resampling.parallel import is_interactive
 
 _DISPERSION = 1.5  # of the chains' starts, in posterior sds
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
@@ -106,7 +107,7 @@ def _nuts(
         seed=int(rng.integers(2**63)),
         cores=1,  # chains would only contend for the GIL; large data are threaded by rows
         save_warmup=False,
-        progress_bar=fit.problem.choices.control.progress,
+        progress_bar=fit.problem.choices.control.progress and is_interactive(),
         blocking=False,  # blocking, it would pass off an interrupted run as a whole one
     )
     try:
@@ -114,6 +115,6 @@ def _nuts(
     except KeyboardInterrupt:
         sampler.cancel()
         raise
-    recorded = trace.sample_stats.rename(_ARVIZ_NAMES)
-    statistics = {name: v.to_numpy() for name, v in recorded.items() if v.ndim == 2}
-    return trace.posterior["z"].to_numpy().reshape(-1, size), statistics
+    recorded = trace["sample_stats"].data_vars.items()
+    statistics = {_ARVIZ_NAMES.get(name, name): v.to_numpy() for name, v in recorded if v.ndim == 2}
+    return trace["posterior"]["z"].to_numpy().reshape(-1, size), statistics

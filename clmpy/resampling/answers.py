@@ -19,7 +19,7 @@ MAX_ANSWERS = 500_000_000
 
 def generator(seed: Any) -> np.random.Generator:
     """Read `seed=`."""
-    if isinstance(seed, np.random.RandomState):  # which cannot spawn streams for the workers
+    if isinstance(seed, np.random.RandomState):  # NumPy 1 cannot make a Generator of it
         seed = seed.randint(2**31)
     try:
         return np.random.default_rng(seed)

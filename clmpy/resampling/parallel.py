@@ -1,6 +1,7 @@
 """Running resamples on joblib, with the same result for any number of workers."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -29,14 +30,23 @@ def in_chunks(
     if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs)):
         raise ClmError(f"n_jobs= must be a number of workers, or -1 for all, not {n_jobs!r}.")
     counts = [min(size, n - start) for start in range(0, n, size)]
-    tasks = map(delayed(work), counts, generator(seed).spawn(len(counts)))
-    results = []
-    with tqdm(
-        total=n, desc="Resampling", delay=QUIET_SECONDS, leave=False, disable=not progress
-    ) as bar:
-        for count, result in zip(
-            counts, Parallel(n_jobs, return_as="generator")(tasks), strict=True
-        ):
-            results.append(result)
-            bar.update(count)
-    return results
+    rng = generator(seed)
+    if not isinstance(seed, Integral):  # `spawn` ignores a generator's state
+        rng = generator(rng.integers(2**63, size=2))
+    streams = rng.spawn(len(counts))
+    hidden = not (progress and is_interactive())
+    with tqdm(total=n, desc="Resampling", delay=QUIET_SECONDS, leave=False, disable=hidden) as bar:
+
+        def tasks() -> Iterator[Any]:
+            # Progress is counted at dispatch, since not every backend can yield its results.
+            for count, stream in zip(counts, streams, strict=True):
+                yield delayed(work)(count, stream)
+                bar.update(count)
+
+        return Parallel(n_jobs)(tasks())
+
+
+def is_interactive() -> bool:
+    """Return whether stderr is a terminal or a notebook, where a progress bar can be redrawn."""
+    stream = sys.stderr
+    return type(stream).__module__.startswith("ipykernel") or (bool(stream) and stream.isatty())

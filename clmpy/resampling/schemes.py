@@ -84,7 +84,8 @@ def _cases(rows: Rows, count: int, rng: np.random.Generator) -> Stack:
 def _clusters(rows: Rows, sizes: Indices, count: int, rng: np.random.Generator) -> Stack:
     """The rows are sorted by cluster. A cluster drawn twice counts as two."""
     drawn = rng.integers(sizes.size, size=count * sizes.size)
-    lengths, draw_number = sizes[drawn], np.arange(drawn.size).repeat(sizes[drawn])
+    lengths = sizes[drawn]
+    draw_number = np.arange(drawn.size, dtype=np.int64).repeat(lengths)  # times codes below
     stack = rows.take(
         np.arange(lengths.sum()) + (sizes.cumsum()[drawn] - lengths.cumsum())[draw_number]
     )
