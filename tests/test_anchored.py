@@ -188,3 +188,23 @@ def test_refusals(formula, options, arguments, message):
     fit = clm(formula, simulated(), **options)
     with pytest.raises(ClmError, match=message):
         fit.anchored(**arguments)
+
+
+@pytest.mark.parametrize("values", [[-2, -1, 0, 1, 2], [0, 25, 50, 75, 100], [0, 1, 2, 5, 10]])
+def test_the_metric_analysis_uses_the_values_of_the_response(values):
+    y = np.repeat(values, [5, 22, 26, 12, 7])
+    fit = clm("y ~ 1", {"y": y}, link="probit", levels=values)
+    table = fit.anchored(versus=values[2], metric=True).droplevel("group")
+    expected = [y.mean(), y.std(ddof=1)]
+    assert_allclose(table.loc[["mean", "sigma"], "metric_estimate"], expected)
+    p_value = stats.ttest_1samp(y, values[2]).pvalue
+    assert_allclose(table.loc["mean_difference", "metric_p_value"], p_value)
+    anchors = np.mean(values[:2]), np.mean(values[-2:])
+    assert_allclose(table["estimate"], fit.anchored(anchors, versus=values[2])["estimate"])
+
+
+def test_the_metric_analysis_of_reversed_levels_needs_anchors():
+    fit = clm("y ~ 1", {"y": [1, 2, 2, 3, 3, 3]}, levels=[3, 2, 1])
+    with pytest.raises(ClmError, match=r"anchors=\(1.5, 2.5\)"):
+        fit.anchored(metric=True)
+    assert_allclose(fit.anchored((1.5, 2.5), metric=True)["metric_estimate"].iloc[0], 10 / 6)

@@ -226,3 +226,19 @@ def test_progress_is_shown_only_on_a_terminal(monkeypatch):
         monkeypatch.setattr("sys.stderr", stream)
         fit.bootstrap(5, seed=1)
     assert not log.getvalue() and "Resampling" in terminal.getvalue()
+
+
+def test_pseudo_r_squared_does_not_credit_the_random_effects():
+    fit = clmm("rating ~ contact + (1 | judge)", WINE)
+    null = clmm("rating ~ 1 + (1 | judge)", WINE).llf
+    cox_snell = 1 - np.exp(2 * (null - fit.llf) / 72)
+    expected = [1 - fit.llf / null, cox_snell, cox_snell / (1 - np.exp(2 * null / 72))]
+    assert fit.goodness_of_fit()["estimate"].iloc[:3].tolist() == pytest.approx(expected)
+
+
+def test_sparse_cells_get_no_chi_square_p_value():
+    p_values = clm("rating ~ temp + contact", WINE).goodness_of_fit()["p_value"]
+    assert p_values.dropna().index.tolist() == ["Lipsitz"]
+    continuous = clm("y ~ f", {"y": np.sin(np.arange(90)), "f": list("abc") * 30})
+    assert "Pearson" not in continuous.goodness_of_fit().index
+    assert continuous.anode()["df"].to_dict() == {"Total": 2, "Treatment": 2, "f": 2}

@@ -238,3 +238,13 @@ def test_respondents_are_drawn_in_order(assessors):
     result = a_not_a(assessors)
     own = result.respondents().query("term == 'd_prime'")["estimate"]
     assert_allclose(result.plot_respondents().axes[0].lines[0].get_xdata(), np.sort(own))
+
+
+def test_two_ac_under_each_threshold_structure():
+    fit = clm("preference ~ reference", datasets.load_two_ac(), weights="count", link="probit")
+    expected = two_ac(fit).table[["estimate", "std_error", "lower", "upper"]]
+    for threshold in ("symmetric", "equidistant"):  # which restrict nothing at three levels
+        table = two_ac(fit.update(threshold=threshold)).table
+        assert_allclose(table[expected.columns], expected, atol=1e-5)
+    with pytest.raises(ClmError, match=r"symmetric2.*fixes d-prime at 0"):
+        two_ac(fit.update(threshold="symmetric2"))

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.design.terms import Formulas, Side
+from clmpy.design.terms import Formulas
 from clmpy.fitting.solve import solve
 from clmpy.fitting.warm import projected
-from clmpy.inference.patterns import Patterns
+from clmpy.inference.patterns import TOO_SPARSE, Patterns, is_sparse
 from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, tabulated
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.probabilities import Distribution
@@ -24,28 +24,31 @@ def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
     """Tabulate three pseudo-R², then the tests that the design allows."""
     require_likelihood(analysis, "Goodness of fit", "residuals()")
     formulas, loglik = analysis.formulas, analysis.fit.loglik
-    offsets = Side(offsets=formulas.location.offsets), Side(offsets=formulas.scale.offsets)
-    null = analysis.refit(Formulas(formulas.response, *offsets)).fit.loglik
+    sides = formulas.location.with_terms([]), formulas.scale.with_terms([])  # random terms stay
+    null = analysis.refit(Formulas(formulas.response, *sides)).fit.loglik
     cox_snell = -np.expm1(2 * (null - loglik) / analysis.nobs)
     shares = {
         "McFadden R²": 1 - loglik / null,
         "Cox-Snell R²": cox_snell,
         "Nagelkerke R²": cox_snell / -np.expm1(2 * null / analysis.nobs),
     }
+    kept = "thresholds and random terms" if formulas.groups else "thresholds"
+    tests, notes = {}, [f"Each R² is against the model with {kept} only."]
     if patterns := Patterns.of(analysis):
         squares = (patterns.observed - patterns.expected) ** 2 / patterns.expected.clip(1e-300)
-        tests = {
-            "Pearson": patterns.test(float(squares.sum()), analysis),
-            "Deviance": patterns.deviance(analysis),
-        }
-        tests = {name: patterns.with_caution(test) for name, test in tests.items()}
-        how = f"The tests compare counts in {len(patterns.observed):,} covariate patterns."
-    else:
-        tests = {"Lipsitz": attempted(lambda: _lipsitz(analysis))}
-        how = "Lipsitz's test adds an effect for each group of rows with like predicted scores."
+        tests["Pearson"] = patterns.test(float(squares.sum()), analysis)
+        tests["Deviance"] = patterns.deviance(analysis)
+        notes.append(f"The tests compare counts in {len(patterns.observed):,} covariate patterns.")
+    if not patterns or is_sparse(patterns.expected):
+        for name, test in tests.items():
+            tests[name] = test._replace(p_value=np.nan, note=test.note or TOO_SPARSE)
+        tests["Lipsitz"] = attempted(lambda: _lipsitz(analysis))
+        notes.append(
+            "Lipsitz's test adds an effect for each group of rows with like predicted scores."
+        )
     table = tabulated(dict.fromkeys(shares, Test()) | tests)
     table.insert(0, "estimate", pd.Series(shares))
-    note = f"Each R² is against the model with thresholds only. {how} A small p-value means misfit."
+    note = " ".join([*notes, "A small p-value means misfit."])
     return Table.of(table, f"Goodness of fit: {formulas}", [note])
 
 

@@ -16,6 +16,12 @@ from clmpy.prediction.tangents import Linearised
 
 _ANSWERS_PER_PATTERN = 5
 _MOST_CELLS = 2e7
+TOO_SPARSE = "Expected counts are too small for the chi-square distribution."
+
+
+def is_sparse(expected: Floats) -> bool:
+    """Return whether expected counts are too small for a chi-square test, by Cochran's rule."""
+    return bool(expected.min() < 1 or (expected < 5).mean() > 0.2)
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,10 @@ class Patterns:
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Patterns | None":
-        """Count, if the fit is a fixed one whose patterns average five answers or more."""
+        """Count, if the fit is a fixed one whose patterns average five observations or more.
+
+        With fewer observations than cells, the saturated model is no basis for a test.
+        """
         design, fit, rows = analysis.design, analysis.fit, analysis.design.rows
         most = analysis.nobs / _ANSWERS_PER_PATTERN
         counted = rows.weights > 0
@@ -39,6 +48,8 @@ class Patterns:
         used = np.bincount(pattern, counted) > 0
         n_levels = fit.problem.n_levels
         if used.sum() > most or used.size * n_levels > _MOST_CELLS:
+            return None
+        if used.sum() * fit.placed_levels.size > analysis.nobs:
             return None
         observed = np.bincount(pattern * n_levels + rows.level, rows.weights, used.size * n_levels)
         observed = observed.reshape(-1, n_levels)[used]
@@ -56,8 +67,7 @@ class Patterns:
 
     def with_caution(self, test: Test) -> Test:
         """Note if the expected counts are too small for the chi-square, by Cochran's rule."""
-        sparse = self.expected.min() < 1 or (self.expected < 5).mean() > 0.2
-        if test.note or not sparse:
+        if test.note or not is_sparse(self.expected):
             return test
         return test._replace(note="Expected counts are sparse, so the p-value is rough.")
 

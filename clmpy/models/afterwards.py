@@ -118,7 +118,8 @@ class Afterwards:
         DataFrame
             The R² of McFadden, Cox-Snell and Nagelkerke, as `estimate`. Then the `Pearson` and
             `Deviance` tests if this is a fixed fit whose covariate patterns average five answers
-            or more, and otherwise the `Lipsitz` test.
+            or more. Otherwise, or if expected counts are too small for their p-values, the
+            `Lipsitz` test. A mixed fit's R² is against the model with the same random terms.
         """
         from clmpy.inference.goodness import goodness_of_fit
 

@@ -40,7 +40,8 @@ class Anchored:
             Compare each group's mean with this value. Without `by`, there is one group.
         metric : bool
             Add what treating the ratings as numbers would have said: least squares, t tests and
-            the F test, in columns that start with ``metric_``.
+            the F test, in columns that start with ``metric_``. Without `anchors`, the whole table
+            and `versus` are then in a numeric response's own values.
         alpha : float
             The Wald intervals have the confidence level 1 - alpha. Those of sigma and of sds are
             formed on the log scale.
@@ -56,7 +57,7 @@ class Anchored:
         from clmpy.inference.anchoring.anchors import Anchoring
         from clmpy.inference.anchoring.tables import group_table, parameter_table
 
-        anchoring = Anchoring.of(self._analysis, anchors)
+        anchoring = Anchoring.of(self._analysis, anchors, by_scores=metric)
         with np.errstate(all="ignore"):  # what has no value gets NaN, and a note
             if by is None and versus is None:
                 return parameter_table(anchoring, metric, alpha)

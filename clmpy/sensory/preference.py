@@ -130,6 +130,12 @@ def _from_fit(
     seen, formulas = probit.design.observations, probit.analysis.formulas
     answers, method = seen.response.labels, settled_method(method, probit.robust)
     _check_answers(answers)
+    thresholds = probit.fit.model.thresholds
+    if thresholds.shift is None:
+        raise ClmError(
+            f"threshold={thresholds.structure!r} centres the thresholds on zero, which fixes "
+            "d-prime at 0. Refit with threshold='flexible'."
+        )
     counts, panel = np.bincount(seen.level, seen.weights, 3), Panel.of(probit, respondent)
     if not (
         counts.all() or formulas.location or formulas.scale or formulas.nominal or probit.robust
@@ -142,7 +148,7 @@ def _from_fit(
             "on it have no meaning. Give two_ac the three counts for a limit and a test."
         )
     # Each row of `weights` gives d′ or τ from the threshold parameters, whatever their structure.
-    thresholds, origin = probit.fit.model.thresholds, probit.condition({})
+    origin = probit.condition({})
     cuts = thresholds.cuts(np.eye(thresholds.size))[:, cut_places(probit.linearised)[:2] - 1]
     weights = _FROM_CUTS @ cuts.T
     mean, half_width = (probit.linear("thresholds", np.kron(origin.nominal, w)) for w in weights)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.errors import ClmError, quote
+from clmpy.inference.patterns import TOO_SPARSE
 from clmpy.inference.tests import (
     Test,
     chi_square_tail,
@@ -115,6 +116,8 @@ def _pearson(counts: Floats) -> Test:
     counts = counts[:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     statistic, df = float(((counts - expected) ** 2 / expected).sum()), counts.shape[1] - 1
+    if expected.min() < 1:
+        return Test(df, statistic, note=TOO_SPARSE)
     note = "expected counts below 5" if expected.min() < 5 else ""
     return Test(df, statistic, chi_square_tail(statistic, df), note)
 

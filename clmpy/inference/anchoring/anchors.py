@@ -33,10 +33,11 @@ class Anchoring:
     analysis: Analysis
     low: float
     high: float
+    scores: Floats | None = None  # the levels' positions; by default they are evenly spaced
 
     @classmethod
-    def of(cls, analysis: Analysis, anchors: Any) -> "Anchoring":
-        """Check that the fit can be anchored; by default each level sits at its rank."""
+    def of(cls, analysis: Analysis, anchors: Any, by_scores: bool = False) -> "Anchoring":
+        """Check that the fit can be anchored. Without anchors, levels sit at ranks or at scores."""
         placed = analysis.fit.placed_levels
         if nominal := analysis.formulas.nominal.terms:
             raise ClmError(
@@ -48,7 +49,18 @@ class Anchoring:
                 f"Anchoring pins two cut-points, so it needs answers at three levels or more (up "
                 f"to {MAX_LEVELS:,}), and there are {placed.size:,}. Read `params` instead."
             )
-        analysis.design.observations.response.require_places("anchoring")
+        response = analysis.design.observations.response
+        response.require_places("anchoring")
+        if anchors is None and by_scores:
+            scores = response.scores
+            if (np.diff(scores) <= 0).any():
+                raise ClmError(
+                    f"metric=True uses the values of {response.name!r}, but its levels are not in "
+                    "increasing order. To number them in their declared order, pass "
+                    f"anchors=(1.5, {scores.size - 0.5:g})."
+                )
+            midpoints = (scores[:-1] + scores[1:]) / 2
+            return cls(analysis, midpoints[placed[0]], midpoints[placed[-1] - 1], scores)
         if anchors is None:
             return cls(analysis, placed[0] + 1.5, placed[-1] + 0.5)
         pair = list(anchors) if np.iterable(anchors) else []
@@ -65,7 +77,9 @@ class Anchoring:
         return (self.high - self.low) / (placed[-1] - placed[0] - 1)
 
     def position(self, level: Any) -> Any:
-        """Place levels, counted from 0, evenly on the metric."""
+        """Place levels, counted from 0, on the metric."""
+        if self.scores is not None:
+            return self.scores[level]
         return self.low + (level - self.analysis.fit.placed_levels[0] - 0.5) * self.step
 
     @cached_property
@@ -134,7 +148,16 @@ class Anchoring:
     def notes(self) -> list[str]:
         """Say what the metric is, and what sigma means on it."""
         fit, cuts = self.analysis.fit, self.analysis.parameters.cut_names
+        response = self.analysis.design.observations.response
         notes = [f"The cut-points {cuts[0]} and {cuts[-1]} are at {self.low:g} and {self.high:g}."]
+        if self.scores is None and not np.allclose(
+            self.position(fit.placed_levels), response.scores[fit.placed_levels]
+        ):
+            first, last = fit.placed_levels[[0, -1]]
+            notes.append(
+                f"On this metric the levels {response.labels[first]} to {response.labels[last]} "
+                f"count as {self.position(first):g} to {self.position(last):g}."
+            )
         if np.ptp(fit.placed_levels) < fit.problem.n_levels - 1:
             notes.append("Nobody chose an end level, so it has no cut-point to pin.")
         if (link := fit.model.family.link.name) != "probit":
