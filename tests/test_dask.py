@@ -452,3 +452,34 @@ def test_the_simpler_models_of_a_search_have_the_same_likelihood():
         ours, theirs = map(simpler, tasks)
         x = np.r_[-1.0:2:4j, np.linspace(0.3, -0.2, ours.model.n_location)]
         assert_allclose(ours.objective()(x).value, theirs.objective()(x).value)
+
+
+def test_a_summary_needs_no_cluster(cluster):
+    with Client(cluster) as client, dask.config.set(scheduler=client):
+        fit = clmm("y ~ x + (1 | room)", partitioned())
+    expected = clmm("y ~ x + (1 | room)", DATA)
+    assert fit.summary().as_text() == expected.summary().as_text()
+    assert_same_table(fit.tidy(), expected.tidy())
+
+
+@pytest.mark.parametrize("random", ["(1 + x | school)", "(1 | school/room)", "(1 | ranked)"])
+def test_modes_come_in_the_order_of_a_fit_in_memory(random):
+    data = DATA.assign(ranked=pd.Categorical(DATA["school"], range(11, -1, -1)))
+    fit, expected = (clmm(f"y ~ x + {random}", d) for d in (partitioned(data), data))
+    pd.testing.assert_frame_equal(fit.ranef(), expected.ranef(), atol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | room)"])
+@pytest.mark.parametrize("labels", [[0, 1, 2, 3, 4], ["low", 1, 2, 3, "high"], list("edcba")])
+def test_predictions_can_be_written_to_parquet(formula, labels, tmp_path):
+    data = DATA.assign(y=pd.Categorical.from_codes(DATA["y"], labels, ordered=True))
+    fit = (clmm if "|" in formula else clm)(formula, partitioned(data))
+    tables = [fit.predict(), fit.predict_ci(), fit.predict_ci(which="mean")]
+    tables += [fit.predict(which="class").to_frame(), fit.fittedvalues.to_frame("fitted")]
+    for k, lazy in enumerate(tables):
+        lazy.to_parquet(tmp_path / str(k))
+        back, expected = pd.read_parquet(tmp_path / str(k)), lazy.compute()
+        assert back.shape == expected.shape
+        figures = expected.select_dtypes(float)
+        assert_allclose(back[figures.columns], figures)
+    assert list(tables[0].columns) == [str(label) for label in labels]

@@ -13,6 +13,7 @@ from clmpy.links import Link
 from clmpy.models.summary import Summary, summarise
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import two_sided
+from clmpy.numerics.unlocked import cached_property
 
 if TYPE_CHECKING:
     from clmpy.inference.convergence import Convergence
@@ -93,7 +94,11 @@ class Estimates:
     @property
     def notes(self) -> list[str]:
         """The warnings and notes that the summary ends with."""
-        return [*map(str, warnings_of(self._analysis)), *notes_of(self._analysis)]
+        return [*map(str, warnings_of(self._analysis)), *self._fit_notes]
+
+    @cached_property
+    def _fit_notes(self) -> list[str]:
+        return list(notes_of(self._analysis))
 
     @property
     def thresholds(self) -> pd.DataFrame:
@@ -117,7 +122,7 @@ class Estimates:
         Summary
             Prints as text and shows as HTML; it has `as_text()`, `as_html()` and `as_latex()`.
         """
-        return summarise(self._analysis, alpha)
+        return summarise(self._analysis, alpha, self._fit_notes)
 
     def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate every parameter, variance components included.

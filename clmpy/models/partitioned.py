@@ -6,16 +6,16 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis, given_start
+from clmpy.analysis.findings import notes_of
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.fitting.problem import Choices
-from clmpy.inference.variances import conditional_modes
 from clmpy.models.arguments import callers_namespace
 from clmpy.models.results import CLMMResult, CLMResult, Result
 from clmpy.models.updating import revised
 from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in, refuse
 from clmpy.partitioned.frames import Partitions
-from clmpy.partitioned.prediction import lazily, predicted
+from clmpy.partitioned.prediction import gathered_modes, lazily, predicted
 from clmpy.partitioned.survey import read_again, read_frame
 from clmpy.prediction.predict import fitted_values
 from clmpy.prediction.shifts import Treatment
@@ -86,10 +86,14 @@ class PartitionedCLMResult(PartitionedResult, CLMResult):
 class PartitionedCLMMResult(PartitionedResult, CLMMResult):
     """A cumulative link mixed model fitted to a Dask frame."""
 
+    def __init__(self, analysis: Analysis) -> None:
+        super().__init__(analysis)
+        # The notes take a pass over the partitions, which may be gone when a summary is printed.
+        self._fit_notes = list(notes_of(analysis))
+
     def ranef(self) -> pd.DataFrame:
-        """Tabulate the conditional modes, partition by partition."""
-        job = self._analysis.on_a_partition(conditional_modes)
-        return pd.concat(self._analysis.partitions.gather(job), ignore_index=True)
+        """Tabulate the conditional modes, in the order of a fit in memory."""
+        return gathered_modes(self._analysis)
 
     def icc(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give each factor's share of the latent variance, if the error's is the same for all."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import notes_of, warnings_of
+from clmpy.analysis.findings import warnings_of
 from clmpy.inference.estimates import wald_limits, z_values
 from clmpy.inference.variances import variance_columns
 from clmpy.numerics.normal import two_sided
@@ -35,7 +35,7 @@ class Summary(Printable):
         return self.content
 
 
-def summarise(analysis: Analysis, alpha: float) -> Summary:
+def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary:
     """Gather the summary."""
     mixed = bool(analysis.fit.model.blocks)
     grids = [_coefficients(analysis, alpha)]
@@ -44,7 +44,7 @@ def summarise(analysis: Analysis, alpha: float) -> Summary:
     signs = "A positive location effect raises ratings."
     if analysis.formulas.nominal:
         signs += " Nominal effects are added to the thresholds, so a positive one lowers ratings."
-    notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *notes_of(analysis), signs]
+    notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes, signs]
     title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
     return Summary(Document(title, list(_facts(analysis)), grids, notes))

@@ -10,9 +10,11 @@ import pandas as pd
 from dask.dataframe.utils import make_meta
 
 from clmpy.analysis.analysis import Analysis
+from clmpy.design.columns import as_factor, label
 from clmpy.design.new_rows import new_rows
 from clmpy.design.source import Source, is_partitioned
 from clmpy.errors import ClmError
+from clmpy.inference.variances import conditional_modes
 from clmpy.partitioned.analysis import PartitionedAnalysis
 from clmpy.prediction.shifts import Treatment
 
@@ -51,13 +53,24 @@ def _mapped(frame: Any, function: Callable[[pd.DataFrame], Any], meta: Any) -> A
     def labelled(part: pd.DataFrame) -> Any:
         if (result := function(part)) is None:
             return meta
-        if not _is_long(result):
-            return result
-        return result.set_axis(pd.Index(result["row"]).rename(part.index.name))
+        if _is_long(result):
+            result = result.set_axis(pd.Index(result["row"]).rename(part.index.name))
+        return _for_parquet(result)
 
     index = make_meta(frame).index
-    meta = (meta.assign(row=index.to_flat_index()) if _is_long(meta) else meta).set_axis(index)
+    meta = meta.assign(row=index.to_flat_index()) if _is_long(meta) else meta
+    meta = _for_parquet(meta.set_axis(index))
     return frame.map_partitions(labelled, meta=meta)
+
+
+def _for_parquet(table: Any) -> Any:
+    """Name columns by strings, and make strings of levels that mix text and numbers."""
+    if table.ndim == 2:
+        columns = {label(name): _for_parquet(column) for name, column in table.items()}
+        return pd.DataFrame(columns, copy=False)
+    if table.dtype == "category" and table.cat.categories.inferred_type.startswith("mixed"):
+        return table.cat.rename_categories(label)
+    return table
 
 
 def _is_long(table: Any) -> bool:
@@ -91,3 +104,37 @@ def _holds(local: Analysis, frame: pd.DataFrame, factor: int) -> Any:
     encoded = new_rows(local.design, frame, slopes=True, groups=True)
     known = encoded.rows.groups[factor] >= 0
     return known if encoded.row_of is None else np.append(known, False)[encoded.row_of]
+
+
+def gathered_modes(analysis: PartitionedAnalysis) -> pd.DataFrame:
+    """Collect the partitions' conditional modes, sorted by random effect and then by group."""
+    tables, levels = zip(*analysis.partitions.gather(analysis.on_a_partition(_modes)), strict=True)
+    table = pd.concat(tables, ignore_index=True)
+    keys = [key for part in levels for key in part]
+    reader, examples = analysis.partitions.reader, analysis.design.observations.sample
+    pieces = []
+    for term in analysis.formulas.groups:
+        own = table[table["group"] == term.name]
+        effects = [effect.term for effect in analysis.design.effects if effect.group == term.name]
+        ranks = [_ranks(own["term"].tolist(), effects)]
+        for k, variable in enumerate(term.variables):
+            declared = as_factor(reader.value(variable, examples)).levels
+            ranks.append(_ranks([keys[row][k] for row in own.index], declared))
+        pieces.append(own.iloc[np.lexsort(ranks[::-1])])
+    return pd.concat(pieces, ignore_index=True)
+
+
+def _modes(local: Analysis) -> tuple[pd.DataFrame, list[tuple[Any, ...]]]:
+    """Return a partition's modes, and the values of the grouping variables for each."""
+    table = conditional_modes(local)
+    keys = []
+    for term, factor in zip(local.formulas.groups, local.design.groups, strict=True):
+        levels = [level if len(term.variables) > 1 else (level,) for level in factor.levels]
+        keys += levels * sum(effect.group == term.name for effect in local.design.effects)
+    return table, keys
+
+
+def _ranks(values: list[Any], declared: list[Any]) -> Any:
+    """Rank values in their declared order if it has them all, and otherwise in sorted order."""
+    ranks = pd.Index(declared).get_indexer(values)
+    return ranks if (ranks >= 0).all() else pd.factorize(pd.Index(values), sort=True)[0]

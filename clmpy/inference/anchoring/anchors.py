@@ -68,7 +68,7 @@ class Anchoring:
             raise ClmError(
                 f"anchors= must be two rising numbers, such as (1.5, 4.5), not {anchors!r}."
             )
-        return cls(analysis, *map(float, pair))
+        return cls(analysis, float(pair[0]), float(pair[1]))
 
     @property
     def step(self) -> float:
