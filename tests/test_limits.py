@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import clmpy
 from clmpy import ClmError, clm, clmm
 
 N = 40_000
@@ -91,3 +92,52 @@ def test_the_manual_states_the_limits_in_the_source():
     for stated, gigabytes, module, name in rows:
         actual = getattr(importlib.import_module(f"clmpy.{module}"), name)
         assert actual == int(stated.replace(",", "")) * (1e9 if gigabytes else 1), name
+
+
+def ranked(n, **options):
+    """Fit a response with a level for each row."""
+    rng = np.random.default_rng(0)
+    f = np.arange(n) % 2
+    y = (f + rng.normal(size=n)).argsort().argsort()
+    return clm("y ~ f", {"y": y, "f": f}, link="probit", **options)
+
+
+@pytest.mark.parametrize(
+    ("n", "call", "advice"),
+    [
+        (300, lambda fit: fit.nominal_test(), "fewer levels"),
+        (300, lambda fit: fit.profile(), "params="),
+        (300, lambda fit: fit.slice(), "params="),
+        (300, lambda fit: fit.conf_int(method="profile"), "params="),
+        (300, lambda fit: clmpy.bayes.posterior(fit), "Round the response"),
+        (300, lambda fit: clmpy.bayes.inclusion(fit), "Round the response"),
+        (300, lambda _: clmpy.sensory.degree_of_difference([1] * 300, [2] * 300), "Merge"),
+        (3000, lambda fit: clmpy.sensory.a_not_a(fit), "Round the response"),
+    ],
+)
+def test_methods_that_visit_each_threshold_refuse_many_levels(n, call, advice):
+    with pytest.raises(ClmError, match=advice):
+        call(ranked(n))
+
+
+def test_a_nominal_effect_needs_observations_for_its_parameters():
+    row = ranked(100).nominal_test().loc["f"]
+    assert np.isnan(row["p_value"]) and "too few for 198" in row["note"]
+
+
+def test_many_levels_with_weights_are_simulated_without_a_table_of_probabilities():
+    n = 6000
+    fit = ranked(n, weights=np.arange(n) % 3 + 1)
+    tracemalloc.start()
+    simulated = fit.simulate(1, seed=0)[0].astype(int)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(simulated) == 2 * n and peak < 50e6
+    means = simulated.groupby(simulated.index % 2).mean()
+    expected = fit.predict({"f": [0, 1]}, which="mean")
+    assert means.tolist() == pytest.approx(expected.tolist(), abs=80)  # four standard errors
+
+
+@pytest.mark.filterwarnings("ignore:Resamples left out")
+def test_the_case_bootstrap_takes_more_levels_than_a_robust_covariance():
+    assert ranked(5100).bootstrap(10, kind="case", seed=0).bse["f"] < 0.1

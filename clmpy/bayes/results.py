@@ -18,6 +18,7 @@ from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.shifts import Treatment
 from clmpy.report.tables import Table
 
+MAX_LEVELS = 200
 By = str | Sequence[str] | None
 
 
@@ -257,5 +258,10 @@ def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
         raise ClmError(
             f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "
             "assume. Refit with cov_type='nonrobust', and give any clusters a random term."
+        )
+    if (count := fit._analysis.fit.placed_levels.size) > MAX_LEVELS:
+        raise ClmError(
+            f"{function} samples every threshold, and the response has {count:,} levels; the "
+            f"limit is {MAX_LEVELS}. Round the response."
         )
     return Anchoring.of(fit._analysis, anchors)

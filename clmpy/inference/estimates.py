@@ -39,6 +39,7 @@ _RANGES = {
     ),
 }
 MAX_COVARIANCE = 25_000  # parameters
+MAX_PROFILED = 200  # thresholds in one call
 
 
 def listed(argument: str, names: str | Sequence[str]) -> list[str]:
@@ -59,6 +60,18 @@ def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) ->
         if name not in place:
             raise ClmError(f"There is no parameter {name!r}. {suggest(name, place)}")
     return [place[name] for name in names]
+
+
+def profiled_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
+    """Return `chosen_parameters`, unless they hold too many thresholds to vary one by one."""
+    chosen = chosen_parameters(analysis, params)
+    count = np.count_nonzero(analysis.parameters.roles[chosen] == "threshold")
+    if count > MAX_PROFILED:
+        raise ClmError(
+            f"There are too many thresholds to profile or slice: {count:,}, and the limit is "
+            f"{MAX_PROFILED}. Name the parameters that you need in params=."
+        )
+    return chosen
 
 
 def ranges(analysis: Analysis) -> tuple[Floats, Floats]:

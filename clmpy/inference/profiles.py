@@ -14,7 +14,7 @@ from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
 from clmpy.fitting.profiler import Profile, Quantity
 from clmpy.fitting.starts import off_boundaries
 from clmpy.fitting.summit import climb
-from clmpy.inference.estimates import chosen_parameters, ranges, wald_limits
+from clmpy.inference.estimates import chosen_parameters, profiled_parameters, ranges, wald_limits
 from clmpy.inference.tests import require_likelihood
 from clmpy.likelihood.family import guessing_at
 from clmpy.numerics.arrays import Floats
@@ -29,7 +29,8 @@ def confidence_limits(
     analysis: Analysis, alpha: float, method: str, params: str | Sequence[str] | None
 ) -> pd.DataFrame:
     """Give Wald or profile limits. On a boundary there is no Wald interval, so it is profiled."""
-    fit, chosen = analysis.fit, chosen_parameters(analysis, params)
+    choose = profiled_parameters if method == "profile" else chosen_parameters
+    fit, chosen = analysis.fit, choose(analysis, params)
     limits = np.column_stack(wald_limits(analysis, alpha))[chosen]
     if method == "profile":
         require_likelihood(analysis, "A profile", "method='wald'")
@@ -53,7 +54,7 @@ def profile_table(
     """Trace each profile out to the limits for `alpha`, or a way toward an infinite one."""
     require_likelihood(analysis, "A profile", "conf_int()")
     fit, profiler, z, rows = analysis.fit, Profiler(analysis), critical_value(alpha), []
-    for j in chosen_parameters(analysis, params):
+    for j in profiled_parameters(analysis, params):
         if np.isnan(fit.estimates[j]):
             if params is None:
                 continue

@@ -16,6 +16,12 @@ from clmpy.inference.terms import Placed, including, without
 from clmpy.inference.tests import Test, attempted, tabulated
 from clmpy.report.tables import Table
 
+MAX_NOMINAL_LEVELS = 101
+# With more levels than this and few observations for each parameter, most thresholds would cross:
+# the constrained fit is slow, and its statistic is not chi-square.
+_FEW_LEVELS, _OBSERVATIONS_PER_PARAMETER = 30, 5
+_FEWER_LEVELS = "Group the response into fewer levels, as with pandas.qcut, or use scale_test()."
+
 
 def droppable(formulas: Formulas) -> list[Term]:
     """List the terms that no other contains."""
@@ -50,11 +56,27 @@ def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.D
 
 def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location or scale term act on each threshold separately."""
-    formulas = analysis.formulas
+    formulas, thresholds = analysis.formulas, analysis.fit.model.thresholds
+    if thresholds.structure != "equidistant" and thresholds.n_cuts >= MAX_NOMINAL_LEVELS:
+        raise ClmError(
+            f"nominal_test() fits an effect at each threshold, and the response has "
+            f"{thresholds.n_cuts + 1:,} levels; the limit is {MAX_NOMINAL_LEVELS}. {_FEWER_LEVELS}"
+        )
     candidates = dict.fromkeys(formulas.location.terms + formulas.scale.terms)
     terms = [term for term in candidates if term not in formulas.nominal.terms]
     changes = [Placed("nominal", term) for term in terms]
     return _single_changes(analysis, changes, test, "Tests of nominal effects", add=True)
+
+
+def _check_nominal_size(analysis: Analysis, formulas: Formulas) -> None:
+    if (size := analysis.fit.model.thresholds.size) < _FEW_LEVELS:
+        return
+    size *= len(make_design(analysis.design.observations, formulas).nominal.names)
+    if analysis.nobs < _OBSERVATIONS_PER_PARAMETER * size:
+        raise ClmError(
+            f"{analysis.nobs:,.0f} observations are too few for {size:,} threshold parameters. "
+            f"{_FEWER_LEVELS}"
+        )
 
 
 def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
@@ -74,6 +96,8 @@ def _single_changes(
 
     def row(placed: Placed) -> Test:
         changed = (including if add else without)(formulas, *placed)
+        if placed.part == "nominal":
+            _check_nominal_size(analysis, changed)
         if statistic.by_likelihood:
             fitted[placed.term.name] = refits(changed).fit.loglik, refits(changed).aic
         smaller, larger = (formulas, changed) if add else (changed, formulas)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, check_count
-from clmpy.inference.estimates import chosen_parameters, ranges
+from clmpy.inference.estimates import profiled_parameters, ranges
 
 
 def slice_table(
@@ -31,7 +31,7 @@ def slice_table(
         except np.linalg.LinAlgError:  # correlations that no covariance matrix has
             return -math.inf
 
-    for j in chosen_parameters(analysis, params):
+    for j in profiled_parameters(analysis, params):
         if params is not None and not fit.has_error[j]:
             raise ClmError(
                 f"{analysis.parameters.names[j]!r} has no standard error, and so no curvature to "

@@ -15,6 +15,7 @@ from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
 MAX_ANSWERS = 500_000_000
+_MANY_LEVELS = 100
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -64,7 +65,9 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
     for codes, effects in zip(rows.groups, fit.model.effects_of, strict=True):
         draws = rng.standard_normal((len(effects), codes.max() + 1))
         mean = mean + np.einsum("xi,xi->i", loadings[effects], draws[:, codes])
-    if len(rows.nominal) > 1 or rows.weights.max() > 1:
+    n_levels = fit.placed_levels.size
+    singly = rows.weights.max() <= 1 or n_levels > max(_MANY_LEVELS, rows.weights.mean())
+    if len(rows.nominal) > 1 or not singly:
         with np.errstate(all="ignore"):
             given = location._replace(mean=mean)
             shares = Distribution(at, rows, given).probabilities()
@@ -73,14 +76,16 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
         )
         row, level = np.nonzero(counts)
         return row, level.astype(np.int32), counts[row, level].astype(float)
-    # Cutting a latent draw takes time in proportion to the rows, however many the levels.
-    error, precision = fit.link.ppf(rng.random(n)), precision_of(at, rows)
-    latent = mean + (error if precision is None else error / precision)
+    # Cutting latent draws takes time in proportion to the observations, however many the levels.
+    row = np.arange(n).repeat(rows.weights.clip(min=1).astype(np.intp))
+    error, precision = fit.link.ppf(rng.random(row.size)), precision_of(at, rows)
+    latent = mean[row] + (error if precision is None else error / precision[row])
     level = fit.placed_levels[np.searchsorted(at.cuts.value[0], latent)].astype(np.intp)
     if rate := fit.model.family.guessing_at(at.free.value):
-        level = np.where(rng.random(n) < rate, rng.integers(fit.problem.n_levels, size=n), level)
-    row = np.flatnonzero(rows.weights)
-    return row, level[row].astype(np.int32), np.ones(row.size)
+        guessed = rng.random(row.size) < rate
+        level = np.where(guessed, rng.integers(fit.problem.n_levels, size=row.size), level)
+    kept = rows.weights[row] > 0
+    return row[kept], level[kept].astype(np.int32), np.ones(np.count_nonzero(kept))
 
 
 def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:

@@ -47,7 +47,8 @@ def scheme_for(fit: Fit, kind: str) -> Scheme:
             "Crossed groups leave no independent units to resample. Use kind='parametric'."
         )
     # In a mixed model, the independent case is an outermost group.
-    if (clusters := independent_units(fit.problem, fit.task)) is not None:
+    grouped = clustered or fit.model.blocks
+    if grouped and (clusters := independent_units(fit.problem, fit.task)) is not None:
         return partial(
             _clusters, rows.take(np.argsort(clusters, kind="stable")), np.bincount(clusters)
         )

@@ -19,6 +19,7 @@ from clmpy.sensory.figures import Percept, Scene, with_d_prime
 from clmpy.sensory.multinomial import NormalAreas, climb
 from clmpy.sensory.results import ThurstonianResult
 
+MAX_RATINGS = 200
 _STARTS = (1.0, 3.0)  # of d′
 
 
@@ -73,6 +74,11 @@ def degree_of_difference(
             "different ones, with a column for each rating."
         )
     used = np.flatnonzero(counts.values.sum(axis=0)).tolist()
+    if len(used) > MAX_RATINGS:
+        raise ClmError(
+            f"Each criterion is profiled, and {len(used):,} ratings were used; the limit is "
+            f"{MAX_RATINGS}. Merge neighbouring ratings."
+        )
     answers = [counts.labels[k] for k in used]
     (*taus, d_prime), llf = _fit(counts.values[:, used])
     rows = {"d_prime": replace(d_prime, null=0.0)}

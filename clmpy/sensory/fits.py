@@ -23,6 +23,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.prediction.tangents import Linearised
 from clmpy.sensory.estimands import LINE, Estimand, Scale
 
+MAX_LEVELS = 2_000
 Function = Callable[[Any], Any]
 
 
@@ -50,6 +51,11 @@ class ProbitFit:
             raise ClmError("A Thurstonian model has no guessing rate. Refit without guessing=.")
         if not self.fit.at_supremum:
             raise ClmError("d-prime needs a fit that reached its maximum. See convergence().")
+        if (count := len(self.design.observations.response.levels)) > MAX_LEVELS:
+            raise ClmError(
+                f"The response has {count:,} levels, and the limit for d-prime is "
+                f"{MAX_LEVELS:,}. Round the response."
+            )
         self.layout = self.fit.coordinates.full.layout
         self.linearised = Linearised.of(self.fit)
         self._profiler = Profiler(analysis)
