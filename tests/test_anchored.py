@@ -208,3 +208,11 @@ def test_the_metric_analysis_of_reversed_levels_needs_anchors():
     with pytest.raises(ClmError, match=r"anchors=\(1.5, 2.5\)"):
         fit.anchored(metric=True)
     assert_allclose(fit.anchored((1.5, 2.5), metric=True)["metric_estimate"].iloc[0], 10 / 6)
+
+
+def test_an_effect_size_is_in_latent_sds_under_the_logit_link():
+    g, rng = np.arange(20_000) % 2, np.random.default_rng(0)
+    latent = 1.5 * g + rng.logistic(size=g.size)
+    fit = clm("y ~ C(g)", {"y": np.digitize(latent, [-1, 0, 1, 2]), "g": g})
+    cohens_d = (latent[g == 0].mean() - latent[g == 1].mean()) / latent[g == 0].std()
+    assert_allclose(fit.anchored(by="g").loc["effect_size", "estimate"], cohens_d, atol=0.02)

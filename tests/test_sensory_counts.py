@@ -293,3 +293,22 @@ def test_a_table_of_two_ac_counts_gives_rows_for_each_condition():
 def test_refusals(call, message):
     with pytest.raises(ClmError, match=message):
         call()
+
+
+def test_text_labels_that_pandas_has_sorted_are_refused():
+    words = ["sure A", "maybe A", "maybe not", "sure not"]
+    counts = [[9, 7, 3, 1], [2, 4, 6, 8]]
+    answer = pd.Series(np.repeat(words * 2, np.ravel(counts)), name="answer")
+    product = np.repeat(["reference", "test"], 20)
+    with pytest.raises(ClmError, match="alphabetically"):
+        a_not_a(pd.crosstab(product, answer))
+    with pytest.raises(ClmError, match="by frequency"):
+        degree_of_difference(answer[:20].value_counts(), answer[:20].value_counts() + 1)
+    with pytest.raises(ClmError, match="alphabetically"):
+        two_ac(
+            pd.Series(["new", "old", "undecided"] * 2 + ["old"]).to_frame("a").groupby("a").size()
+        )
+    expected = a_not_a(*counts).table["estimate"].tolist()
+    ordered = answer.astype(pd.CategoricalDtype(words, ordered=True))
+    for table in (pd.crosstab(product, ordered), pd.crosstab(product, answer)[words]):
+        assert a_not_a(table).table["estimate"].tolist() == pytest.approx(expected)

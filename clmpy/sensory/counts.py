@@ -17,6 +17,7 @@ class Counts(NamedTuple):
     values: Floats
     rows: list[str]
     answers: list[str] | None  # None if the caller gave no labels
+    sorted_by: str | None = None  # how pandas seems to have ordered text labels
 
     @property
     def labels(self) -> list[str]:
@@ -57,6 +58,7 @@ def read_groups(first: Any, second: Any, names: tuple[str, str]) -> Counts:
     elif len(counts.rows) == 2 and not isinstance(first, pd.DataFrame):
         counts = counts._replace(rows=list(names))
     require_answers(counts)
+    require_order(counts)
     if np.count_nonzero(counts.values.sum(axis=0)) < 2:
         raise ClmError("Every answer is the same, so the counts say nothing about d-prime.")
     return counts
@@ -67,6 +69,16 @@ def require_answers(counts: Counts) -> None:
     for name, row in zip(counts.rows, counts.values, strict=True):
         if not row.any():
             raise ClmError(f"The counts{_of(name)} are all zero, so there is nothing to analyse.")
+
+
+def require_order(counts: Counts) -> None:
+    """Refuse text labels in an order that pandas chose, since it need not be the scale's."""
+    if counts.sorted_by:
+        raise ClmError(
+            f"The labels {quote(counts.labels)} are sorted {counts.sorted_by}, which may not be "
+            "their order on the scale. Count an ordered categorical, or give lists or dicts of "
+            "counts from the lowest rating to the highest."
+        )
 
 
 def read_rows(rows: Mapping[str, Any]) -> Counts:
@@ -83,7 +95,23 @@ def read_rows(rows: Mapping[str, Any]) -> Counts:
             f"The counts of {quote(rows)} have different lengths ({quote(map(len, values))}). "
             "Give a count for every answer, with 0 for those that nobody chose."
         )
-    return Counts(np.array(values), list(rows), order and [*map(label, order)])
+    sorted_by = next(filter(None, map(_sorted_by, rows.values())), None)
+    return Counts(np.array(values), list(rows), order and [*map(label, order)], sorted_by)
+
+
+def _sorted_by(row: Any) -> str | None:
+    """Recognise the order in which `crosstab`, `groupby` or `value_counts` leaves text labels."""
+    if not isinstance(row, pd.Series) or getattr(row.index, "ordered", False):
+        return None
+    labels = [label(level) for level in row.index]
+    if all(number(level) is not None for level in row.index):
+        return None
+    negation = len(labels) == 2 and labels[1].casefold() == f"not {labels[0].casefold()}"
+    if labels == sorted(labels) and (negation or all(text[:1].isdigit() for text in labels)):
+        return None  # as in "A", "not A", or "1 sure", "2 unsure"
+    if row.name == "count" and row.is_monotonic_decreasing:
+        return "by frequency"
+    return "alphabetically" if row.index.name is not None and labels == sorted(labels) else None
 
 
 def _is_nested(table: Any) -> bool:

@@ -14,7 +14,7 @@ from clmpy.errors import ClmError, quote
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.probabilities import cut_places
-from clmpy.sensory.counts import Counts, read_table, require_answers
+from clmpy.sensory.counts import Counts, read_table, require_answers, require_order
 from clmpy.sensory.estimands import LINE, NORMAL, POSITIVE, ROOT_2, Estimand, row_name
 from clmpy.sensory.figures import Percept, Scene, with_d_prime
 from clmpy.sensory.fits import ProbitFit
@@ -90,6 +90,8 @@ def _check_answers(answers: list[str]) -> None:
 def _from_counts(counts: Counts, alpha: float, method: str | None) -> TwoACResult:
     _check_answers(counts.labels)
     require_answers(counts)
+    if counts.labels[1].casefold() not in _NO_PREFERENCE:  # which would settle the order
+        require_order(counts)
     answers, n = counts.answers or _ANSWERS, len(counts.rows)
     found = dict(zip(counts.rows, map(_estimands, counts.values), strict=True))
     d_primes = {row_name("d_prime", row, n): replace(d, null=0.0) for row, (d, _) in found.items()}

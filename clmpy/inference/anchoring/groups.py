@@ -60,9 +60,18 @@ class Groups:
 
     def __call__(self, anchored: Floats) -> Floats:
         """Map anchored parameters, or a stack of them, real or complex."""
-        return self.compare(*mean_and_sigma(self.anchoring, self.rows, anchored))
+        mean, sigma = mean_and_sigma(self.anchoring, self.rows, anchored)
+        return self.compare(mean, sigma, self._link_sd or 1.0)
 
-    def compare(self, mean: Floats, sigma: Floats) -> Floats:
+    @property
+    def _link_sd(self) -> float | None:
+        """The sd of the link's distribution, if it is known and finite."""
+        family = self.anchoring.analysis.fit.model.family
+        if family.shaped or not np.isfinite(family.link.variance):
+            return None
+        return family.link.variance**0.5
+
+    def compare(self, mean: Floats, sigma: Floats, sd_per_sigma: float = 1.0) -> Floats:
         """Follow the groups' means and sigmas, on the last axis, by all their comparisons."""
         a, b = self.pairs
         difference = mean[..., a] - mean[..., b]
@@ -71,11 +80,13 @@ class Groups:
             difference = np.concatenate([difference, mean - self.versus], axis=-1)
             unit = np.concatenate([unit, sigma], axis=-1)
         widening = [sigma[..., a] - sigma[..., b]] if self.unequal else []
-        return np.concatenate([mean, sigma, difference, *widening, difference / unit], axis=-1)
+        effect_size = difference / (unit * sd_per_sigma)
+        return np.concatenate([mean, sigma, difference, *widening, effect_size], axis=-1)
 
     def notes(self) -> list[str]:
         """Say what the rows mean."""
-        notes = ["Effect sizes are differences over the root mean square of the sigmas involved."]
+        unit = "sigmas" if self._link_sd in (None, 1) else "latent sds"
+        notes = [f"Effect sizes are differences over the root mean square of the {unit} involved."]
         if self.averaged:
             notes.append(
                 f"Averaged over {', '.join(self.averaged)}: levels count equally, and "
