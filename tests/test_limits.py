@@ -138,6 +138,12 @@ def test_many_levels_with_weights_are_simulated_without_a_table_of_probabilities
     assert means.tolist() == pytest.approx(expected.tolist(), abs=80)  # four standard errors
 
 
-@pytest.mark.filterwarnings("ignore:Resamples left out")
-def test_the_case_bootstrap_takes_more_levels_than_a_robust_covariance():
-    assert ranked(5100).bootstrap(10, kind="case", seed=0).bse["f"] < 0.1
+@pytest.mark.parametrize(("n", "kind"), [(200, "parametric"), (5100, "case")])
+def test_a_continuous_response_keeps_the_resamples_that_lack_its_extremes(n, kind):
+    fit = ranked(n)
+    result = fit.bootstrap(40, kind=kind, seed=0)
+    assert result.n_failed == 0
+    assert result.bse["f"] == pytest.approx(fit.bse["f"], rel=0.35)  # three standard errors
+    limits = result.conf_int().loc[fit.thresholds.index]
+    assert (limits.iloc[0, 0], limits.iloc[-1, 1]) == (-np.inf, np.inf)
+    assert np.isfinite(limits.iloc[n // 2]).all()

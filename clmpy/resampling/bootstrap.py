@@ -26,6 +26,7 @@ from clmpy.resampling.schemes import Scheme, scheme_for
 
 _STACKED_ROWS = 18_000
 _MANY_FAILURES = 0.1
+_MOST_RATINGS = 20  # a response with more levels is a measurement, whose extremes are rare
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +59,7 @@ class Bootstrap(Printable):
     @property
     def bse(self) -> pd.Series:
         """The sd of each parameter's draws; infinite if some are, as a t's df can be."""
-        finite = self.draws.replace(np.inf, np.nan)
+        finite = self.draws.mask(np.isinf(self.draws))
         return finite.std().mask(np.isinf(self.draws).any(), np.inf)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -75,8 +76,9 @@ class Bootstrap(Printable):
             `lower` and `upper`, by name.
         """
         critical_value(alpha)
-        limits = self.draws.clip(upper=1e300).quantile([alpha / 2, 1 - alpha / 2]).T
-        return limits.mask(limits > 1e200, np.inf).set_axis(["lower", "upper"], axis=1)
+        limits = self.draws.clip(-1e300, 1e300).quantile([alpha / 2, 1 - alpha / 2]).T
+        limits = limits.mask(limits.abs() > 1e200, limits * np.inf)
+        return limits.set_axis(["lower", "upper"], axis=1)
 
     def document(self) -> Document:
         """Lay out the estimates with their bootstrap errors and intervals."""
@@ -146,23 +148,27 @@ def _refits(
 
 def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]:
     placed, thresholds, used = fit.placed_levels, fit.model.thresholds, np.unique(rows.level)
-    # Without an end level, a flexible threshold is infinite.
-    if used.size < 2 or (thresholds.flexible and (used[0] > placed[0] or used[-1] < placed[-1])):
+    # Without an end level, a flexible threshold is infinite. Most resamples of a measurement
+    # lack one, so those are kept.
+    needs_ends = thresholds.flexible and (placed.size <= _MOST_RATINGS or len(rows.nominal) > 1)
+    if used.size < 2 or (needs_ends and (used[0] > placed[0] or used[-1] < placed[-1])):
         return np.nan, "lost a response level"
     try:
         refit = solve(replace(problem, rows=rows), same_estimates(fit), errors=False)
     except ClmError:
         return np.nan, "could not be fitted"
-    places = np.arange(refit.estimates.size)
+    places, infinite = np.arange(refit.estimates.size), np.zeros(fit.estimates.size)
     if not np.array_equal(refit.placed_levels, placed):
         if not (thresholds.flexible and np.isin(refit.placed_levels, placed).all()):
             return np.nan, "used another set of levels"
         # An inner level that nobody chose has its two cut-points in one place.
         cuts, others = np.split(places, [refit.coordinates.full.layout.thresholds.stop])
         own = np.searchsorted(refit.placed_levels, placed[:-1], side="right") - 1
-        places = np.append(cuts.reshape(len(rows.nominal), -1)[:, own], others)
+        last = refit.placed_levels.size - 2
+        infinite[: own.size] = np.select([own < 0, own > last], [-np.inf, np.inf])
+        places = np.append(cuts.reshape(len(rows.nominal), -1)[:, own.clip(0, last)], others)
     if (refit.coordinates.aliased[places] > fit.coordinates.aliased).any():
         return np.nan, "lost a predictor's level or variation"
     if not refit.converged:
         return np.nan, "were separated" if refit.summit.runaway else "did not converge"
-    return refit.estimates[places], ""
+    return refit.estimates[places] + infinite, ""
