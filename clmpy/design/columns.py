@@ -16,7 +16,8 @@ from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NUMBER_WITH_MARKS = re.compile(r"[+\-−]?[$€£]?\s?[\d.,'’\s]*\d\s?[%$€£]?")
-_NO_ANSWER = re.compile(r"(?i)\W+|#.*|n[./]?[ad]\.?|nan|null|none|missing|[+-]?inf")
+_NO_ANSWER = re.compile(r"(?i)\W+|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|none|missing|[+-]?inf")
+_ZERO_PADDED = re.compile(r"0[0-9]+")
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 
 
@@ -95,6 +96,8 @@ def read_column(name: str, values: Any) -> Column:
     """Normalise a Series or an array. Numbers may still share the caller's memory."""
     if type(values) is not np.ndarray and not isinstance(values, pd.Series):
         values = pd.Series(values)
+    if isinstance(values.dtype, pd.ArrowDtype) and hasattr(values.dtype.pyarrow_dtype, "ordered"):
+        values = values.array.__arrow_array__().to_pandas()  # a dictionary, as a categorical
     dtype = values.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         codes = values.array.codes.astype(np.int32)
@@ -115,6 +118,10 @@ def read_column(name: str, values: Any) -> Column:
     try:
         codes, found = pd.factorize(array)
     except (TypeError, NotImplementedError):
+        # read_stata(convert_missing=True) keeps Stata's . and .a to .z as unhashable objects.
+        tagged = [type(value).__name__ == "StataMissingValue" for value in array]
+        if any(tagged):
+            return read_column(name, pd.Series(array).mask(tagged).infer_objects())
         raise ClmError(
             f"The column {name!r} holds lists or other containers. Give it one value per row."
         ) from None
@@ -134,6 +141,8 @@ def take(column: Column, rows: Indices | slice) -> Column:
 
 def same_values(first: Column, second: Column) -> bool:
     """Say whether two columns hold the same values, however they are stored."""
+    if not (isinstance(first, Factor) or isinstance(second, Factor)):
+        return np.array_equal(first, second, equal_nan=True)
     known = as_factor(first)
     return np.array_equal(as_factor(second).matched(known.levels)[0].codes, known.codes)
 
@@ -195,6 +204,12 @@ def as_meant(name: str, column: Column, strict: bool = True) -> Column:
     column = column.compact()
     odd = [level for level in column.levels if number(level) is None]
     if not odd:
+        if strict and (padded := [v for v in column.levels if _ZERO_PADDED.fullmatch(str(v))]):
+            raise ClmError(
+                f"{name!r} holds numbers with leading zeros, such as {quote(padded, 3)}, which "
+                f"look like IDs or codes. Write C({name}) for a factor or (1 | {name}) for groups, "
+                "or convert it with pandas.to_numeric for a slope."
+            )
         return as_numbers(name, column)
     if not strict:
         return column

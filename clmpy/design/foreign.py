@@ -44,6 +44,14 @@ def as_pandas(series: Any) -> pd.Series:
     return pd.Series(series.to_numpy(), copy=False)
 
 
+def as_array(values: Any) -> Any:
+    """Convert a polars or Arrow column that comes without a frame. It gets no index."""
+    if hasattr(values, "dictionary_encode"):  # any Arrow array; narwhals takes only chunked ones
+        return pd.arrays.ArrowExtensionArray(values)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    return as_pandas(series).array if isinstance(series, nw.Series) else values
+
+
 def read_foreign(name: str, series: Any) -> Column:
     """Normalise a column. Text is coded where it lies, so only its labels are converted."""
     if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical):

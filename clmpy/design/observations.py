@@ -76,7 +76,10 @@ def observe(
     labels = {v: _labels(v, value(v)) for g in formulas.groups for v in g.variables}
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     cluster = sample.cluster and sample.cluster.compact()
-    warnings = _doubts(sample, expressions, predictors, labels)
+    warnings = (
+        *filter(None, [response.warning]),
+        *_doubts(sample, expressions, predictors, labels),
+    )
     whole = Observations(
         sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
     )

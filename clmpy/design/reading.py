@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from clmpy.design.columns import Factor
 from clmpy.design.expressions import Expression, UnknownColumnError, resolve
 from clmpy.design.formula import has_dot, parse_formula, parse_side
 from clmpy.design.observations import Observations, observe
@@ -155,11 +154,8 @@ def _emptied(sample: Sample, refresh: bool, arguments: Collection[str]) -> Sampl
 
 def _listed_levels(known: Observations, response: Variable) -> list[Any] | None:
     """Give the levels that the caller listed. An ordered column speaks for itself."""
-    if response != known.response.variable or not known.response.declared:
-        return None
-    column, levels = known.sample.columns.get(response.name), known.response.levels
-    own_order = isinstance(column, Factor) and column.ordered and column.levels == levels
-    return None if own_order else levels
+    listed = response == known.response.variable and known.response.listed
+    return known.response.levels if listed else None
 
 
 def _subtracted(formulas: Formulas) -> tuple[Variable, ...]:

@@ -1,5 +1,6 @@
 """The response and the order of its levels."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, label, number, plain
+from clmpy.design.nonresponse import nonresponse_warning, without_nonresponse
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.unlocked import cached_property
 
 _FEW_LEVELS = 1_000
+_NUMBER_IN_LABEL = re.compile(r"(?<![\w.])-?\d+(?![\w%]|\.\d)")
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,9 @@ class Response:
 
     variable: Variable
     levels: list[Any]
-    declared: bool  # the caller listed the levels, so none is absent unawares
+    declared: bool  # by levels= or an ordered column, so no level is absent unawares
+    listed: bool = False  # by levels=
+    warning: str | None = None
 
     @property
     def name(self) -> str:
@@ -36,8 +41,10 @@ class Response:
 
     @cached_property
     def scores(self) -> Floats:
-        """A numeric response's own values, and otherwise 1 to K."""
+        """A numeric response's own values, also if its ends have labels; otherwise 1 to K."""
         values = [number(level) for level in self.levels]
+        if None in values:
+            values = _labelled_values(self.levels, values)
         return np.arange(1.0, len(values) + 1) if None in values else np.array(values)
 
     def require_places(self, purpose: str) -> None:
@@ -53,14 +60,16 @@ class Response:
 
 def read_response(variable: Variable, column: Column, levels: Any) -> tuple[Response, Codes]:
     """Settle the order: as listed, as declared, or by number. Words are never sorted."""
-    name = variable.name
+    name, listed = variable.name, levels is not None
     if not isinstance(column, Factor) and column.ndim > 1:
         raise ClmError(f"The response {name} must be one column. Give counts as weights=.")
-    if not isinstance(column, Factor):
-        column = _by_number(name, column)
-    elif levels is None and column.levels in ([False, True], ["False", "True"]):
+    numeric = not isinstance(column, Factor)
+    column = column if isinstance(column, Factor) else _by_number(name, column)
+    if not listed:
+        column = without_nonresponse(variable, column if column.declared else column.compact())
+    if not (listed or numeric) and column.levels in ([False, True], ["False", "True"]):
         levels = column.levels
-    elif levels is None and not column.ordered:
+    elif not (listed or numeric or column.ordered):
         column = _text_by_number(name, column)
     if levels is not None:
         column, unlisted = column.matched(_listed(levels))
@@ -71,7 +80,29 @@ def read_response(variable: Variable, column: Column, levels: Any) -> tuple[Resp
             )
     if len(column.levels) == 1:
         raise ClmError(f"Every answer in {name!r} is {column.levels[0]!r}: nothing varies.")
-    return Response(variable, column.levels, levels is not None or column.ordered), column.codes
+    warning = None if listed else nonresponse_warning(variable, column)
+    declared = levels is not None or column.ordered
+    return Response(variable, column.levels, declared, listed, warning), column.codes
+
+
+def _labelled_values(levels: list[Any], values: list[float | None]) -> list[float | None]:
+    """Fill in the numbers that labels replace, on a scale such as "Never", 1, 2, 3, "Always"."""
+    known = {k: value for k, value in enumerate(values) if value is not None}
+    steps = np.diff([*known.values()]) / np.diff([*known])
+    step = -1 if steps.size and steps[0] < 0 else 1
+    if not known or (steps.size and (steps * step).min() != 1):
+        return values
+    filled = list(values)
+    for k in set(range(len(values))) - set(known):
+        if k - 1 in known and known.get(k + 1) == known[k - 1] + 2 * step:  # a labelled midpoint
+            filled[k] = known[k - 1] + step
+        elif k in (0, len(values) - 1) and (inner := k - 1 if k else 1) in known:
+            outward = step * (k - inner)
+            # A label such as "10 - Always" has its number, even if no row has the 9.
+            spelt = [float(text) for text in _NUMBER_IN_LABEL.findall(label(levels[k]))]
+            own = len(spelt) == 1 and (spelt[0] - known[inner]) * outward > 0
+            filled[k] = spelt[0] if own else known[inner] + outward
+    return filled
 
 
 def _listed(levels: Any) -> list[Any]:

@@ -121,9 +121,19 @@ def shape_of(values: Any) -> tuple[int, ...]:
     return values.shape if hasattr(values, "shape") else np.array(values, dtype=object).shape
 
 
+def as_pandas_array(values: Any) -> Any:
+    """Convert a polars or Arrow column, with its declared order. Leave anything else as it is."""
+    if type(values).__module__.partition(".")[0] not in ("polars", "pyarrow"):
+        return values
+    from clmpy.design import foreign  # on use: narwhals slows every start
+
+    return foreign.as_array(values)
+
+
 def _frame(arrays: Mapping[Any, Any]) -> pd.DataFrame:
+    arrays = {name: as_pandas_array(values) for name, values in arrays.items()}
     try:
         scalars = all(np.ndim(values) == 0 for values in arrays.values())
-        return pd.DataFrame(dict(arrays), index=[0] if scalars else None, copy=False)
+        return pd.DataFrame(arrays, index=[0] if scalars else None, copy=False)
     except (ValueError, TypeError) as error:
         raise ClmError(f"The dict must hold flat arrays of one length: {error}.") from None

@@ -181,7 +181,14 @@ def _fit_counts(counts: Counts, unequal_variance: bool) -> ProbitFit:
     scale, weights = "product" if unequal_variance else None, counts.values[product, answer]
     with warnings.catch_warnings():  # of separation, which the table reports as an infinite d′
         warnings.simplefilter("ignore", ClmWarning)
-        fit = clm("answer ~ product", data, scale=scale, link="probit", weights=weights)
+        fit = clm(
+            "answer ~ product",
+            data,
+            scale=scale,
+            link="probit",
+            weights=weights,
+            levels=counts.labels,
+        )
     return ProbitFit(fit._analysis)
 
 

@@ -1,0 +1,109 @@
+"""Codes and labels for "no answer" among the levels of a response."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from clmpy.design.columns import Factor, number
+from clmpy.design.terms import Variable
+from clmpy.errors import ClmError, quote
+
+_LONGEST_SCALE = 11  # 0 to 10, or 1 to 11
+_HIGH_CODE = re.compile(r"9+[4-9]|([5-8])\1+")  # 97, 98, 99, 999; 77, 88, 888
+_LABEL = re.compile(
+    r"(?i)[\W\d]*(?:"  # after any code, as in "-9. Refused"
+    r"(?:do(?:n.?t| not) know|can(?:.?t|not) (?:say|choose|remember)|no (?:answer|opinion)"
+    r"|not (?:applicable|answered|asked|stated|ascertained)|does(?:n.?t| not) apply|inapplicable"
+    r"|(?:prefer|(?:would )?rather) not|(?:refused|declined) to (?:answer|say)|dk"
+    r"|keine angabe|wei(?:ß|ss) nicht|ne sait pas|no sabe|no contesta)\b.*"
+    r"|(?:refused|refusal|missing|skipped|unknown|no response given|n/?a|iap)(?:\W*|\s*[(/].*))"
+)
+
+
+def without_nonresponse(variable: Variable, factor: Factor) -> Factor:
+    """Refuse responses that mean "no answer", and drop such levels if no row has them."""
+    if not (suspects := _labels(factor) or _far_codes(_numbers(factor.levels))):
+        return factor
+    if used := [level for level in factor.compact().levels if _among(level, suspects)]:
+        raise ClmError(
+            f"The response {variable.name!r} holds {quote(used)}, which looks like 'no answer' "
+            f"and would be fitted as a rating. {_advice(variable, used)}"
+        )
+    return factor.matched([level for level in factor.levels if not _among(level, suspects)])[0]
+
+
+def nonresponse_warning(variable: Variable, factor: Factor) -> str | None:
+    """Return a warning about values that could be either ratings or codes for "no answer"."""
+    suspects = _near_codes(_numbers(factor.levels))
+    if not (suspects and (used := [v for v in factor.compact().levels if _among(v, suspects)])):
+        return None
+    return (
+        f"The response {variable.name!r} holds {quote(used)}, apart from its other values. They "
+        f"are fitted as ratings, but may be codes for 'no answer'. {_advice(variable, used)}"
+    )
+
+
+def _advice(variable: Variable, codes: list[Any]) -> str:
+    column = f"data[{variable.name!r}]"
+    line = f", with {column} = {column}.mask({column}.isin({codes!r}))" * variable.is_column
+    return f"Make them missing{line}. If they are ratings, list all the levels with levels=[...]."
+
+
+def _among(level: Any, suspects: list[Any]) -> bool:
+    return level in suspects or number(level) in suspects
+
+
+def _labels(factor: Factor) -> list[Any]:
+    """Find such labels. Inside a declared order, as in no < don't know < yes, they are ratings."""
+
+    def matches(level: Any) -> bool:
+        return isinstance(level, str) and bool(_LABEL.fullmatch(level))
+
+    levels = factor.levels
+    if not factor.ordered:
+        return [*filter(matches, levels)] if isinstance(levels[-1], str) else []
+    return [*takewhile(matches, levels), *takewhile(matches, reversed(levels))]
+
+
+def _numbers(levels: list[Any]) -> list[float]:
+    """Return the sorted numeric levels, or none if they cannot be a short scale plus codes."""
+    if len(levels) > 3 * _LONGEST_SCALE:
+        return []
+    values = sorted(value for value in map(number, levels) if value is not None)
+    return [] if any(value % 0.5 for value in values) else values
+
+
+def _far_codes(values: list[float]) -> list[float]:
+    """Find conventional codes far outside a short rating scale."""
+    codes = [v for v in values if v < -50 or (v > 50 and _HIGH_CODE.fullmatch(f"{v:.0f}"))]
+    scale = [v for v in values if v not in codes]
+    if scale and scale[0] <= -7:
+        rest = [v for v in scale if v > -7]
+        bipolar = rest == [-v for v in reversed(rest)] and len(rest) <= 7
+        if rest and (rest[0] >= -1 or bipolar):
+            codes, scale = codes + scale[: -len(rest)], rest
+        if negative := _negative_codes(scale):
+            codes, scale = codes + negative, scale[len(negative) :]
+    is_short = len(scale) > 1 and scale[0] >= -5 and scale[-1] <= _LONGEST_SCALE
+    return codes if is_short else []
+
+
+def _near_codes(values: list[float]) -> list[float]:
+    """Find 8 or 9 after a gap, or negative values, beside a scale that has no gaps."""
+    if negative := _negative_codes(values):
+        return negative
+    scale = [v for k, v in enumerate(values) if v == values[0] + k]
+    rest = values[len(scale) :]
+    if len(scale) < 2 or scale[0] not in (0, 1) or not rest or rest[0] < 7:
+        return []
+    # Counts start at 0 and thin out, so one skipped value is no sign there.
+    return rest if rest[-1] in (8, 9) and rest[0] - scale[-1] > 2 - scale[0] else []
+
+
+def _negative_codes(values: list[float]) -> list[float]:
+    """Find negative values below a scale 1, 2, ..., K, unless they are its other half."""
+    negative = [v for v in values if v < 0]
+    scale = values[len(negative) :]
+    from_one = 3 <= len(scale) <= _LONGEST_SCALE and scale == [*range(1, len(scale) + 1)]
+    mirrored = negative == [*range(-len(negative), 0)] and len(negative) >= len(scale) - 1
+    return negative if from_one and not mirrored else []
