@@ -1,9 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from clmpy import clm, clmm
+from clmpy import ClmError, clm, clmm
 from tests import oracles
 
 RNG = np.random.default_rng(4)
@@ -127,3 +129,52 @@ def test_aliased_columns_have_no_slope_however_far_from_zero():
     assert (table["note"] == "not estimable").equals(table["term"] != "x")
     expected = clm("y ~ age + x", data).marginal_effects("x")
     assert_allclose(table.query("term == 'x'")["std_error"], expected["std_error"], 1e-6)
+
+
+@pytest.mark.parametrize("codes", [(0, 1), (1, 2)])
+def test_a_number_with_two_values_gets_its_difference(codes):
+    data = DATA.assign(t=np.where(DATA["arm"] == "drug", codes[1], codes[0]))
+    number, factor = (clm(f"y ~ x * {t}", data).marginal_effects(t) for t in ("t", "arm"))
+    assert_allclose(number[["estimate", "std_error"]], factor[["estimate", "std_error"]], 1e-6)
+    assert set(number["contrast"]) == {f"{codes[1]} - {codes[0]}"}
+    assert "arm = drug is higher than one with arm = control" in factor.attrs["notes"][0]
+
+
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+@pytest.mark.parametrize("treated", [[3] * 10, [3] * 5 + [4] * 5])
+def test_only_what_depends_on_a_separated_parameter_loses_its_test(treated):
+    y = [1, 1, 1, 2, 2, 2, 2, 3, 3, 3, *treated]
+    fit = clm("y ~ arm + x", {"arm": ["a"] * 10 + ["b"] * 10, "x": DATA["x"][:20], "y": y})
+    table = fit.marginal_effects("arm")
+    assert table[["std_error", "p_value", "lower"]].isna().all(axis=None)
+    assert table["estimate"].notna().all()
+    assert fit.marginal_means("arm", which="mean").contrasts()["p_value"].isna().all()
+    assert np.isfinite(slope_of_mean(fit, "x")["p_value"])
+
+
+def continuous_fit(n):
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=n), np.arange(n) % 2
+    return clm("y ~ x + arm", {"x": x, "arm": arm, "y": x + arm + rng.logistic(size=n)})
+
+
+def test_many_levels_take_no_memory_for_each_row():
+    fit = continuous_fit(3000)
+    fit.marginal_means("arm", which="mean")  # compile outside the measurement
+    tracemalloc.start()
+    table = fit.marginal_effects("x")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000**2 * 8
+    assert table["estimate"].iloc[-1] == pytest.approx(1, abs=0.1)
+
+
+def test_too_many_rows_and_levels_are_refused():
+    fit = continuous_fit(30_000)
+    for call in (fit.marginal_effects, fit.predict, lambda: fit.predict_ci(which="mean")):
+        with pytest.raises(ClmError, match="Round the response"):
+            call()
+    with pytest.raises(ClmError, match="round the response"):
+        fit.marginal_means("x", at={"x": np.arange(100)}, which="prob")
+    means = fit.marginal_means("arm", which="mean")
+    assert means.contrasts()["estimate"].iloc[0] == pytest.approx(-1, abs=0.1)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from clmpy import ClmError, clm, clmm, datasets
-from clmpy.effects.multiplicity import adjusted, letter_groups
+from clmpy.effects.contrasts import adjusted, letter_groups
 from tests import references
 from tests.references import cases
 
@@ -191,3 +191,89 @@ def test_refusals():
         fit.marginal_means(["temp", ["contact"]])
     at = fit.marginal_means("x", at={"x": [1, np.e]}).contrasts()
     assert_allclose(at["estimate"], -fit.params["log(x)"])
+
+
+@pytest.fixture(scope="module")
+def ages():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"age": rng.integers(20, 80, 500), "f": rng.choice([*"abc"], 500)})
+    data = data.assign(z=rng.normal(size=500), g=np.arange(500) % 10, old=data["age"] > 60)
+    latent = data["old"] * (data["f"] == "b") + data["age"] / 50 + rng.logistic(size=500)
+    return data.assign(y=np.digitize(latent, [0, 1, 2]), both=data["old"] & (data["z"] > 0))
+
+
+@pytest.mark.parametrize("weights", ["equal", "proportional"])
+@pytest.mark.parametrize(
+    ("term", "column", "rest"),
+    [
+        ("C(age > 60)", "old", ""),
+        ("I(1 * (age > 60))", "old", "+ age"),
+        ("I((age > 60) & (z > 0))", "both", "+ (1 | g)"),
+    ],
+)
+def test_a_factor_made_in_the_formula_is_averaged_like_a_column(ages, term, column, rest, weights):
+    model = clmm if "|" in rest else clm
+    made, given = (model(f"y ~ f * {name} {rest}", ages) for name in (term, column))
+    figures = ["estimate", "std_error"]
+    for ours, theirs in [("f", "f"), (term, column)]:
+        assert_allclose(
+            made.marginal_means(ours, which="prob", weights=weights).table[figures],
+            given.marginal_means(theirs, which="prob", weights=weights).table[figures],
+            atol=1e-6,
+        )
+    assert_allclose(
+        made.marginal_effects(term)[figures], given.marginal_effects(column)[figures], atol=1e-6
+    )
+    assert f"Averaged over {term}" in made.marginal_means("f").table.attrs["notes"][0]
+    assert_allclose(made.anchored(by="f")[figures], given.anchored(by="f")[figures], atol=1e-6)
+
+
+def test_a_factor_made_in_the_formula_follows_chosen_values(ages):
+    fit = clm("y ~ f * I(age > 60)", ages)
+    table = fit.marginal_means("f", at={"age": 70}, which="mean").table
+    assert_allclose(table["estimate"], fit.predict({"f": [*"abc"], "age": 70}, "mean"))
+    with pytest.raises(ClmError, match="Choose values"):
+        clm("y ~ f + I((age > 60) & (f == 'b'))", ages).marginal_means("f")
+
+
+def test_a_factor_made_in_the_formula_is_averaged_on_dask(ages):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(ages, npartitions=2)
+    formula = "y ~ f * C(age > 60) + I(1 * (z > 1)) + log(age)"
+    tables = [clm(formula, d).marginal_means("f", which="mean").table for d in (frame, ages)]
+    assert_allclose(*(table[["estimate", "std_error"]] for table in tables), rtol=1e-5)
+
+
+def test_a_mixed_odds_ratio_is_subject_specific():
+    fit = clmm("rating ~ temp + (1 | judge)", WINE)
+    ratios = fit.marginal_means("temp").contrasts("control", exponentiate=True)
+    assert ratios.attrs["title"] == "Subject-specific odds ratios of a higher rating"
+    assert_allclose(ratios["estimate"], np.exp(fit.params["temp[T.warm]"]))
+    population = fit.marginal_means("temp", random="marginal")
+    assert "population" not in population.contrasts().attrs["notes"][0]
+    with pytest.raises(ClmError, match="population odds ratio"):
+        population.contrasts(exponentiate=True)
+
+
+def test_labels_follow_the_order_of_the_levels():
+    fit = clm("rating ~ temp", WINE, levels=[5, 4, 3, 2, 1])
+    table = fit.marginal_means("temp", which="cumprob").table
+    assert table.attrs["title"].endswith("P(Y ≥ level)")
+    cold = fit.predict({"temp": ["cold"]})
+    assert_allclose(table.query("level == 4")["estimate"].iloc[0], cold[4] + cold[5])
+    assert "of a lower rating" in str(fit.marginal_means("temp").contrasts(exponentiate=True))
+    assert "temp = warm is lower than" in fit.marginal_effects().attrs["notes"][0]
+    assert "5 > 4 > 3" in str(fit.summary())
+    assert "effect lowers ratings" in str(fit.summary())
+    shuffled = clm("rating ~ temp", WINE, levels=[2, 1, 3, 4, 5])
+    assert "favours later levels" in str(shuffled.summary())
+    assert "at or before level" in str(shuffled.marginal_means("temp", which="cumprob"))
+
+
+@pytest.mark.parametrize("method", ["tukey", "sidak", "holm", "bonferroni"])
+def test_families_are_adjusted_one_by_one(method):
+    z = np.array([[2.5, -1.0, 3.1], [2.0, np.nan, np.nan], [np.nan, 0.3, 2.2]])
+    p, multipliers = adjusted(z, method, 0.05)
+    for family, own, multiplier in zip(z, p, multipliers, strict=True):
+        alone = adjusted(family[np.isfinite(family)], method, 0.05)
+        assert_allclose([*own[np.isfinite(family)], *multiplier], np.concatenate(alone))
+    assert_allclose(p[1, 0], 2 * stats.norm.sf(2))

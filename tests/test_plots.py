@@ -213,3 +213,26 @@ def test_refusals(wine):
     }.items():
         with pytest.raises(ClmError, match=message):
             call()
+
+
+def test_a_caption_says_what_is_averaged_over(mixed):
+    for axis in (plots.probabilities(mixed, "temp"), plots.latent(mixed, "temp")):
+        caption = " ".join(axis.figure.get_supxlabel().split())
+        assert "Averaged over contact with equal weights. Random effects are at zero" in caption
+    axis = plots.probabilities(mixed, "temp", random="marginal", ax=plt.subplots()[1])
+    assert "(the population)" in " ".join(axis.texts[0].get_text().split())
+    assert "Subject-specific" in plots.coefficients(mixed, exponentiate=True).get_xlabel()
+
+
+@pytest.mark.parametrize("options", [{}, {"guessing": 0.01}])
+def test_the_deciles_drawn_are_those_of_the_whole_table(options):
+    data = DATA[:300].assign(score=DATA["score"][:300].rank() // (10 if options else 1))
+    levels = sorted(set(data["score"]), reverse=True)
+    fit = clm("score ~ x + arm", data, levels=levels, **options)
+    axis = plots.probabilities(fit, "arm")
+    legend, table = axis.figure.legends[0], fit.marginal_means("arm", which="cumprob").table
+    assert legend.get_title().get_text() == "score ≥"
+    for name, line, bars in zip(legend.get_texts(), axis.lines, axis.collections, strict=True):
+        own = table[table["level"] == int(name.get_text())]
+        assert_allclose(line.get_ydata(), own["estimate"])
+        assert_allclose(np.array(bars.get_segments())[:, :, 1], own[["lower", "upper"]])

@@ -10,9 +10,7 @@ from clmpy.bayes.sampling import Draws
 from clmpy.bayes.summaries import described
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
-from clmpy.effects.grid import reference_grid
-from clmpy.effects.groups import cell_rows
-from clmpy.effects.inputs import column_names, input_columns, sample_weights
+from clmpy.effects.grid import column_names, input_columns, reference_grid, sample_weights
 from clmpy.errors import ClmError, suggest
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import mean_and_sigma
@@ -109,7 +107,7 @@ def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -
             "For factors, use plot_probabilities."
         )
     at = {n: np.linspace(c.min(), c.max(), _GRID) for n, c in zip(names, columns, strict=True)}
-    rows = cell_rows(design, reference_grid(inputs, weights, names, at, False))
+    rows = reference_grid(anchoring.analysis, names, at).mean_rows()
     (axis,) = panels(1, ax)
     labels, cut_names = seen.response.labels, anchoring.analysis.parameters.cut_names
     colours = pyplot().get_cmap("viridis")(np.linspace(0, 0.85, 2 * len(labels) - 1))

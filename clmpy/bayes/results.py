@@ -10,7 +10,7 @@ from clmpy.bayes import plots, predictive, summaries
 from clmpy.bayes.priors import Priors, settled
 from clmpy.bayes.sampling import Draws, Settings, extra, sample
 from clmpy.bayes.space import Space
-from clmpy.effects.groups import groups_of
+from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.models.results import Result
@@ -46,7 +46,7 @@ class Posterior:
             values, columns = self._anchored, self._anchoring.index
             void = self._anchoring.inherited(self._anchoring.analysis.fit.coordinates.aliased)
         else:
-            groups = groups_of(self._anchoring, by, versus)
+            groups = anchored_groups(self._anchoring, by, versus)
             values, columns, void = groups(self._anchored), groups.index, groups.void
         return pd.DataFrame(np.where(void, np.nan, values), columns=columns)
 
@@ -74,7 +74,7 @@ class Posterior:
             diagnostics, void, still = self._diagnostics, "aliased", "pinned"
         else:
             diagnostics, void, still = self._diagnose(draws), "not estimable", "fixed by the model"
-            notes += groups_of(self._anchoring, by, versus).notes()
+            notes += anchored_groups(self._anchoring, by, versus).notes()
         table = pd.DataFrame(values, draws.columns, summaries.COLUMNS).join(diagnostics)
         table["note"] = np.select([draws.isna().any(), table["ess"].isna()], [void, still], "")
         table.loc[table["note"] != "", ["std_error", "lower", "upper"]] = np.nan

@@ -47,6 +47,17 @@ class Response:
             values = _labelled_values(self.levels, values)
         return np.arange(1.0, len(values) + 1) if None in values else np.array(values)
 
+    @cached_property
+    def later(self) -> str:
+        """What a later level is in print: "higher", but "lower" if the numbers are reversed."""
+        gaps = np.diff(self.scores)
+        return "higher" if (gaps > 0).all() else "lower" if (gaps < 0).all() else "later"
+
+    @property
+    def up_to(self) -> str:
+        """The relation in a cumulative probability, P(Y ≤ level), as it is true of the numbers."""
+        return {"higher": "≤", "lower": "≥", "later": "at or before"}[self.later]
+
     def require_places(self, purpose: str) -> None:
         """Refuse uneven numbers, where a gap may hide a level that nobody used."""
         gaps = np.diff(self.scores)

@@ -1,14 +1,21 @@
-"""Weighted averages of predictions over rows, as linear things that can be contrasted."""
+"""Weighted averages of predictions, and comparisons of them, by the delta method.
 
-from collections.abc import Callable, Mapping
+`average` takes rows and weights, and returns one cell of `Averages`. Everything else is a step
+on those: `to` chooses the quantity, `compare` or `superiority` the comparison, and `limits` or
+`wald_test` the inference. Marginal means and marginal effects differ only in their rows.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.normal import two_sided
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.intervals import band_variance, limits
 from clmpy.prediction.probabilities import Distribution, on_scale
@@ -16,68 +23,175 @@ from clmpy.prediction.shifts import Locator
 from clmpy.prediction.tangents import Linearised
 
 _BATCH_CELLS = 60_000  # rows × levels
+_PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
+_ARRAYS = ("value", "tangents", "by_cut", "design", "invalid")
+
+Figures = dict[str, Floats]  # (cells, outcomes) arrays, by column of a table
 
 
 @dataclass(frozen=True)
 class Averages:
-    """For each of several cells, an average of P(Y ≤ level), or of the latent value.
+    """A quantity for each of several cells, with what the delta method needs."""
 
-    `by_cut` is the derivative in each level's own cut-point, for a banded covariance.
-    """
+    at: Linearised
+    which: str  # "latent", "cumprob", "prob", "mean" or "superiority"
+    value: Floats  # (cells, outcomes)
+    tangents: Floats  # (cells, outcomes, r)
+    by_cut: Floats  # (cells, K): each cumulative probability's derivative in its own cut-point
+    design: Floats  # (cells, p): the mean nominal, location and scale columns, where needed
+    invalid: Mask  # (cells, 2): some row is not estimable; some row's cut-points cross
+    levels: Indices | None = None  # of the cumulative probabilities, if not all
+    scores: Floats | None = None  # of a mean
+    undetermined: Mask | bool = False  # (cells, outcomes) of a comparison
 
-    value: Floats  # (cells, K), or (cells, 1) if latent
-    tangents: Floats  # (cells, K, r)
-    by_cut: Floats  # (cells, K)
-    problem: Mask  # (cells, 2): some row is not estimable; some row has its cut-points crossed
-    columns: Floats  # (cells, p): the nominal and location design if latent, and otherwise empty
-
-    @classmethod
-    def stacked(cls, cells: list["Averages"]) -> "Averages":
+    @staticmethod
+    def stack(parts: Iterable["Averages"]) -> "Averages":
         """Join the cells of several."""
-        return cls(*map(np.concatenate, zip(*(vars(cell).values() for cell in cells), strict=True)))
+        parts = list(parts)
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS
+        }
+        return replace(parts[0], **arrays)
 
-    def __getitem__(self, cells: slice) -> "Averages":
-        return Averages(*(array[cells] for array in vars(self).values()))
+    def __add__(self, other: "Averages") -> "Averages":
+        return replace(self, **{n: getattr(self, n) + getattr(other, n) for n in _ARRAYS})
 
-    def combined(self, matrix: Floats) -> "Averages":
-        """Take a linear combination of the cells for each line of a matrix."""
-        tangents = np.tensordot(matrix, self.tangents, 1)
-        by_cut, problem = matrix @ self.by_cut, (matrix != 0) @ self.problem
-        return Averages(matrix @ self.value, tangents, by_cut, problem, matrix @ self.columns)
-
-    def judged_as_linear(self, fit: Fit) -> "Averages":
-        """Judge latent values afresh: a difference may be estimable though its cells are not."""
-        rows = fit.problem.rows
-        nominal, location = np.split(self.columns.T, [len(rows.nominal)])
-        known = rows.take(np.full(len(self.value), rows.weights.argmax()))
-        void = ~fit.coordinates.estimable(replace(known, nominal=nominal, location=location))
-        return replace(self, problem=np.column_stack([void, self.problem[:, 1]]))
-
-    def measured(self, at: Linearised, which: str, scores: Floats) -> tuple[Floats, Floats, Any]:
-        """Give the values, tangents and further variance on one scale, as (cells, outcomes)."""
+    def to(self, which: str, scores: Floats) -> "Averages":
+        """Convert cumulative probabilities to the levels' probabilities or the mean score."""
+        if which == self.which:
+            return self
         value, tangents = (on_scale(part, which, scores) for part in (self.value, self.tangents))
         if which == "mean":
             value += self.value[:, -1:] * scores[-1]
-        extra = 0.0 if which == "latent" else band_variance(at, self.by_cut, which, scores)
-        return value, tangents, extra
+        return replace(self, which=which, value=value, tangents=tangents, scores=scores)
 
-    def undetermined(self, at: Linearised, which: str, scores: Floats) -> Mask:
-        """Mark the (cells, outcomes) that have no standard error, as under separation."""
-        return np.isnan(limits(at, which, scores, *self.measured(at, which, scores), 1.0)[0])
+    def combine(self, matrix: Floats) -> "Averages":
+        """Return linear combinations, within each run of as many cells as `matrix` has columns."""
+        return replace(self, **{name: _blockwise(matrix, getattr(self, name)) for name in _ARRAYS})
 
-    def notes(self, figures: Mapping[str, Floats]) -> Floats:
-        """Say why each of the (cells, outcomes) has no estimate, standard error or test."""
+    def compare(self, matrix: Floats) -> "Averages":
+        """Return contrasts of the cells, and mark those that depend on a separated parameter."""
+        at, contrasts = self.at, self.combine(matrix)
+        unit = at.unit if self.which == "latent" else 1
+        contrasts.tangents[np.abs(contrasts.tangents).sum(axis=-1) < 1e-12 * unit] = 0  # rounding
+        if self.which == "latent":  # a contrast may be estimable though its cells are not
+            invalid = np.column_stack([~contrasts._estimable(), contrasts.invalid[:, 1]])
+            return replace(contrasts, invalid=invalid)
+        if not at.n_flat:
+            return contrasts
+        # A probability at 0 or 1 has no tangents, yet is not known for certain.
+        in_cells = _blockwise(matrix, np.isnan(self.limits(1.0)["std_error"]))
+        return replace(contrasts, undetermined=in_cells | contrasts._on_flat_direction())
+
+    def superiority(self) -> "Averages":
+        """Return P(A > B) + P(A = B) / 2 from the cumulative probabilities of two cells."""
+        probabilities = np.diff(self.value, prepend=0)
+        first, second = self.value - probabilities / 2  # ridits
+        gradient = np.pad([-np.diff(second), np.diff(first)], [(0, 0), (0, 1)])
+        ranks = -np.arange(float(first.size))  # in their mean, each cut-point has a weight of one
+        return replace(
+            self.to("mean", ranks).compare(np.array([[1.0, -1.0]])),
+            which="superiority",
+            value=np.array([[probabilities[0] @ second]]),
+            tangents=np.tensordot(gradient, self.tangents, 2)[None, None],
+            by_cut=(gradient * self.by_cut).sum(axis=0, keepdims=True),
+        )
+
+    def limits(self, z: float) -> Figures:
+        """Return estimates, standard errors and limits that stay in the quantity's range."""
+        found = limits(self.at, self.which, self.scores, self.value, self.tangents, self._band(), z)
+        error, lower, upper = np.where(self.undetermined, np.nan, found)
+        return {"estimate": self.value, "std_error": error, "lower": lower, "upper": upper}
+
+    def wald_test(self, null: float = 0.0) -> Figures:
+        """Return estimates, standard errors, z statistics and two-sided p-values."""
+        at, error = self.at, np.sqrt(self.at.variance(self.tangents) + self._band())
+        size = (np.abs(self.value).max(axis=1) + error.max(axis=1))[:, None]
+        flat = at.undetermined(self.tangents, at.unit if self.which == "latent" else size)
+        error[flat | self.undetermined | self.invalid.any(axis=1, keepdims=True)] = np.nan
+        z = (self.value - null) / np.where(error > 0, error, np.nan)
+        p = two_sided(z.ravel()).reshape(z.shape)
+        return {"estimate": self.value, "std_error": error, "statistic": z, "p_value": p}
+
+    def annotate(self, figures: Mapping[str, Floats]) -> Figures:
+        """Blank the figures of invalid cells, and add a `note` that explains each missing one."""
         reasons = {
-            "not estimable": self.problem[:, :1],
-            "thresholds cross": self.problem[:, 1:],
+            "not estimable": self.invalid[:, :1],
+            "thresholds cross": self.invalid[:, 1:],
             "undetermined": np.isnan(figures["std_error"]),
             "fixed by the model": np.isnan(figures.get("statistic", 0.0)),
         }
-        return np.select([*reasons.values()], [*reasons], "")
+        invalid = self.invalid.any(axis=1, keepdims=True)
+        columns = {name: np.where(invalid, np.nan, array) for name, array in figures.items()}
+        return columns | {"note": np.select([*reasons.values()], [*reasons], "")}
+
+    def _band(self) -> Floats | float:
+        if self.which == "latent":
+            return 0.0
+        which = "mean" if self.which == "superiority" else self.which
+        return band_variance(self.at, self.by_cut, which, self.scores, self.levels)
+
+    def _design_parts(self) -> list[Floats]:
+        sizes = len(self.at.cuts.value), len(self.at.location.value)
+        return np.split(self.design, np.cumsum(sizes), axis=1)
+
+    def _estimable(self) -> Mask:
+        fit, (nominal, location, _) = self.at.fit, self._design_parts()
+        rows = fit.problem.rows
+        known = rows.take(np.full(len(self.value), rows.weights.argmax()))
+        return fit.coordinates.estimable(replace(known, nominal=nominal.T, location=location.T))
+
+    def _on_flat_direction(self) -> Any:
+        """Mark the outcomes of contrasts whose location, scale or cut-points are undetermined."""
+        at, (nominal, location, scale) = self.at, self._design_parts()
+        shift = np.tensordot(nominal, at.cuts.tangents[..., -at.n_flat :], 1)
+        shift -= (location @ at.location.tangents[:, -at.n_flat :])[:, None]
+        cuts = np.pad(at.undetermined(shift, at.unit), [(0, 0), (1, 1)])[:, at.cut_index]
+        cuts |= at.undetermined(scale @ at.scale.tangents, 1.0)[:, None]
+        if self.which == "prob":
+            cuts[:, 1:] |= cuts[:, :-1]
+        return np.any(cuts, axis=1, keepdims=True) if self.which == "mean" else cuts
 
 
-def caveats(fit: Fit) -> list[str]:
-    """Give what a table must say about a fit that is not a proper maximum."""
+def average(
+    locate: Locator,
+    rows_in: Callable[[slice], Rows],
+    weights: Floats,
+    latent: bool = False,
+    levels: Indices | None = None,
+) -> Averages:
+    """Return the weighted sum of the cumulative probabilities, or the latent values, of rows.
+
+    The rows are built and summed in batches, so memory does not grow with their number.
+    """
+    at = locate.at
+
+    def total(part: slice) -> Averages:
+        rows, w = rows_in(part), weights[part]
+        location, counted = locate(rows), w > 0
+        invalid = np.array([[not at.estimable(rows)[counted].all(), False]])
+        design = np.empty((1, 0))
+        if latent or at.n_flat:
+            design = np.concatenate([rows.nominal @ w, rows.location @ w, rows.scale @ w])[None]
+        if latent:
+            value = np.array([[w @ location.mean]])
+            tangents = location.tangents.summed(w[None, None])
+            return Averages(at, "latent", value, tangents, 0 * value, design, invalid)
+        distribution = Distribution(at, rows, location, levels)
+        invalid[0, 1] = distribution.crossed[counted].any()
+        value, tangents, by_cut = (part[None] for part in distribution.total(w))
+        return Averages(at, "cumprob", value, tangents, by_cut, design, invalid, levels)
+
+    # Each batch returns levels × r tangents, which a few rows would not repay.
+    size = max(_BATCH_CELLS // (1 if latent else at.cut_index.size), 8, at.n_directions // 4)
+    batches = even_slices(weights.size, size)
+    shares = [batches[k::_PARTIAL_SUMS] for k in range(min(len(batches), _PARTIAL_SUMS))]
+    sums = map_batches(lambda own: reduce(Averages.__add__, map(total, own)), shares, at.threads)
+    return reduce(Averages.__add__, sums)
+
+
+def convergence_notes(fit: Fit) -> list[str]:
+    """Return what a table must say about a fit that is not a proper maximum."""
     if not fit.at_supremum:
         return ["The fit did NOT CONVERGE."]
     if not fit.converged:
@@ -85,28 +199,9 @@ def caveats(fit: Fit) -> list[str]:
     return []
 
 
-def average(
-    locate: Locator, rows_in: Callable[[slice], Rows], weights: Floats, latent: bool
-) -> Averages:
-    """Take a weighted sum over rows that are made batch by batch."""
-    at, fit = locate.at, locate.at.fit
-
-    def total(part: slice) -> Averages:
-        rows, own = rows_in(part), weights[part]
-        location, counted = locate(rows), own > 0
-        void = not fit.coordinates.estimable(rows)[counted].all()
-        if latent:
-            value = np.array([[own @ location.mean]])
-            tangents = location.tangents.summed(own[None, None])
-            columns = np.concatenate([rows.nominal @ own, rows.location @ own])[None]
-            return Averages(value, tangents, 0 * value, np.array([[void, False]]), columns)
-        distribution = Distribution(at, rows, location)
-        problem = np.array([[void, distribution.crossed[counted].any()]])
-        value, tangents, by_cut = distribution.total(own)
-        return Averages(value[None], tangents[None], by_cut[None], problem, np.empty((1, 0)))
-
-    slices = even_slices(
-        weights.size, max(1, _BATCH_CELLS // (1 if latent else fit.problem.n_levels))
-    )
-    parts = map_batches(total, slices, fit.task.threads)
-    return Averages.stacked(parts).combined(np.ones((1, len(parts)))) if parts[1:] else parts[0]
+def _blockwise(matrix: Floats, array: Any) -> Any:
+    """Multiply each run of cells by `matrix`. For a mask, mark the products of a marked cell."""
+    count, size = len(array) // matrix.shape[1], matrix.shape[1]
+    blocks = array.reshape(count, size, array[0].size)
+    product = (matrix != 0 if array.dtype == bool else matrix) @ blocks
+    return product.reshape(count * len(matrix), *array.shape[1:])

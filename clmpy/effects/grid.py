@@ -1,29 +1,143 @@
-"""The reference grid: every combination of the factors' levels, with covariates at their means."""
+"""The columns that predictions depend on, and the reference grid of their values.
+
+The reference grid (Searle, Speed and Milliken 1980) holds every combination of the factors'
+levels, with covariates at their means.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, read_column, take
+from clmpy.analysis.analysis import Analysis
+from clmpy.design.columns import (
+    Column,
+    Factor,
+    as_factor,
+    as_meant,
+    as_numbers,
+    label,
+    missing,
+    read_column,
+    take,
+)
+from clmpy.design.design import Design
+from clmpy.design.new_rows import conformed_value
+from clmpy.design.reading import source_columns
+from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote, suggest
+from clmpy.inference.anchoring.anchors import Anchoring, is_number
+from clmpy.inference.anchoring.groups import Groups
+from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices
 
-MAX_GRID = 2_000_000
-_FEW_VALUES = 12
+MAX_GRID, MAX_GROUPS = 2_000_000, 50
+FEW_VALUES = 12  # a number with no more distinct values can be tabulated like a factor
+
+
+def model_variables(design: Design, slopes: bool) -> list[Variable]:
+    """List the fixed variables, and with `slopes` those that have random slopes."""
+    formulas = design.formulas
+    return formulas.predictors() if slopes else [*dict.fromkeys(formulas.fixed_variables())]
+
+
+def input_columns(design: Design, slopes: bool) -> dict[str, Column]:
+    """Return the data columns that the model reads, as factors where it treats them so."""
+    seen, variables = design.observations, model_variables(design, slopes)
+    expressions = [seen.expressions[v] for v in variables if not v.is_column]
+    labelled = {e.columns[placeholder] for e in expressions for placeholder in e.as_labels}
+    columns = {}
+    for name in source_columns(variables, seen.expressions):
+        column = seen.sample.columns[name]
+        column = as_factor(column) if name in labelled else as_meant(name, column, strict=False)
+        columns[name] = column.compact() if isinstance(column, Factor) else column
+    return columns
+
+
+def derived_factors(design: Design, inputs: dict[str, Column], slopes: bool) -> dict[str, Column]:
+    """Return the factors that the formula makes from numbers, such as ``I(age > 50)``."""
+    seen, variables, factors = design.observations, model_variables(design, slopes), {}
+    for variable, expression in seen.expressions.items():
+        if variable.is_column or variable not in variables or variable.name in inputs:
+            continue
+        column, sources = seen.predictors[variable], expression.columns.values()
+        if is_categorical(column) and not all(isinstance(inputs[name], Factor) for name in sources):
+            factors[variable.name] = column if seen.row_of is None else take(column, seen.row_of)
+    return factors
+
+
+def is_categorical(column: Column, weights: Floats | None = None) -> bool:
+    """Return whether a column is a factor, or a number with at most two values."""
+    if isinstance(column, Factor):
+        return True
+    used = column if weights is None else column[weights > 0]
+    return used.ndim == 1 and pd.unique(used[:1000]).size <= 2 and pd.unique(used).size <= 2
+
+
+def observed_values(column: Column, weights: Floats) -> Column:
+    """Return the distinct values in the rows of positive weight, in order."""
+    if isinstance(column, Factor):
+        used = np.flatnonzero(np.bincount(column.codes, weights))
+        return replace(column, codes=used.astype(np.int32))
+    return np.sort(pd.unique(column[weights > 0]))
+
+
+def encode(design: Design, columns: Mapping[str, Column], n: int, slopes: bool) -> Rows:
+    """Build design rows from columns. A derived factor among them is used as given."""
+    given = {v: columns[v.name] for v in design.observations.expressions if v.name in columns}
+    values = {
+        v: given[v] if v in given else conformed_value(design, v, columns, n)
+        for v in model_variables(design, slopes)
+    }
+    no_groups = np.empty((0, n), dtype=np.int32)
+    return design.encode(values, no_groups, np.zeros(n, np.int32), np.ones(n), slopes)
+
+
+def sample_weights(design: Design) -> Floats:
+    """Return the weight of each of the sample's rows."""
+    sample = design.observations.sample
+    return np.ones(len(sample)) if sample.weights is None else sample.weights
+
+
+def column_names(design: Design, given: Any, known: dict[str, Column]) -> list[str]:
+    """Read a name or a list of names. ``C(dose)`` stands for its column; ``log(dose)`` does not."""
+    aliases: dict[Any, Any] = {
+        variable.name: next(iter(expression.columns.values()))
+        for variable, expression in design.observations.expressions.items()
+        if expression.as_labels and len(expression.columns) == 1
+    }
+    names = []
+    for name in [] if given is None else given if is_list_like(given) else [given]:
+        if not isinstance(name, Hashable):
+            raise ClmError("Give a predictor's name, or a flat list of names.")
+        names.append(name if name in known else aliases.get(name, name))
+        if names[-1] not in known:
+            advice = suggest(name, known) if known else "It has no predictors."
+            raise ClmError(f"{name!r} is not a predictor in this model. {advice}")
+    return list(dict.fromkeys(names))
+
+
+def chosen_values(design: Design, at: Any, known: dict[str, Column]) -> dict[str, Any]:
+    """Read `at=`."""
+    if not isinstance(at, Mapping | None):
+        raise ClmError("at= must be a dict, such as {'dose': [1, 2]}.")
+    return {column_names(design, [name], known)[0]: values for name, values in (at or {}).items()}
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Cells are the combinations of the `shown` columns; each averages over all the `others`.
+    """A reference grid. Each cell, a combination of the `shown` columns, averages the `others`.
 
-    The first column runs fastest.
+    The first column runs fastest, and a cell's rows are consecutive.
     """
 
-    values: dict[str, Column]  # those that each column takes
+    design: Design
+    slopes: bool  # whether the variables of random slopes are included
+    values: dict[str, Column]  # by column
     shown: list[str]
     others: list[str]
     weights: Floats  # of the combinations of the others
@@ -33,41 +147,78 @@ class Grid:
         """The number of cells."""
         return math.prod(len(self.values[name]) for name in self.shown)
 
-    def columns(self, rows: Indices) -> dict[str, Column]:
-        """Give these rows of the grid, in which each cell's rows are successive."""
-        return self._digits([*self.others, *self.shown], rows)
-
     def cells(self) -> pd.DataFrame:
-        """Label the cells."""
+        """Return the values of the shown columns, with a row for each cell."""
+        columns = self._combinations(self.shown, np.arange(self.n_cells))
         return pd.DataFrame(
             {
                 name: pd.Categorical.from_codes(c.codes, c.levels) if isinstance(c, Factor) else c
-                for name, c in self._digits(self.shown, np.arange(self.n_cells)).items()
+                for name, c in columns.items()
             },
             index=range(self.n_cells),
         )
 
-    def _digits(self, names: Sequence[str], rows: Indices) -> dict[str, Column]:
+    def rows(self, start: int, stop: int) -> Rows:
+        """Return the design rows of a range of cells."""
+        rows = np.arange(start * self.weights.size, stop * self.weights.size)
+        columns = self._combinations([*self.others, *self.shown], rows)
+        return encode(self.design, columns, rows.size, self.slopes)
+
+    def mean_rows(self) -> Rows:
+        """Return each cell's average design row."""
+        rows, shape = self.rows(0, self.n_cells), (self.n_cells, self.weights.size)
+        means: dict[str, Any] = {
+            part: matrix.reshape(*matrix.shape[:-1], *shape) @ self.weights
+            for part in ("location", "scale", "offset", "scale_offset")
+            if (matrix := getattr(rows, part)) is not None
+        }
+        return replace(rows.take(slice(self.n_cells)), **means)
+
+    def describe(self, weighting: str = "equal") -> list[str]:
+        """Return sentences that say what is averaged over, and what is held constant."""
+        averaged = [name for name in self.others if len(self.values[name]) > 1]
+        held = [
+            f"{name} = {c.levels[c.codes[0]] if isinstance(c, Factor) else format(c[0], '.6g')}"
+            for name, c in self.values.items()
+            if name in self.others and len(c) == 1
+        ]
+        notes = [f"Averaged over {_first(averaged)} with {weighting} weights."] if averaged else []
+        return [*notes, f"At {_first(held)}."] if held else notes
+
+    def _combinations(self, names: Sequence[str], rows: Indices) -> dict[str, Column]:
         columns = {}
         for name in names:
-            rows, digit = np.divmod(rows, len(self.values[name]))
-            columns[name] = take(self.values[name], digit)
+            rows, index = np.divmod(rows, len(self.values[name]))
+            columns[name] = take(self.values[name], index)
         return columns
 
 
 def reference_grid(
-    inputs: Mapping[str, Column],
-    weights: Floats,
+    analysis: Analysis,
     shown: list[str],
     at: Mapping[str, Any],
-    proportional: bool,
+    proportional: bool = False,
+    slopes: bool = False,
 ) -> Grid:
-    """Choose each column's values, and the weights of what is averaged over."""
+    """Choose each column's values, and the weights of the combinations that are averaged."""
+    design = analysis.design
+    inputs = input_columns(design, slopes)
+    derived = derived_factors(design, inputs, slopes)
+    columns, weights = analysis.population(inputs | derived, sample_weights(design), proportional)
+    named = {*shown, *at}
+    varied = [
+        v
+        for v in design.observations.expressions
+        if v.name in derived and _is_varied(design, v, columns, weights, named)
+    ]
+    computed = [v for v in model_variables(design, slopes) if v not in varied]
+    needed = {*named, *source_columns(computed, design.observations.expressions)}
     values = {
         name: _given(name, column, at[name])
         if name in at
         else _default(name, column, weights, name in shown)
-        for name, column in inputs.items()
+        for name, column in columns.items()
+        if name in needed or name in [v.name for v in varied]
     }
     others = [name for name in values if name not in shown]
     if (size := math.prod(map(len, values.values()))) > MAX_GRID:
@@ -80,32 +231,76 @@ def reference_grid(
         key, stride = np.zeros(weights.size, dtype=np.int64), 1
         for name in others:
             if len(own := values[name]) > 1:
-                place = pd.Index(_raw(own)).get_indexer(_raw(inputs[name]))
+                place = pd.Index(_raw(own)).get_indexer(_raw(columns[name]))
                 key, weights = key + stride * place.clip(0), weights * (place >= 0)
                 stride *= len(own)
         if not (counts := np.bincount(key, weights, counts.size)).any():
             raise ClmError(
                 "No row has the values in at=, so they have no proportions. Use 'equal'."
             )
-    return Grid(values, shown, others, counts / counts.sum())
+    return Grid(design, slopes, values, shown, others, counts / counts.sum())
+
+
+def anchored_groups(anchoring: Anchoring, by: Any, versus: Any) -> Groups:
+    """Read `by=` as the cells of a reference grid; with no columns, there is one group."""
+    if not (versus is None or is_number(versus)):
+        raise ClmError(f"versus= must be a number on the rating metric, not {versus!r}.")
+    analysis, design = anchoring.analysis, anchoring.analysis.design
+    inputs = input_columns(design, slopes=False)
+    inputs |= derived_factors(design, inputs, slopes=False)
+    chosen = {name: inputs[name] for name in column_names(design, by, inputs)}
+    chosen, weights = analysis.population(chosen, sample_weights(design), False)
+    factors = {name: as_factor(column) for name, column in chosen.items()}
+    levels = {name: factor.levels for name, factor in factors.items()}
+    if (count := math.prod(map(len, levels.values()))) > MAX_GROUPS:
+        raise ClmError(
+            f"by={by!r} makes at least {count:,} groups, and every pair is compared; the limit "
+            f"is {MAX_GROUPS}. Merge levels, or use marginal_means()."
+        )
+    grid = reference_grid(analysis, list(factors), levels)
+    labels = [", ".join(map(label, cell)) or "all" for cell in grid.cells().to_numpy(dtype=object)]
+    members = np.zeros(weights.size, dtype=np.intp)
+    for factor in reversed(factors.values()):
+        members = members * len(factor.levels) + factor.codes
+    return Groups(anchoring, labels, grid.mean_rows(), members, grid.others, versus)
+
+
+def _is_varied(
+    design: Design, factor: Variable, columns: dict[str, Column], weights: Floats, named: set[str]
+) -> bool:
+    """Return whether a derived factor takes its own levels, rather than following its columns.
+
+    Computed from a covariate at its mean, it would stay at one level.
+    """
+    if factor.name in named:
+        return True
+    sources = {*design.observations.expressions[factor].columns.values()}
+    at_mean = sorted(name for name in sources - named if not is_categorical(columns[name], weights))
+    if not at_mean or not is_categorical(columns[factor.name], weights):
+        return False
+    if sources & named:
+        raise ClmError(
+            f"{factor.name} depends on {quote(sorted(sources & named))} and on {quote(at_mean)}, "
+            f"whose mean does not represent it. Choose values, as in at={{{at_mean[0]!r}: [1, 2]}}."
+        )
+    return True
+
+
+def _first(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= 8 else [*items[:8], "..."])
 
 
 def _raw(column: Column) -> Any:
     return column.codes if isinstance(column, Factor) else column
 
 
-def _default(name: str, column: Column, weights: Floats, shown: bool) -> Column:
-    if isinstance(column, Factor):
-        used = np.flatnonzero(np.bincount(column.codes, weights))
-        return replace(column, codes=used.astype(np.int32))
-    distinct = pd.unique(column[:1000][weights[:1000] > 0])
-    if distinct.size <= _FEW_VALUES:
-        distinct = np.sort(pd.unique(column[weights > 0]))
-    if distinct.size <= (_FEW_VALUES if shown else 2):  # a 0/1 column is a factor in all but name
-        return distinct
-    if shown:
+def _default(name: str, column: Any, weights: Floats, shown: bool) -> Column:
+    if not (shown or is_categorical(column, weights)):
+        return np.array([np.average(column, weights=weights)])
+    values = observed_values(column, weights)
+    if not isinstance(values, Factor) and len(values) > FEW_VALUES:
         raise ClmError(f"{name!r} is continuous. Choose its values, as in at={{{name!r}: [1, 2]}}.")
-    return np.array([np.average(column, weights=weights)])
+    return values
 
 
 def _given(name: str, column: Column, values: Any) -> Column:
@@ -114,9 +309,9 @@ def _given(name: str, column: Column, values: Any) -> Column:
         raise ClmError(f"at= needs one or more values for {name!r}, none of them missing.")
     if not isinstance(column, Factor):
         return as_numbers(name, given)
-    matched, strangers = as_factor(given).matched(column.levels)
-    if strangers:
+    matched, unknown = as_factor(given).matched(column.levels)
+    if unknown:
         raise ClmError(
-            f"{name!r} has no level {quote(strangers)}. {suggest(strangers[0], column.levels)}"
+            f"{name!r} has no level {quote(unknown)}. {suggest(unknown[0], column.levels)}"
         )
     return replace(column, codes=matched.codes)

@@ -1,7 +1,8 @@
-"""Marginal means and their contrasts."""
+"""Marginal means: predictions averaged over a reference grid, and their contrasts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -10,24 +11,124 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import label
-from clmpy.effects.averages import Averages
-from clmpy.effects.contrasts import contrast_matrix
-from clmpy.effects.multiplicity import ADJUSTMENTS, adjusted, letter_groups
-from clmpy.errors import ClmError, check_choice
-from clmpy.numerics.arrays import Floats
+from clmpy.design.reading import source_columns
+from clmpy.design.response import Response
+from clmpy.effects.averages import Averages, Figures, average, convergence_notes
+from clmpy.effects.contrasts import ADJUSTMENTS, adjusted, contrast_matrix, letter_groups
+from clmpy.effects.grid import (
+    Grid,
+    chosen_values,
+    column_names,
+    derived_factors,
+    input_columns,
+    reference_grid,
+)
+from clmpy.errors import ClmError, check_choice, quote
+from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
-from clmpy.prediction.intervals import limits
+from clmpy.prediction.predict import check_cost
+from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 from clmpy.report.drawing import MOST_LEVELS
 from clmpy.report.tables import Table
 
-SCALES = {
+MAX_CELLS, MAX_TABLE, MAX_DERIVATIVES = 100_000, 2_000_000, 200_000_000
+_SCALES = {
     "latent": "the latent scale",
     "prob": "the probability scale",
-    "cumprob": "the scale of P(Y ≤ level)",
+    "cumprob": "the scale of P(Y {} level)",
     "mean": "the mean-score scale",
 }
+
+
+def marginal_means(
+    analysis: Analysis,
+    factors: Any,
+    by: Any,
+    at: Mapping[str, Any] | None,
+    which: str,
+    weights: str = "equal",
+    random: str = "zero",
+    alpha: float = 0.05,
+    levels: Indices | None = None,
+) -> "MarginalMeans":
+    """Average the predictions over a reference grid.
+
+    `levels` selects some cumulative probabilities, and ends with the last level.
+    """
+    check_choice("which", which, _SCALES)
+    check_choice("weights", weights, ["equal", "proportional"])
+    check_choice("random", random, ["zero", "marginal"])
+    critical_value(alpha)
+    design, treatment = analysis.design, Treatment(random)
+    known = input_columns(design, treatment.needs_slopes)
+    known |= derived_factors(design, known, treatment.needs_slopes)
+    by = column_names(design, by, known)
+    factors = [name for name in column_names(design, factors, known) if name not in by]
+    values = chosen_values(design, at, known)
+    if which == "latent":
+        _require_location(analysis, factors)
+    proportional = weights == "proportional"
+    grid = reference_grid(analysis, factors + by, values, proportional, treatment.needs_slopes)
+    if grid.n_cells > MAX_CELLS:
+        raise ClmError(
+            f"That is {grid.n_cells:,} cells; the limit is {MAX_CELLS:,}. Ask for fewer."
+        )
+    locate = Locator(Linearised.of(analysis.fit), treatment)
+    if which != "latent" and levels is None:
+        check_cost(locate, grid.n_cells * grid.weights.size, "fix some factors with at=")
+        _check_size(locate.at, grid.n_cells, which)
+    cells = _cell_averages(locate, grid, which == "latent", levels)
+    if which == "mean":  # cell by cell, so that the levels' tangents are never all held
+        cells = (cell.to(which, design.observations.response.scores) for cell in cells)
+    notes = grid.describe(weights)
+    if analysis.fit.model.blocks and which == "latent":
+        notes.append("Differences are conditional on the random effects (subject-specific).")
+    elif analysis.fit.model.blocks:
+        notes.append(treatment.note)
+    notes += convergence_notes(analysis.fit)
+    averages = Averages.stack(cells)
+    return MarginalMeans(factors, by, which, analysis, grid.cells(), averages, random, alpha, notes)
+
+
+def _cell_averages(
+    locate: Locator, grid: Grid, latent: bool, levels: Indices | None
+) -> Iterator[Averages]:
+    size = grid.weights.size
+    step = max(1, 10_000 // size)  # small cells are encoded many at a time
+    for first in range(0, grid.n_cells, step):
+        rows = grid.rows(first, min(first + step, grid.n_cells))
+        for start in range(0, len(rows), size):
+            own = rows.take(slice(start, start + size))
+            yield average(locate, own.take, grid.weights, latent, levels)
+
+
+def _check_size(at: Linearised, count: int, which: str) -> None:
+    """Refuse means or contrasts whose table or derivatives would be too large."""
+    n_levels = at.cut_index.size
+    rows = count * n_levels if which in ("prob", "cumprob") else count
+    derivatives = rows * at.n_directions + count * n_levels * (which != "latent")
+    if rows > MAX_TABLE or derivatives > MAX_DERIVATIVES:
+        raise ClmError(
+            f"With {n_levels:,} response levels, that table has {rows:,} rows and needs "
+            f"{derivatives:,} derivatives; the limits are {MAX_TABLE:,} and {MAX_DERIVATIVES:,}. "
+            "Ask for fewer cells, use which='latent' or 'mean', or round the response."
+        )
+
+
+def _require_location(analysis: Analysis, factors: Sequence[str]) -> None:
+    formulas, expressions = analysis.formulas, analysis.design.observations.expressions
+    location, nominal = (
+        {*source_columns(own, expressions), *(v.name for v in expressions if v in own)}
+        for side in (formulas.location, formulas.nominal)
+        for own in [[*side.offsets, *(v for term in side.terms for v in term.variables)]]
+    )
+    if hidden := [name for name in factors if name in nominal or name not in location]:
+        raise ClmError(
+            f"The effect of {quote(hidden)} is not a shift in location, so the latent scale would "
+            "hide it. Use which='prob', 'cumprob' or 'mean'."
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +147,9 @@ class MarginalMeans:
     by: list[str]
     which: str
     _analysis: Analysis
-    _at: Linearised
     _cells: pd.DataFrame
-    _averages: Averages
+    _averages: Averages  # cumulative, for either kind of probability
+    _random: str
     _alpha: float
     _notes: list[str]
 
@@ -59,13 +160,10 @@ class MarginalMeans:
         It has `estimate`, `std_error`, `lower`, `upper` and a `note` where a cell is not
         estimable. Limits of probabilities and mean scores are formed on the logit scale.
         """
-        value, tangents, extra = self._averages.measured(self._at, self.which, self._scores)
-        z = critical_value(self._alpha)
-        error, lower, upper = limits(self._at, self.which, self._scores, value, tangents, extra, z)
-        figures = {"estimate": value, "std_error": error, "lower": lower, "upper": upper}
+        figures = self._quantity.annotate(self._quantity.limits(critical_value(self._alpha)))
         origin = "Zero is the origin of the thresholds, so compare cells by their contrasts."
         notes = [origin] if self.which == "latent" else []
-        return self._tabulated(self._cells, self._averages, figures, "Marginal means", notes)
+        return self._tabulate(self._cells, figures, f"Marginal means on {self._scale}", notes)
 
     def contrasts(
         self,
@@ -88,7 +186,8 @@ class MarginalMeans:
         control : label, optional
             The control cell; by default the first.
         exponentiate : bool
-            Give odds ratios of a higher rating. For the latent scale of a logit model.
+            Return odds ratios of a later level, for the latent scale of a logit model. In a
+            mixed fit they are subject-specific, so ``random="marginal"`` is refused.
 
         Returns
         -------
@@ -99,7 +198,7 @@ class MarginalMeans:
         names, matrix = contrast_matrix(self._labels, method, control, "/" if exponentiate else "-")
         if adjust == "tukey" and not (isinstance(method, str) and method == "pairwise"):
             adjust = "sidak"
-        averages, figures = self._contrasted(matrix, adjust)
+        figures = self._test(matrix, adjust)
         if exponentiate:
             self._require_log_odds(matrix)
             with np.errstate(over="ignore"):
@@ -111,8 +210,11 @@ class MarginalMeans:
         keys.insert(0, "contrast", names * (len(keys) // len(names)))
         note = f"Adjustment for each family of {len(names)} contrasts: {adjust.capitalize()}."
         notes = [note] if len(names) > 1 else []
-        title = "Odds ratios of a higher rating" if exponentiate else "Contrasts"
-        return self._tabulated(keys, averages, figures, title, notes)
+        title = f"Contrasts on {self._scale}"
+        if exponentiate:
+            kind = "Subject-specific odds" if self._analysis.fit.model.blocks else "Odds"
+            title = f"{kind} ratios of a {self._response.later} rating"
+        return self._tabulate(keys, figures, title, notes)
 
     def letters(self, adjust: str = "tukey") -> pd.DataFrame:
         """Add `letters` to the table: cells that share one were not shown to differ.
@@ -129,14 +231,18 @@ class MarginalMeans:
         check_choice("adjust", adjust, ADJUSTMENTS)
         size, table = len(self._labels), pd.DataFrame(self.table)
         pairs = list(combinations(range(size), 2))
-        _, figures = self._contrasted(contrast_matrix(self._labels, "pairwise")[1], adjust)
-        families = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size]
+        figures = self._test(contrast_matrix(self._labels, "pairwise")[1], adjust)
+        differ = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size] < self._alpha
         estimates = table["estimate"].where(table["std_error"].notna()).to_numpy().reshape(-1, size)
-        letters = []
-        for p, estimate in zip(families, estimates, strict=True):
-            ranking = np.argsort(estimate)[: np.isfinite(estimate).sum()].tolist()
-            found = letter_groups(ranking, (pairs[k] for k in np.flatnonzero(p < self._alpha)))
-            letters += [found.get(cell, "") for cell in range(size)]
+
+        @cache  # many levels of the response have the same pattern
+        def display(ranking: tuple[int, ...], different: tuple[int, ...]) -> list[str]:
+            found = letter_groups([*ranking], (pairs[k] for k in different))
+            return [found.get(cell, "") for cell in range(size)]
+
+        letters, counts = [], np.isfinite(estimates).sum(axis=1)
+        for ranking, count, own in zip(np.argsort(estimates).tolist(), counts, differ, strict=True):
+            letters += display(tuple(ranking[:count]), tuple(np.flatnonzero(own).tolist()))
         table.insert(table.shape[1] - 1, "letters", letters, allow_duplicates=True)
         note = (
             f"Cells that share a letter do not differ at {self._alpha:g} ({adjust.capitalize()})."
@@ -149,7 +255,8 @@ class MarginalMeans:
         Probabilities get a colour for each level of the response, and a panel for each
         combination of the other factors and `by`. On the other scales the second factor, or
         `by`, gets the colours. With more than 12 levels, a few cumulative probabilities stand in
-        for them all. A cell that is not estimable is marked "n.e.".
+        for them all. A cell that is not estimable is marked "n.e.". A caption says what is
+        averaged over.
 
         Parameters
         ----------
@@ -162,10 +269,11 @@ class MarginalMeans:
         """
         from clmpy.report.means import draw_means
 
-        response = self._analysis.design.observations.response
+        response = self._response
         crowded = self.which == "prob" and len(response.levels) > MOST_LEVELS
         means = replace(self, which="cumprob") if crowded else self
-        return draw_means(means.table, self._cells, means.which, response.name, ax)
+        labels = response.name, response.up_to
+        return draw_means(means.table, self._cells, means.which, *labels, self._notes, ax)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -174,57 +282,51 @@ class MarginalMeans:
         return self.table._repr_html_()
 
     @property
-    def _scores(self) -> Floats:
-        return self._analysis.design.observations.response.scores
+    def _response(self) -> Response:
+        return self._analysis.design.observations.response
+
+    @property
+    def _scale(self) -> str:
+        return _SCALES[self.which].format(self._response.up_to)
+
+    @property
+    def _quantity(self) -> Averages:
+        return self._averages.to(self.which, self._response.scores)
 
     @cached_property
     def _labels(self) -> list[str]:
         own = self._cells[self.factors].drop_duplicates()
         return [" ".join(map(label, cell)) for cell in own.itertuples(index=False)]
 
-    def _contrasted(self, matrix: Floats, adjust: str) -> tuple[Averages, dict[str, Floats]]:
-        at, size = self._at, matrix.shape[1]
-        starts = range(0, len(self._cells), size)
-        averages = Averages.stacked([self._averages[s : s + size].combined(matrix) for s in starts])
-        value, tangents, extra = averages.measured(at, self.which, self._scores)
-        if self.which == "latent":
-            averages, unit = averages.judged_as_linear(at.fit), at.fit.coordinates.unit(at.fit.x)
-            void = at.undetermined(tangents, unit)
-        else:  # a probability at 0 or 1 has no tangents, yet is not known for certain
-            loose, unit = self._averages.undetermined(at, self.which, self._scores), np.ones(1)
-            void = np.concatenate([(matrix != 0) @ loose[s : s + size] for s in starts])
-        void |= averages.problem.any(axis=1, keepdims=True)
-        error = np.where(void, np.nan, np.sqrt(at.variance(tangents) + extra))
-        z = value / np.where(error > 1e-12 * unit, error, np.nan)
-        p, reach = np.empty_like(z), np.empty_like(z)
-        for start in range(0, len(z), len(matrix)):
-            for outcome in range(z.shape[1]):
-                family = slice(start, start + len(matrix)), outcome
-                p[family], reach[family] = adjusted(z[family], adjust, self._alpha)
-        figures = {"estimate": value, "std_error": error, "statistic": z, "p_value": p}
-        return averages, figures | {"lower": value - reach * error, "upper": value + reach * error}
+    def _test(self, matrix: Floats, adjust: str) -> Figures:
+        """Test the contrasts. A family is those at one level of `by` and of the response."""
+        count = len(self._cells) // matrix.shape[1]
+        _check_size(self._averages.at, count * len(matrix), self.which)
+        contrasts = self._quantity.compare(matrix)
+        figures = contrasts.wald_test()
+        value, error = figures["estimate"], figures["std_error"]
+        z = figures["statistic"].reshape(count, len(matrix), -1).swapaxes(1, 2)
+        p, multiplier = (
+            np.broadcast_to(part, z.shape).swapaxes(1, 2).reshape(value.shape)
+            for part in adjusted(z, adjust, self._alpha)
+        )
+        ends = {"lower": value - multiplier * error, "upper": value + multiplier * error}
+        return contrasts.annotate(figures | {"p_value": p} | ends)
 
-    def _tabulated(
-        self,
-        keys: pd.DataFrame,
-        averages: Averages,
-        figures: Mapping[str, Floats],
-        title: str,
-        notes: list[str],
+    def _tabulate(
+        self, keys: pd.DataFrame, figures: Figures, title: str, notes: list[str]
     ) -> pd.DataFrame:
         """Lay (cells, outcomes) arrays out as rows, with the cells running fastest."""
-        levels = self._analysis.design.observations.response.levels
+        levels = self._response.levels
+        if self._averages.levels is not None:
+            levels = [levels[k] for k in self._averages.levels]
         shown = {"prob": len(levels), "cumprob": len(levels) - 1}.get(self.which, 1)
-        void = averages.problem.any(axis=1, keepdims=True)
-        columns = {name: np.where(void, np.nan, array) for name, array in figures.items()}
-        columns["note"] = averages.notes(figures)
-        table = pd.DataFrame({name: array[:, :shown].T.ravel() for name, array in columns.items()})
+        table = pd.DataFrame({name: array[:, :shown].T.ravel() for name, array in figures.items()})
         if self.which in ("prob", "cumprob"):
             codes = np.arange(shown).repeat(len(keys))
             table.insert(0, "level", pd.Categorical.from_codes(codes, levels, ordered=True))
         keys = keys.iloc[np.tile(np.arange(len(keys)), shown)].reset_index(drop=True)
         keys.columns = [f"`{name}`" if name in table else name for name in keys.columns]
-        title += " on " + SCALES[self.which] if not title.startswith("Odds") else ""
         notes = [*self._notes, f"Intervals are {100 * (1 - self._alpha):g}%.", *notes]
         return Table.of(pd.concat([keys, table], axis=1), title, [" ".join(notes)])
 
@@ -234,6 +336,12 @@ class MarginalMeans:
             raise ClmError(
                 "Odds ratios need which='latent' and the logit link, without scale terms or "
                 "guessing. Otherwise compare probabilities, with which='cumprob'."
+            )
+        if self._random == "marginal" and self._analysis.fit.model.blocks:
+            raise ClmError(
+                "The population odds ratio is nearer to 1 than the subject-specific one, and "
+                "differs between cut-points. Compare the population's probabilities with "
+                "which='cumprob', or use random='zero' for the subject-specific odds ratio."
             )
         if (np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
             raise ClmError("An odds ratio needs a contrast whose coefficients sum to zero.")

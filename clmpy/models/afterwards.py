@@ -30,7 +30,8 @@ class Afterwards:
     ) -> "MarginalMeans":
         """Average the predictions over all combinations of the other factors' levels.
 
-        Covariates are held at their means; one with only two values counts as a factor.
+        Covariates are held at their means; one with only two values counts as a factor. So does
+        a factor that the formula makes, such as ``I(age > 50)``.
 
         Parameters
         ----------
@@ -54,7 +55,7 @@ class Afterwards:
         MarginalMeans
             With `.table`, `.contrasts()`, `.letters()` and `.plot()`.
         """
-        from clmpy.effects.estimation import marginal_means
+        from clmpy.effects.means import marginal_means
 
         return marginal_means(self._analysis, factors, by, at, which, weights, random, alpha)
 
@@ -68,8 +69,8 @@ class Afterwards:
         """Average, over the data, what each predictor does to the probabilities and the mean score.
 
         A number gets its slope, and a factor each level's difference from the first. Every use of
-        a column counts: interactions, transforms, and scale and nominal terms. A column of 0 and 1
-        is a number, unless the formula says ``C(x)``.
+        a column counts: interactions, transforms, and scale and nominal terms. A number with only
+        two values, such as 0 and 1, counts as a factor.
 
         Parameters
         ----------
@@ -85,7 +86,8 @@ class Afterwards:
         DataFrame
             `term`, `contrast`, `which`, `level`, and the estimate with its test and interval.
             `which` is "prob" or "mean". A two-level factor also gets "superiority": the chance
-            that its second level rates higher than its first, with ties counting half.
+            that its second level gives a later level of the response than its first, with ties
+            counting half.
         """
         from clmpy.effects.marginal import marginal_effects
 

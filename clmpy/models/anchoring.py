@@ -53,7 +53,7 @@ class Anchored:
             are `Intercept`, the slopes, `sigma`, any scale effects, the cut-points, and the
             model's other parameters. With `by` or `versus` they are indexed by (quantity, group).
         """
-        from clmpy.effects.groups import groups_of
+        from clmpy.effects.grid import anchored_groups
         from clmpy.inference.anchoring.anchors import Anchoring
         from clmpy.inference.anchoring.tables import group_table, parameter_table
 
@@ -61,4 +61,4 @@ class Anchored:
         with np.errstate(all="ignore"):  # what has no value gets NaN, and a note
             if by is None and versus is None:
                 return parameter_table(anchoring, metric, alpha)
-            return group_table(groups_of(anchoring, by, versus), metric, alpha)
+            return group_table(anchored_groups(anchoring, by, versus), metric, alpha)

@@ -130,7 +130,7 @@ class Estimates:
         Parameters
         ----------
         exponentiate : bool
-            Give the odds ratio of a higher rating for location and nominal terms, and a ratio of
+            Give the odds ratio of a later level for location and nominal terms, and a ratio of
             sds for scale terms. Logit link only. In a mixed fit, an odds ratio compares answers
             within a group; with scale terms, it holds where their columns are zero.
         alpha : float

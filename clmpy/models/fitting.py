@@ -34,7 +34,7 @@ def clm(
     """Fit a cumulative link model by maximum likelihood.
 
     The model is P(Y ≤ j) = F((θⱼ + w′γⱼ - x′β - offset) / exp(s′ζ + scale offset)), so a
-    positive β raises ratings.
+    positive β favours later levels.
 
     Parameters
     ----------

@@ -41,8 +41,8 @@ class Predictions:
         newdata : data frame or dict, optional
             The predictors. A row with a missing value gets NaN.
         which : {"prob", "cumprob", "class", "mean", "latent"}
-            Each level's probability; P(Y ≤ level); the likeliest level; the mean score; or
-            x′β + offset + z′b, on the scale of `thresholds`.
+            The probability of each level; that of the level or an earlier one; the likeliest
+            level; the mean score; or x′β + offset + z′b, on the scale of `thresholds`.
         random : {"conditional", "zero", "marginal"}
             For mixed fits: each group at its mode, the median group, or the population average.
         unseen : {"raise", "marginal"}

@@ -41,13 +41,22 @@ def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary
     grids = [_coefficients(analysis, alpha)]
     if mixed:
         grids.append(_variances(analysis))
-    signs = "A positive location effect raises ratings."
-    if analysis.formulas.nominal:
-        signs += " Nominal effects are added to the thresholds, so a positive one lowers ratings."
+    signs = _signs(analysis)
     notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes, signs]
     title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
     return Summary(Document(title, list(_facts(analysis)), grids, notes))
+
+
+def _signs(analysis: Analysis) -> str:
+    """Say which way positive effects point, which depends on the order of the levels."""
+    up, down = {
+        "higher": ("raises ratings", "lowers ratings"),
+        "lower": ("lowers ratings, since the levels are reversed", "raises ratings"),
+        "later": ("favours later levels", "favours earlier levels"),
+    }[analysis.design.observations.response.later]
+    nominal = f" Nominal effects are added to the thresholds, so a positive one {down}."
+    return f"A positive location effect {up}." + (nominal if analysis.formulas.nominal else "")
 
 
 def integration_rule(nodes: int) -> str:
@@ -63,10 +72,11 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
         if side:
             yield name, f"~ {side}"
+    then = {"higher": " < ", "lower": " > ", "later": ", "}[seen.response.later]
     if len(labels) <= 12:
-        yield "Response order", " < ".join(labels)
+        yield "Response order", then.join(labels)
     else:
-        ends = " < ".join([*labels[:5], "...", *labels[-2:]])
+        ends = then.join([*labels[:5], "...", *labels[-2:]])
         yield "Response order", f"{ends} ({len(labels):,} levels)"
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)

@@ -42,10 +42,15 @@ def _share(reader: Reader, frame: pd.DataFrame, like: dict[str, Column]) -> list
         return None
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
 
+    derived = {variable.name: variable for variable in reader.expressions}
+
     def values(name: str, column: Column) -> np.ndarray:
+        own = (
+            sample.columns[name] if name in sample.columns else reader.value(derived[name], sample)
+        )
         if isinstance(column, Factor):
-            return as_factor(sample.columns[name]).matched(column.levels)[0].codes
-        return as_numbers(name, sample.columns[name])
+            return as_factor(own).matched(column.levels)[0].codes
+        return as_numbers(name, own)
 
     return [_margin(column, values(name, column), weights) for name, column in like.items()]
 

@@ -10,12 +10,11 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_meant, missing, read_column
 from clmpy.design.design import Design
 from clmpy.design.source import positions
-from clmpy.effects.inputs import column_names, input_columns
+from clmpy.effects.grid import FEW_VALUES, column_names, input_columns
 from clmpy.errors import ClmError
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Indices
-
-FEW_VALUES = 12  # a number with no more than this is drawn as a factor
+from clmpy.report.drawing import MOST_LEVELS
 
 
 def require_fit(fit: Result) -> None:
@@ -42,6 +41,15 @@ def quartiles(column: Any, weights: Floats) -> Floats:
     values = column[order[np.searchsorted(below, below[-1] * np.array([0.25, 0.5, 0.75]))]]
     rounded = values.round(2 - int(np.log10(np.ptp(values) or column.std()) // 1))
     return np.unique(rounded.clip(column.min(), column.max()))
+
+
+def quantile_levels(design: Design, parts: int) -> Indices:
+    """Return the levels that end runs of about equal frequency, or every level if they are few."""
+    seen, count = design.observations, len(design.observations.response.levels)
+    if count <= MOST_LEVELS:
+        return np.arange(count)
+    below = np.bincount(seen.level, seen.weights, count).cumsum()
+    return np.unique([*np.searchsorted(below, below[-1] * np.arange(1, parts) / parts), count - 1])
 
 
 def level_ranges(levels: list[Any], ends: Indices) -> list[Any]:

@@ -7,9 +7,15 @@ import numpy as np
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Column, Factor
-from clmpy.design.new_rows import encode_columns
-from clmpy.effects.grid import Grid, reference_grid
-from clmpy.effects.inputs import chosen_values, column_names, input_columns, sample_weights
+from clmpy.effects.grid import (
+    Grid,
+    chosen_values,
+    column_names,
+    derived_factors,
+    input_columns,
+    reference_grid,
+    sample_weights,
+)
 from clmpy.errors import ClmError
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
@@ -90,17 +96,20 @@ def latent(
         axis.figure.set_size_inches(6, float(np.clip(1 + 0.75 * len(names), 3.2, 11)))
     labels = level_ranges([response.levels[k] for k in placed], ends)
     drawing.legend(axes, dict(zip(labels, artists, strict=True)), response.name, ax is None)
+    random = [Treatment().note] if analysis.fit.model.blocks else []
+    drawing.caption(axes, grid.describe() + random, ax is None)
     return axis
 
 
 def _grid(analysis: Analysis, by: Any, at: Any) -> Grid:
     design = analysis.design
     inputs, weights = input_columns(design, slopes=False), sample_weights(design)
+    inputs |= derived_factors(design, inputs, slopes=False)
     shown = _first_factors(inputs) if by is None else column_names(design, by, inputs)
     values = {
         name: quartiles(inputs[name], weights) for name in shown if is_continuous(inputs[name])
     }
-    grid = reference_grid(inputs, weights, shown, values | chosen_values(design, at, inputs), False)
+    grid = reference_grid(analysis, shown, values | chosen_values(design, at, inputs))
     if grid.n_cells > _MOST_CELLS:
         raise ClmError(
             f"That is {grid.n_cells:,} densities; the limit is {_MOST_CELLS}. Choose some with at=."
@@ -119,13 +128,12 @@ def _first_factors(inputs: dict[str, Column]) -> list[str]:
 
 def _distributions(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, Floats]:
     """Give each cell's location, scale and cut-points, or NaN where they are not estimable."""
-    at, size = Linearised.of(analysis.fit, tangents=False), grid.weights.size
+    at = Linearised.of(analysis.fit, tangents=False)
     found = np.full((grid.n_cells, 2 + at.cuts.value.shape[1]), np.nan)
     for cell, line in enumerate(found):
-        columns = grid.columns(np.arange(cell * size, (cell + 1) * size))
-        rows = encode_columns(analysis.design, columns, size, False, False)[0]
+        rows = grid.rows(cell, cell + 1)
         cuts, precision = rows.nominal.mean(axis=1) @ at.cuts.value, precision_of(at, rows)
-        if analysis.fit.coordinates.estimable(rows).all() and (np.diff(cuts) > -1e-6).all():
+        if at.estimable(rows).all() and (np.diff(cuts) > -1e-6).all():
             scale = 1 if precision is None else np.exp(-np.log(precision).mean())
             line[:] = Locator(at, Treatment())(rows).mean.mean(), scale, *cuts
     if np.isnan(found).all():

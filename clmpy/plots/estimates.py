@@ -72,7 +72,10 @@ def coefficients(
     what = "Estimate"
     if exponentiate:
         _ratio_axis(axis)
-        what = "Odds ratio, or ratio of sds" if "scale" in artists else "Odds ratio"
+        later = fit._analysis.design.observations.response.later
+        what = "Subject-specific odds ratio" if isinstance(fit, CLMMResult) else "Odds ratio"
+        what += "" if later == "higher" else f" of a {later} rating"
+        what += ", or ratio of sds" if "scale" in artists else ""
     axis.set_xlabel(f"{what} ({100 * (1 - alpha):g}% interval)")
     if ax is None:
         width = 4.4 + 0.08 * max(map(len, table.index)) * named

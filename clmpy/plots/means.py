@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from clmpy.effects.inputs import chosen_values, column_names, input_columns, sample_weights
+from clmpy.effects import means
+from clmpy.effects.grid import (
+    chosen_values,
+    column_names,
+    derived_factors,
+    input_columns,
+    sample_weights,
+)
 from clmpy.models.results import Result
-from clmpy.plots.columns import analysis_of, is_continuous, quartiles
+from clmpy.plots.columns import analysis_of, is_continuous, quantile_levels, quartiles
+from clmpy.report.drawing import MOST_LEVELS
 
 _CURVE_POINTS = 80
 
@@ -38,7 +46,7 @@ def probabilities(
     at : dict, optional
         Values for some columns, such as ``{"dose": [1, 2]}``.
     cumulative : bool
-        Draw P(Y ≤ level).
+        Draw the probability of each level or an earlier one.
     ax : Axes or array of Axes, optional
     **options
         `weights`, `random` and `alpha`, as in the fit's `marginal_means`.
@@ -76,8 +84,10 @@ def marginal_means(
     -------
     Axes or Figure
     """
-    design = analysis_of(fit).design
+    analysis = analysis_of(fit)
+    design = analysis.design
     inputs, weights = input_columns(design, slopes=True), sample_weights(design)
+    inputs |= derived_factors(design, inputs, slopes=True)
     shown = column_names(design, factors, inputs) + column_names(design, by, inputs)
     values = chosen_values(design, at, inputs)
     for name in shown:
@@ -89,4 +99,6 @@ def marginal_means(
             values[name] = np.linspace(used.min(), used.max(), _CURVE_POINTS)
         else:
             values[name] = quartiles(column, weights)
-    return fit.marginal_means(factors, by, values, which, **options).plot(ax)
+    if which in ("prob", "cumprob") and len(design.observations.response.levels) > MOST_LEVELS:
+        which, options = "cumprob", options | {"levels": quantile_levels(design, 10)}
+    return means.marginal_means(analysis, factors, by, values, which, **options).plot(ax)

@@ -8,16 +8,23 @@ import numpy as np
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_factor
 from clmpy.design.observations import distinct_rows
-from clmpy.effects.inputs import sample_weights
+from clmpy.effects.grid import sample_weights
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.threads import even_slices
-from clmpy.plots.columns import analysis_of, is_continuous, level_ranges, quartiles, row_columns
+from clmpy.plots.columns import (
+    analysis_of,
+    is_continuous,
+    level_ranges,
+    quantile_levels,
+    quartiles,
+    row_columns,
+)
 from clmpy.prediction.probabilities import Distribution
 from clmpy.prediction.shifts import Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 from clmpy.report import drawing
-from clmpy.report.drawing import MOST_LEVELS, MUTED, text
+from clmpy.report.drawing import MUTED, text
 
 _MOST_PANELS, _MERGED_LEVELS = 16, 8
 _BATCH_CELLS = 200_000  # rows × levels
@@ -44,7 +51,10 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     """
     analysis = analysis_of(fit)
     design, response = analysis.design, analysis.design.observations.response
-    weights, ends = sample_weights(design), _merged_levels(analysis)
+    weights, ends = (
+        sample_weights(design),
+        np.append(0, quantile_levels(design, _MERGED_LEVELS) + 1),
+    )
     splits = {name: _binned(column, weights) for name, column in row_columns(design, by).items()}
     group, examples = distinct_rows([np.zeros(weights.size), *splits.values()], sort=True)
     sizes = np.bincount(group, weights)
@@ -58,11 +68,14 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     seen = shares(merged == k for k in range(ends.size - 1))
     fitted = shares(_fitted(analysis, ends))
     levels, colours = level_ranges(response.levels, ends), drawing.ordered_colours(ends.size - 1)
+    notes = ["Fitted probabilities are averaged over each group's rows."]
+    notes += [Treatment("conditional").note] if analysis.fit.model.blocks else []
     if len(seen) > _MOST_PANELS or (len(seen) > 1 and ax is not None and np.size(ax) == 1):
         axes = drawing.panels(1, ax)
         artists = _scatter(axes[0], fitted, seen, colours)
         axes[0].set_title(text(f"By {', '.join(splits)}"), fontsize="medium")
         drawing.legend(axes, dict(zip(levels, artists, strict=True)), response.name, ax is None)
+        drawing.caption(axes, notes, ax is None)
         return axes[0]
     height = 2.5 if len(levels) == len(response.levels) else 3.1  # room for slanted ranges
     axes, x = drawing.panels(len(seen), ax, (2.9, height), sharey=True), np.arange(len(levels))
@@ -77,6 +90,7 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
         drawing.name_ticks(axis, levels)
     drawing.label_left(axes, "Proportion")
     drawing.legend(axes, {"Observed": bars[len(bars) // 2], "Fitted": line}, "", ax is None)
+    drawing.caption(axes, notes, ax is None)
     return drawing.drawn(axes)
 
 
@@ -89,22 +103,18 @@ def _binned(column: Column, weights: Floats) -> Factor:
     return Factor(np.searchsorted(edges, column).astype(np.int32), names)
 
 
-def _merged_levels(analysis: Analysis) -> Indices:
-    """Give the place where each run of levels starts, and then the number of levels."""
-    rows, count = analysis.design.rows, analysis.fit.problem.n_levels
-    if count <= MOST_LEVELS:
-        return np.arange(count + 1)
-    below = np.bincount(rows.level, rows.weights, count).cumsum()
-    inner = np.searchsorted(below, below[-1] * np.arange(1, _MERGED_LEVELS) / _MERGED_LEVELS)
-    return np.unique([0, *(inner + 1), count])
-
-
 def _fitted(analysis: Analysis, ends: Indices) -> Floats:
     """Give the (runs, rows) probabilities of the runs of levels, never holding all the levels'."""
     at, rows = Linearised.of(analysis.fit, tangents=False), analysis.design.rows
     locate = Locator(at, Treatment("conditional"))
-    batches = map(rows.take, even_slices(len(rows), max(2, _BATCH_CELLS // int(ends[-1]))))
-    below = [Distribution(at, own, locate(own)).below[:, ends[1:] - 1] for own in batches]
+    batches = map(
+        rows.take,
+        even_slices(
+            len(rows),
+            max(2, _BATCH_CELLS // (int(ends[-1]) if len(rows.nominal) > 1 else ends.size)),
+        ),
+    )
+    below = [Distribution(at, own, locate(own), ends[1:] - 1).below for own in batches]
     return np.diff(np.concatenate(below).T, axis=0, prepend=0)
 
 

@@ -1,9 +1,11 @@
 """Confidence limits that stay within a quantity's range."""
 
+from typing import Any
+
 import numpy as np
 
-from clmpy.numerics.arrays import Floats
-from clmpy.prediction.probabilities import cut_places, score_mix
+from clmpy.numerics.arrays import Floats, Indices
+from clmpy.prediction.probabilities import score_mix
 from clmpy.prediction.tangents import Linearised
 
 SHARES = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])
@@ -12,7 +14,7 @@ SHARES = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])
 def limits(
     at: Linearised,
     which: str,
-    scores: Floats,
+    scores: Any,
     value: Floats,
     tangents: Floats,
     extra_variance: Floats | float,
@@ -24,7 +26,7 @@ def limits(
     """
     error = np.sqrt(at.variance(tangents) + extra_variance)
     if which == "latent":
-        free = at.undetermined(tangents, at.fit.coordinates.unit(at.fit.x))
+        free = at.undetermined(tangents, at.unit)
         lower, upper = value - z * error, value + z * error
         low, high = -np.inf, np.inf
     else:
@@ -64,15 +66,16 @@ def widened(value: Floats, lower: Floats, upper: Floats, reached: Floats) -> lis
     return ends
 
 
-def band_variance(at: Linearised, by_cut: Floats, which: str, scores: Floats) -> Floats | float:
+def band_variance(
+    at: Linearised, by_cut: Floats, which: str, scores: Any, levels: Indices | None = None
+) -> Floats | float:
     """Give the variance due to the cut-points' own noise, where they are too many for tangents."""
     if at.band is None:
         return 0.0
     size = at.band.diagonal.size
-    cut = (cut_places(at) - 1).clip(0, size - 1)
+    cut = (at.cut_index[slice(None) if levels is None else levels] - 1).clip(0, size - 1)
     if which == "mean":
-        weights = np.zeros((size, len(by_cut)))
-        np.add.at(weights, cut, (by_cut * score_mix(scores)).T)
+        weights = np.array([np.bincount(cut, line, size) for line in by_cut * score_mix(scores)]).T
         return (weights * at.band.solve(weights)).sum(axis=0)[:, None]
     inverse = at.band.inverse_band()
     own = by_cut**2 * inverse.diagonal[cut]

@@ -20,7 +20,9 @@ from clmpy.prediction.shifts import Location, Locator, Treatment
 from clmpy.prediction.tangents import Linearised
 
 BATCH_CELLS = 40_000  # rows × levels
-MAX_CELLS = 1e9
+MAX_CELLS = 1e9  # numbers in a table
+MAX_PROBABILITIES, MANY_LEVELS = 250_000_000, 200
+_FEWER = "predict for fewer rows, or use which='latent'"
 _FIGURES = ("estimate", "std_error", "lower", "upper")
 
 
@@ -31,6 +33,8 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
     encoded = rows_to_predict(analysis, data, treatment, which)
     at = Linearised.of(analysis.fit, tangents=False)
     locate = Locator(at, treatment)
+    if which != "latent":
+        check_cost(locate, len(encoded.rows), _FEWER)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
@@ -60,8 +64,15 @@ def predict_ci(
         raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     response, z = analysis.design.observations.response, critical_value(alpha)
-    encoded, at = rows_to_predict(analysis, data, treatment, which), Linearised.of(analysis.fit)
+    encoded, at = (
+        rows_to_predict(analysis, data, treatment, which, len(_FIGURES)),
+        Linearised.of(analysis.fit),
+    )
     locate, scores = Locator(at, treatment), response.scores
+    # Each level's probability has its own tangents, and 16 of them cost as much as it does.
+    cost = max(1, at.n_directions // 16)
+    if which != "latent":
+        check_cost(locate, len(encoded.rows), _FEWER, 2 if which == "mean" else 4 + cost)
     own_variance = locate.own_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
@@ -84,7 +95,7 @@ def predict_ci(
             error, *ends = limits(at, which, scores, value, tangents, band + of_group, z)
         return np.array([value, error, *ends]).transpose(1, 2, 0), distribution.crossed
 
-    width = len(response.levels) * max(1, at.n_directions // 16)
+    width = cost if which == "latent" else len(response.levels) * (1 if which == "mean" else cost)
     values = by_row(analysis, encoded, compute, width)
     return long_table(encoded.index, response.levels, values, _FIGURES)
 
@@ -124,7 +135,9 @@ def fitted_values(analysis: Analysis) -> pd.Series:
     return pd.Series(values if encoded.row_of is None else values[encoded.row_of], encoded.index)
 
 
-def rows_to_predict(analysis: Analysis, data: Any, treatment: Treatment, which: str) -> Encoded:
+def rows_to_predict(
+    analysis: Analysis, data: Any, treatment: Treatment, which: str, figures: int = 1
+) -> Encoded:
     """Encode the new rows or the fit's own; refuse unseen groups and huge tables."""
     design = analysis.design
     if isinstance(data, str):
@@ -139,13 +152,25 @@ def rows_to_predict(analysis: Analysis, data: Any, treatment: Treatment, which: 
             f"The fit has not seen these groups of {group!r}: {quote(strangers)}. Correct them, "
             "or pass unseen='marginal' to average over the effects of new groups."
         )
-    cells = len(encoded.index) * analysis.fit.problem.n_levels
+    cells = len(encoded.index) * len(design.observations.response.levels) * figures
     if which in ("prob", "cumprob") and cells > MAX_CELLS:
         raise ClmError(
             f"That table would need {8e-9 * cells:,.0f} GB. Predict fewer rows at a time, or ask "
             "for which='mean'."
         )
     return encoded
+
+
+def check_cost(locate: Locator, n_rows: int, advice: str, cost: int = 1) -> None:
+    """Refuse work that grows as rows × levels, where a response with many levels makes it slow."""
+    n_levels = locate.at.cut_index.size
+    most = MAX_PROBABILITIES // (n_levels * cost * (10 if locate.integrates else 1))
+    if n_levels > MANY_LEVELS and n_rows > most:
+        raise ClmError(
+            f"This needs the probabilities of {n_levels:,} response levels in each of {n_rows:,} "
+            f"rows; with so many levels, the limit is {most:,} rows. Round the response to "
+            f"{MANY_LEVELS} values or fewer, or {advice}."
+        )
 
 
 def by_row(
@@ -157,9 +182,15 @@ def by_row(
     """Compute in batches, and give NaN, with the reason, where there is no answer."""
     fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
     slices = even_slices(len(rows), max(2, BATCH_CELLS // width))
-    values, crossed = map(
-        np.concatenate, zip(*map_batches(compute, slices, fit.task.threads), strict=True)
-    )
+    first = compute(slices[0])
+    values = np.empty((len(rows) + 1, *first[0].shape[1:]))  # the last is for incomplete rows
+    crossed = np.empty(len(rows), dtype=bool)
+
+    def fill(part: slice) -> None:
+        values[part], crossed[part] = first if part is slices[0] else compute(part)
+
+    map_batches(fill, slices, fit.task.threads)
+    values[-1] = np.nan
     reasons = {
         "the nominal effects put the thresholds out of order there": crossed,
         "they depend on a parameter that is not estimable, as an empty cell does": (
@@ -168,9 +199,7 @@ def by_row(
     }
     for reason, mask in reasons.items():
         if mask.any():
-            values[mask] = np.nan
+            values[:-1][mask] = np.nan
             labels = encoded.index[mask if row_of is None else np.append(mask, False)[row_of]]
             warn(f"The rows {quote(labels.tolist())} are predicted as NaN: {reason}.")
-    if row_of is None:
-        return values
-    return np.concatenate([values, np.full_like(values[:1], np.nan)]).take(row_of, axis=0)
+    return values[:-1] if row_of is None else values.take(row_of, axis=0)

@@ -18,28 +18,36 @@ _CROSSING = 1e-6  # cut-points held together may overlap by rounding
 class Distribution:
     """The answers' distribution in each row, over all K declared levels.
 
+    With `levels`, which end with the last, only those levels' cumulative probabilities are found.
+
     Attributes
     ----------
     crossed : (n,) rows whose nominal effects put the cut-points out of order
     """
 
-    def __init__(self, at: Linearised, rows: Rows, location: Location) -> None:
+    def __init__(
+        self, at: Linearised, rows: Rows, location: Location, levels: Indices | None = None
+    ) -> None:
         self._at, self._rows, self._location = at, rows, location
-        n_levels = at.fit.problem.n_levels
         cuts = at.cuts.value.T @ rows.nominal if len(rows.nominal) > 1 else at.cuts.value.T
         self.crossed: Mask = np.empty(len(rows), dtype=bool)
         self.crossed[:] = (cuts[1:] < cuts[:-1] - _CROSSING).any(axis=0)
         if self.crossed.any():  # far out, rounding alone can do that
             rounding = 1e-14 * np.abs(at.cuts.value).max(axis=1) @ np.abs(rows.nominal)
             self.crossed &= (cuts[1:] < cuts[:-1] - rounding).any(axis=0)
+        self._place, self._cut_tangents = at.cut_index, at.cuts.tangents
+        self._uniform = np.arange(1, self._place.size + 1) / self._place.size
+        if levels is not None:
+            index, self._uniform = self._place[levels], self._uniform[levels]
+            kept = np.unique(index.clip(1, len(cuts)))
+            self._place = kept.searchsorted(index, side="right") + (index > len(cuts))
+            cuts, self._cut_tangents = cuts[kept - 1], self._cut_tangents[:, kept - 1]
         self._bounds, self._precision = cuts - location.mean, precision_of(at, rows)
         if self._precision is not None:
             self._bounds *= self._precision
         self._spread = None if location.sd is None else self._standardised(location.sd[0])
         self._means = normal_means(at.fit.link, self._bounds, self._spread)
-        self._place = cut_places(at)
         self._guessing = at.fit.model.family.guessing_at(at.free.value)
-        self._uniform = np.arange(1, n_levels + 1) / n_levels
 
     # Not cached: on Python 3.11, cached_property would hold one lock across all threads.
     @property
@@ -75,7 +83,7 @@ class Distribution:
         by_cut, nominal = self.by_cut(), self._rows.nominal
         (n, n_levels), r = by_cut.shape, self._at.n_directions
         # A level above the last cut-point, or below the first, has a slope of zero.
-        cut_tangents = self._at.cuts.tangents.take(self._place - 1, axis=1, mode="clip")
+        cut_tangents = self._cut_tangents.take(self._place - 1, axis=1, mode="clip")
         if which == "mean":
             out = np.einsum("ai,air->ir", nominal, (by_cut * score_mix(scores)) @ cut_tangents)
             out = np.ascontiguousarray(out)
@@ -97,7 +105,7 @@ class Distribution:
         means, share = self._means, weights.sum() or 1.0
         below = self._cumulative((means.tail @ weights + means.upper @ weights)[:, None] / share)[0]
         by_cut = self._standardised(means.density) @ (self._rows.nominal * weights).T
-        tangents = np.einsum("ca,acr->cr", by_cut, self._at.cuts.tangents)
+        tangents = np.einsum("ca,acr->cr", by_cut, self._cut_tangents)
         for slopes, moves in self._channels():
             tangents -= moves.summed(slopes * weights)
         tangents = self._declared(tangents).T
@@ -164,15 +172,9 @@ def own_bounds(at: Linearised, rows: Rows, location: Location) -> Floats:
     """Give the (2, n) upper and lower bounds of each row's own answer, not yet standardised."""
     table = np.pad(at.cuts.value, [(0, 0), (1, 1)])
     table[0, 0], table[0, -1] = -np.inf, np.inf
-    places = np.concatenate([[0], cut_places(at)])[[rows.level + 1, rows.level]]
+    places = np.concatenate([[0], at.cut_index])[[rows.level + 1, rows.level]]
     cuts = np.einsum("ai,aki->ki", rows.nominal, table[:, places], order="C")
     return cuts - location.mean
-
-
-def cut_places(at: Linearised) -> Indices:
-    """Give the cut-point above each declared level, counting -∞ as the 0th."""
-    fit = at.fit
-    return fit.placed_levels.searchsorted(np.arange(fit.problem.n_levels), side="right")
 
 
 def on_scale(change: Floats, which: str, scores: Floats) -> Floats:

@@ -46,13 +46,15 @@ class Treatment:
         """Whether the random slopes' variables matter."""
         return self.random != "zero" or self.percentile is not None
 
-    def __str__(self) -> str:
+    @property
+    def note(self) -> str:
+        """A sentence for tables and captions."""
         if self.percentile is not None:
-            return f"random effects at their {self.percentile:g} quantile"
+            return f"Random effects are at their {self.percentile:g} quantile."
         return {
-            "conditional": "each group at its conditional mode",
-            "zero": "random effects at zero (the median group)",
-            "marginal": "averaged over the random effects (the population)",
+            "conditional": "Random effects are at their conditional modes.",
+            "zero": "Random effects are at zero (the median group).",
+            "marginal": "Predictions are averaged over the random effects (the population).",
         }[self.random]
 
 
@@ -73,6 +75,11 @@ class Locator:
         self._conditional = self._mixed and treatment.needs_groups
         if self._conditional:
             _ = self._modes  # before any threads ask for them
+
+    @property
+    def integrates(self) -> bool:
+        """Whether every row is averaged over the random effects."""
+        return self._mixed and self._treatment.random == "marginal"
 
     def __call__(self, rows: Rows) -> Location:
         """Locate the rows."""

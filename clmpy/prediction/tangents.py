@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clmpy.fitting.fit import Fit
-from clmpy.numerics.arrays import Floats, Mask
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.compiled import BOOL, MATRIX, OUT_MATRIX, STRIDED_MATRIX, kernel
 from clmpy.numerics.information import Tridiagonal
 
@@ -47,6 +48,7 @@ class Linearised:
     directions: Floats  # inside
     n_flat: int
     cuts: Moving  # (n_nominal, n_cuts)
+    cut_index: Indices  # (K,): the cut-point above each declared level, counting -∞ as the 0th
     location: Moving
     scale: Moving
     free: Moving  # the family's free numbers
@@ -76,6 +78,7 @@ class Linearised:
             directions,
             covariance.flat.shape[1] * tangents,
             Moving(full.cut_table(value), full.thresholds.cuts(by_threshold).transpose(0, 2, 1)),
+            fit.placed_levels.searchsorted(np.arange(fit.problem.n_levels), side="right"),
             Moving(value[layout.location], moved[layout.location]),
             Moving(value[layout.scale], moved[layout.scale]),
             Moving(x[family], directions[family]),
@@ -88,6 +91,20 @@ class Linearised:
         """The length of the tangents' axis."""
         return self.directions.shape[1]
 
+    @property
+    def unit(self) -> float:
+        """The optimiser's latent unit, in the caller's units."""
+        return self.fit.coordinates.unit(self.fit.x)[0]
+
+    @property
+    def threads(self) -> int | None:
+        """The number of threads that the fit was allowed."""
+        return self.fit.task.threads
+
+    def estimable(self, rows: Rows) -> Mask:
+        """Mark the rows whose prediction does not depend on an aliased parameter."""
+        return self.fit.coordinates.estimable(rows)
+
     def variance(self, tangents: Floats) -> Floats:
         """Give the variance that the tangents stand for."""
         spread = tangents[..., : self.n_directions - self.n_flat]
@@ -95,7 +112,7 @@ class Linearised:
 
     def undetermined(self, tangents: Floats, unit: Floats | float) -> Mask:
         """Mark what moves along a flat direction, by more than a trace of its natural `unit`."""
-        drift = tangents[..., self.n_directions - self.n_flat : self.n_directions]
+        drift = tangents[..., tangents.shape[-1] - self.n_flat :]
         return np.abs(drift).sum(axis=-1) > 1e-3 * unit
 
 

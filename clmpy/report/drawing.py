@@ -1,6 +1,7 @@
 """What all figures share: matplotlib on demand, colours, panels, and labels that stay text."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -82,6 +83,20 @@ def legend(axes: list[Any], entries: Mapping[Any, Any], title: object, outside: 
     box = owner.legend([*entries.values()], blanks, title=text(title), loc=place, frameon=False)
     for label, name in zip(box.get_texts(), entries, strict=True):
         label.set_text(short(name))
+
+
+def caption(axes: list[Any], notes: Sequence[str], own_figure: bool) -> None:
+    """Write notes below a figure of our own, or else below the first of the caller's axes."""
+    if not notes:
+        return
+    axis, style = axes[0], {"fontsize": 8, "color": MUTED, "ha": "left"}
+    inches = axis.figure.get_figwidth() * (1 if own_figure else axis.get_position().width)
+    lines = text(textwrap.fill(" ".join(notes), max(20, int(16 * inches))))
+    if own_figure:
+        axis.figure.supxlabel(lines, x=0.01, **style)
+    else:
+        below = {"xycoords": ("axes fraction", axis.xaxis.label), "textcoords": "offset points"}
+        axis.annotate(lines, (0, 0), (0, -4), va="top", **below, **style)
 
 
 def label_left(axes: list[Any], label: object) -> None:

@@ -21,9 +21,17 @@ _AXIS = {
 }
 
 
-def draw_means(table: pd.DataFrame, cells: pd.DataFrame, which: str, response: str, ax: Any) -> Any:
+def draw_means(
+    table: pd.DataFrame,
+    cells: pd.DataFrame,
+    which: str,
+    response: str,
+    up_to: str,
+    notes: list[str],
+    ax: Any,
+) -> Any:
     """Draw each cell with its interval. In the table the cells run fastest, then the levels."""
-    cells = cells if cells.shape[1] else cells.assign(**{"": "All answers"})
+    cells = cells if cells.shape[1] else cells.assign(**{"": "All observations"})
     along, *others = names = list(cells.columns)
     values = {name: cells[name].unique().tolist() for name in names}
     places = values[along]
@@ -34,7 +42,7 @@ def draw_means(table: pd.DataFrame, cells: pd.DataFrame, which: str, response: s
     if which in ("prob", "cumprob"):  # (panels, series, 3, places)
         chosen = _spread_levels(figures[:, :, 0])
         figures, series = figures[:, chosen], table["level"].cat.categories[chosen].tolist()
-        title = f"{response} ≤" if which == "cumprob" else response
+        title = f"{response} {up_to}" if which == "cumprob" else response
         colours = drawing.ordered_colours(len(series))
     else:
         coloured = bool(others) and len(values[others[0]]) <= len(DISTINCT)
@@ -64,6 +72,7 @@ def draw_means(table: pd.DataFrame, cells: pd.DataFrame, which: str, response: s
     drawing.label_left(axes, _AXIS[which].format(response))
     if title:
         drawing.legend(axes, dict(zip(series, artists, strict=True)), title, outside=ax is None)
+    drawing.caption(axes, notes, own_figure=ax is None)
     return drawing.drawn(axes)
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from clmpy.errors import ClmError, quote
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
-from clmpy.prediction.probabilities import cut_places
 from clmpy.sensory.counts import Counts, read_table, require_answers, require_order
 from clmpy.sensory.estimands import LINE, NORMAL, POSITIVE, ROOT_2, Estimand, row_name
 from clmpy.sensory.figures import Percept, Scene, with_d_prime
@@ -151,7 +150,7 @@ def _from_fit(
         )
     # Each row of `weights` gives d′ or τ from the threshold parameters, whatever their structure.
     origin = probit.condition({})
-    cuts = thresholds.cuts(np.eye(thresholds.size))[:, cut_places(probit.linearised)[:2] - 1]
+    cuts = thresholds.cuts(np.eye(thresholds.size))[:, probit.linearised.cut_index[:2] - 1]
     weights = _FROM_CUTS @ cuts.T
     mean, half_width = (probit.linear("thresholds", np.kron(origin.nominal, w)) for w in weights)
     no_ties = Estimand(0.0, scale=POSITIVE, note=f"Nobody answered {answers[1]!r}: no limits.")
