@@ -147,3 +147,11 @@ def test_a_continuous_response_keeps_the_resamples_that_lack_its_extremes(n, kin
     limits = result.conf_int().loc[fit.thresholds.index]
     assert (limits.iloc[0, 0], limits.iloc[-1, 1]) == (-np.inf, np.inf)
     assert np.isfinite(limits.iloc[n // 2]).all()
+
+
+def test_the_nominal_test_of_a_mixed_fit_takes_fewer_levels():
+    rng, g = np.random.default_rng(0), np.arange(600) % 20
+    x = rng.normal(size=600)
+    y = (x + rng.normal(size=20)[g] + rng.logistic(size=600)).argsort().argsort() // 10
+    with pytest.raises(ClmError, match="60 levels; the limit is 50"):
+        clmm("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}).nominal_test()

@@ -16,7 +16,7 @@ from clmpy.inference.terms import Placed, including, without
 from clmpy.inference.tests import Test, attempted, tabulated
 from clmpy.report.tables import Table
 
-MAX_NOMINAL_LEVELS = 101
+MAX_NOMINAL_LEVELS, MAX_MIXED_NOMINAL_LEVELS = 101, 50
 # With more levels than this and few observations for each parameter, most thresholds would cross:
 # the constrained fit is slow, and its statistic is not chi-square.
 _FEW_LEVELS, _OBSERVATIONS_PER_PARAMETER = 30, 5
@@ -57,10 +57,11 @@ def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.D
 def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
     """Let each location or scale term act on each threshold separately."""
     formulas, thresholds = analysis.formulas, analysis.fit.model.thresholds
-    if thresholds.structure != "equidistant" and thresholds.n_cuts >= MAX_NOMINAL_LEVELS:
+    limit = MAX_MIXED_NOMINAL_LEVELS if formulas.groups else MAX_NOMINAL_LEVELS
+    if thresholds.structure != "equidistant" and thresholds.n_cuts >= limit:
         raise ClmError(
             f"nominal_test() fits an effect at each threshold, and the response has "
-            f"{thresholds.n_cuts + 1:,} levels; the limit is {MAX_NOMINAL_LEVELS}. {_FEWER_LEVELS}"
+            f"{thresholds.n_cuts + 1:,} levels; the limit is {limit}. {_FEWER_LEVELS}"
         )
     candidates = dict.fromkeys(formulas.location.terms + formulas.scale.terms)
     terms = [term for term in candidates if term not in formulas.nominal.terms]
