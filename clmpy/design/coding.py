@@ -10,13 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
-# Neither is public, but patsy's public way builds a whole design. Tests compare the two.
-from patsy.contrasts import code_contrast_matrix
-from patsy.redundancy import pick_contrasts_for_term
-
 from clmpy.design.columns import Column, Factor
-from clmpy.design.functions import Portable
 from clmpy.design.limits import check_width, memory
+from clmpy.design.patsy_internals import contrast_matrix, factor_codings
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats
@@ -131,14 +127,13 @@ def _cached_plan(
 ) -> list[tuple[int, tuple[tuple[int, bool], ...]]]:
     spanned: dict[frozenset[Variable], set[Any]] = {frozenset(): set()}
     if intercept:
-        pick_contrasts_for_term(patsy.Term([]), set(), spanned[frozenset()])
+        factor_codings([], set(), spanned[frozenset()])
     plan = []
     for k, variables in enumerate(orders):
         numeric = frozenset(variables) - factors
         if len(variables) - len(numeric) > MAX_FACTORS:
             raise ClmError(f"An interaction may have at most {MAX_FACTORS} factors. Use fewer.")
-        term, used = patsy.Term(variables), spanned.setdefault(numeric, set())
-        for full in pick_contrasts_for_term(term, numeric, used):
+        for full in factor_codings(variables, numeric, spanned.setdefault(numeric, set())):
             present = [(j, v) for j, v in enumerate(variables) if v in numeric or v in full]
             plan.append((k, tuple((j, full.get(v, True)) for j, v in present)))
     return plan
@@ -161,10 +156,8 @@ def _code(
     if not isinstance(column, Factor):
         return None, [name] if column.ndim == 1 else [f"{name}[{j}]" for j in range(len(column))]
     contrast = patsy.Sum if sum_to_zero else column.contrast
-    if isinstance(contrast, Portable):
-        contrast = contrast.restored()
     try:
-        coded = code_contrast_matrix(full, column.levels, contrast, default=patsy.Treatment)
+        coded = contrast_matrix(contrast, column.levels, full)
     except (patsy.PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
         raise ClmError(
             f"The contrasts of {name} cannot be built: {error}. Give Treatment(reference), Sum, "

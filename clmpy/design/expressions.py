@@ -1,24 +1,37 @@
-"""Python expressions in formulas. Column names and labels never reach the interpreter."""
+"""Expressions in formulas. Column names and labels never reach the interpreter."""
 
-import ast
 import builtins
 import copy
 import functools
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Number
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_meant, as_numbers, read_column
+from clmpy.design.columns import (
+    Column,
+    Factor,
+    as_meant,
+    as_numbers,
+    read_column,
+    same_values,
+    take,
+)
 from clmpy.design.formula import QUOTED, unquote
-from clmpy.design.functions import FALLBACKS, FUNCTIONS, INSTEAD_OF_R, Portable, Remembered
+from clmpy.design.functions import CONSTANTS, FUNCTIONS, INSTEAD_OF_R, OVERRIDABLE, as_series
+from clmpy.design.patsy_internals import picklable, stateful_class
 from clmpy.design.source import nearest_column
+from clmpy.design.syntax import OPERATORS, compiled
+from clmpy.design.transforms import NotFittedError, PatsyTransform, State, frequencies
 from clmpy.errors import ClmError, suggest
+from clmpy.numerics.arrays import Floats, Indices
+
+_CHECKED_REPEATS = 100_000  # rows
 
 _PIECE = re.compile(
     rf"(?<![\w.])Q\(\s*(?P<named>{QUOTED})\s*\)|(?P<quoted>{QUOTED})|\^"
@@ -26,7 +39,7 @@ _PIECE = re.compile(
 )
 _OPERATOR_WORDS = {"and", "or", "not", "in", "is", "if", "else", "for"}
 _PYTHON_WORDS = {*vars(builtins), "lambda"}
-_AS_LABELS = re.compile(r"(?<![\w.])(?:C|factor|as\.factor|ordered)\(\s*$")
+_AS_LABELS = re.compile(r"(?<![\w.])(?:C|factor|as\.factor|ordered|as\.ordered|relevel)\(\s*$")
 
 
 class UnknownColumnError(ClmError):
@@ -43,24 +56,68 @@ class Expression:
     as_labels: frozenset[str]  # placeholders that go straight into C(), and so stay text
     scope: dict[str, Any]
     _is_text: dict[str, bool] = field(default_factory=dict)  # as on the first call: the fit's
+    _constants: dict[str, dict[str, Any]] = field(default_factory=dict)  # of stateful transforms
 
     @property
     def labelled(self) -> list[str]:
         """The columns that go straight into C()."""
         return [name for key, name in self.columns.items() if key in self.as_labels]
 
+    def fit(
+        self, table: Mapping[str, Column], n: int, weights: Floats | None
+    ) -> tuple["Expression", Column]:
+        """Return a copy whose transforms are estimated on these rows, and its values there."""
+        fitted = replace(self, _constants={})
+        counts = np.ones(n) if weights is None else frequencies(weights)
+        values = fitted._evaluate(table, n, counts)
+        if (counts != 1).any():  # Python's own reductions, such as x.mean(), ignore the weights
+            repeats = np.ceil(counts * min(1, _CHECKED_REPEATS / counts.sum()))
+            rows = np.arange(n).repeat(repeats.astype(np.intp))
+            if not fitted.reproduces(table, rows, take(values, rows)):
+                raise ClmError(
+                    f"{self.text} depends on the other rows, but would ignore their weights. Use "
+                    "mean(x), sd(x), median(x) or quantile(x, p), which count them, or compute it "
+                    "as a column first."
+                )
+        return fitted, values
+
     def __call__(self, table: Mapping[str, Column], n: int) -> Column:
         """Evaluate on complete rows."""
-        scope = {**self.scope, "_counted": _counted}
+        return self._evaluate(table, n, None)
+
+    def reproduces(self, table: Mapping[str, Column], rows: Indices, expected: Column) -> bool:
+        """Return whether some rows, taken without the others, have the expected values."""
+        subset = {name: take(table[name], rows) for name in self.columns.values()}
+        try:
+            found = self(subset, rows.size)
+            if isinstance(expected, Factor):
+                return same_values(expected, found)
+            size = 1e-9 * np.abs(expected).max(initial=0, where=np.isfinite(expected))
+            return np.allclose(as_numbers(self.text, found), expected, 1e-9, size, equal_nan=True)
+        except ClmError:
+            return False
+
+    def _evaluate(self, table: Mapping[str, Column], n: int, weights: Floats | None) -> Column:
+        scope: dict[str, Any] = {**self.scope, **OPERATORS}
+        for placeholder, value in self.scope.items():
+            if getattr(value, "stateful", None) is True:
+                state = State(self._constants.setdefault(placeholder, {}), weights)
+                scope[placeholder] = functools.partial(value, state)
         for placeholder, name in self.columns.items():
             column = table[name]
             if name not in self._is_text:
                 self._is_text[name] = isinstance(as_meant(name, column, strict=False), Factor)
             keep = placeholder in self.as_labels or self._is_text[name]
-            scope[placeholder] = _series(column if keep else as_numbers(name, column))
+            scope[placeholder] = as_series(column if keep else as_numbers(name, column))
         try:
             with np.errstate(all="ignore"):
-                return _as_column(self.text, eval(_compiled(self.code), scope), n)
+                return _as_column(self.text, eval(compiled(self.code), scope), n)
+        except NotFittedError:  # only a Dask fit evaluates an expression before fitting it
+            raise ClmError(
+                f"{self.text} learns from all the rows at once, which a Dask frame does not "
+                "allow. Give its constants (knots, breaks, levels, center) as arguments, or "
+                "compute its columns first."
+            ) from None
         except Exception as error:
             raise ClmError(
                 f"{self.text} cannot be computed: {self._explain(error, table)}"
@@ -68,14 +125,15 @@ class Expression:
 
     def _explain(self, error: Exception, table: Mapping[str, Column]) -> str:
         if isinstance(error, SyntaxError):
-            return "it is not valid Python."
+            return "its syntax is not valid."
         if isinstance(error, RecursionError | MemoryError):
             return "it is too long or too large. Compute it as a column first."
+        if unknown := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            typed = re.search(unknown[1].replace("_", "[._]"), self.text)
+            return f"the argument {typed[0] if typed else unknown[1]}= is not supported."
         if isinstance(error, TypeError):
             for name in self.columns.values():
                 as_meant(name, table[name])  # stray text in a numeric column is the usual cause
-        if re.search(r"[<>=][^()]*[&|]|[&|][^()]*[<>=]", self.text):
-            return "in Python, each comparison needs its own brackets, as in (a > 0) & (b > 0)."
         return re.sub(r"_column\d+", lambda m: self.columns[m[0]], str(error)).rstrip(".") + "."
 
 
@@ -94,8 +152,10 @@ def resolve(
         return columns.setdefault((name, as_labels), f"_column{len(columns)}")
 
     def bind(value: Any) -> str:
-        stateful = getattr(value, "__patsy_stateful_transform__", None)
-        scope[placeholder := f"_value{len(scope)}"] = Remembered(stateful) if stateful else value
+        transform = stateful_class(value)
+        scope[placeholder := f"_value{len(scope)}"] = (
+            PatsyTransform(transform) if transform else value
+        )
         return placeholder
 
     def substitute(match: re.Match[str]) -> str:
@@ -105,24 +165,33 @@ def resolve(
             return "**" if match[0] == "^" else match[0]
         called, parts = match["next"] == "(", word.split(".")
         is_number = re.fullmatch(r"[\d._]+([eE]\d*)?", word)
-        if match["next"] == "=" or is_number or parts[0] in local_names | _OPERATOR_WORDS:
+        if match["next"] == "=":  # an argument's name
+            return "from_" if word == "from" else word.replace(".", "_")
+        if is_number or parts[0] in local_names | _OPERATOR_WORDS:
             return word
         for k in range(len(parts) - called, 0, -1):
             if (name := ".".join(parts[:k])) in names:
                 return ".".join([column(name, match), *parts[k:]])
         if word in FUNCTIONS and (called or word not in namespace or word[0].isupper()):
             return bind(FUNCTIONS[word])
-        if parts[0] in namespace or parts[0] in FALLBACKS:
-            value = namespace[parts[0]] if parts[0] in namespace else FALLBACKS[parts[0]]
+        if word in OVERRIDABLE and called and not callable(namespace.get(word)):
+            return bind(OVERRIDABLE[word])
+        if parts[0] in namespace or parts[0] in CONSTANTS:
+            value = namespace[parts[0]] if parts[0] in namespace else CONSTANTS[parts[0]]
             while isinstance(value, ModuleType) and parts[1:] and hasattr(value, parts[1]):
                 value, parts = getattr(value, parts[1]), parts[1:]
             return ".".join([bind(_own_copy(text, word, value, n_rows)), *parts[1:]])
         if parts[0] in _PYTHON_WORDS:
             return word
+        if re.fullmatch(r"\d+L", word):  # R's integer
+            return word[:-1]
+        if word in ("T", "F") and text[: match.start()].rstrip().endswith(("=", ",")):
+            return str(word == "T")
         if word in INSTEAD_OF_R:
             raise ClmError(f"In {text}, {word!r} is R's. Write it as in {INSTEAD_OF_R[word]}.")
         if called:
-            raise ClmError(f"In {text}, there is no function {word!r}. {suggest(word, FUNCTIONS)}")
+            advice = suggest(word, FUNCTIONS | OVERRIDABLE)
+            raise ClmError(f"In {text}, there is no function {word!r}. {advice}")
         raise UnknownColumnError(
             f"In {text}, there is no column {word!r}. {nearest_column(word, names)}"
         )
@@ -131,29 +200,6 @@ def resolve(
     by_placeholder = {placeholder: name for (name, _), placeholder in columns.items()}
     as_labels = frozenset(placeholder for (_, keep), placeholder in columns.items() if keep)
     return Expression(text, f"({code})", by_placeholder, as_labels, scope)
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(code: str) -> CodeType:
-    """Make + and - count True as 1, as R does. NumPy would take + for "or", and - for "not"."""
-
-    def counted(operand: ast.expr) -> ast.expr:
-        if isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.Add | ast.Sub):
-            return operand
-        name = ast.copy_location(ast.Name("_counted", ast.Load()), operand)
-        return ast.copy_location(ast.Call(name, [operand], []), operand)
-
-    tree = ast.parse(code, mode="eval")
-    for node in list(ast.walk(tree)):
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            node.left = counted(node.left)
-        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            node.operand = counted(node.operand)
-    return compile(tree, "<formula>", "eval")
-
-
-def _counted(value: Any) -> Any:
-    return value * 1 if pd.api.types.is_bool_dtype(getattr(value, "dtype", None)) else value
 
 
 def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:
@@ -165,20 +211,11 @@ def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:
             "Add it to the data, so that the rows stay aligned."
         )
     try:
-        return copy.deepcopy(Portable.if_needed(value))
+        return copy.deepcopy(picklable(value))
     except (TypeError, NotImplementedError):
         raise ClmError(
             f"In {text}, {word!r} cannot be copied into the fit. Compute the term as a column."
         ) from None
-
-
-def _series(column: Column) -> pd.Series:
-    if not isinstance(column, Factor):
-        return pd.Series(column, copy=True)
-    levels = pd.Index(column.levels, tupleize_cols=False)
-    if column.declared:
-        return pd.Series(pd.Categorical.from_codes(column.codes, levels, column.ordered))
-    return pd.Series(levels.take(column.codes))
 
 
 def _as_column(text: str, value: Any, n: int) -> Column:
@@ -186,9 +223,9 @@ def _as_column(text: str, value: Any, n: int) -> Column:
         return value
     shape = np.shape(value)
     if shape[:1] not in [(), (n,)] or len(shape) > 2:
-        raise ClmError(f"it gives the shape {shape} for {n} rows")
+        raise ClmError(f"it has the shape {shape} for {n} rows")
     if not shape and not isinstance(value, Number):
-        raise ClmError(f"it gives a {type(value).__name__}, and not a value for each row")
+        raise ClmError(f"it is a {type(value).__name__}, and not a value for each row")
     if len(shape) == 2:
         return np.array(np.transpose(value), dtype=float, order="C")
     return read_column(text, value if shape else np.full(n, value))

@@ -19,6 +19,8 @@ _OPERATOR = re.compile(r"\|\||\*\*|%in%|[~+\-*/:^|()]")
 _WORD = re.compile(r"""`[^`]+`|[^\s~+\-*/:^|()\[\]`'"%,]+""")
 _TRAILER = re.compile(r"\s*[(\[]|\.\w+")
 _BRACKET = re.compile(rf"{QUOTED}|[()\[\]{{}}]")
+_COMPARISON = r"[<>]|[=!]=|(?<=\s)&|&(?=\s)|(?<=\()\s*!|%in%(?=\s*(?:c\(|[\[\d'\"]))"
+_CONDITION_PART = re.compile(rf"{_BRACKET.pattern}|\||(?P<comparison>{_COMPARISON})")
 
 Token = str | Variable  # an operator, a whole number or "."; or a variable
 Item = Term | Variable | RandomTerm  # a lone variable is an offset
@@ -53,7 +55,7 @@ def _plain_side(text: str, start: int) -> Side:
 
 @functools.lru_cache(maxsize=128)
 def has_dot(text: str) -> bool:
-    """Say whether a formula uses ``.``."""
+    """Return whether a formula uses ``.``."""
     return "." in _tokens(text)
 
 
@@ -70,10 +72,13 @@ def _tokens(text: str) -> tuple[Token, ...]:
 
 
 def _scan(text: str) -> Iterator[Token]:
-    at = 0
+    at, conditions = 0, _conditions(text)
     while at < len(text):
         if text[at].isspace():
             at += 1
+        elif at in conditions:
+            yield _variable(text[at : conditions[at]])
+            at = conditions[at]
         elif operator := _OPERATOR.match(text, at):
             yield "**" if operator[0] == "^" else operator[0]
             at = operator.end()
@@ -87,6 +92,27 @@ def _scan(text: str) -> Iterator[Token]:
             _refuse(
                 text, f"{text[at]!r} is out of place; put an unusual column name in `backticks`"
             )
+
+
+def _conditions(text: str) -> dict[int, int]:
+    """Map the start of each bracketed condition, such as (age > 50), to its end.
+
+    A bar makes a random term, unless there is a comparison on every side of it.
+    """
+    ends = {}
+    opened: list[tuple[int, list[bool]]] = []  # the start; whether each side of a bar compares
+    for found in _CONDITION_PART.finditer(text):
+        if found[0] in ("(", "[", "{"):
+            opened.append((found.start(), [False]))
+        elif opened and found["comparison"]:
+            opened[-1][1][-1] = True
+        elif opened and found[0] == "|":
+            opened[-1][1].append(False)
+        elif opened and found[0] in (")", "]", "}"):
+            start, sides = opened.pop()
+            if all(sides) and text[start] == "(":
+                ends[start] = found.end()
+    return ends
 
 
 def _past_bracket(text: str, start: int) -> int:
@@ -107,7 +133,7 @@ def _variable(text: str) -> Variable:
 
 
 def unquote(text: str) -> str:
-    """Give what stands between backticks or quotation marks."""
+    """Return the text between backticks or quotation marks."""
     try:
         return text[1:-1] if text[0] == "`" or "\\" not in text else ast.literal_eval(text)
     except SyntaxError:
@@ -148,6 +174,8 @@ class _Parser:
     def _expect(self, token: str) -> None:
         found = self._rest[-1]
         if isinstance(found, Variable):
+            if found.name[0] in "<>=!&":
+                _refuse(self._text, "a condition needs its own brackets, as in I(age > 50)")
             _refuse(
                 self._text,
                 f"an operator is missing before {found.name!r}; put a column name that has "

@@ -1,151 +1,265 @@
-"""The functions that a formula can call without importing them."""
+"""The functions that a formula can call without importing them. R's names take R's arguments."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
+from pandas.api.types import is_list_like
 
-from clmpy.design.columns import Factor, as_factor, plain, read_column
+from clmpy.design import transforms
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, label, plain, read_column
 from clmpy.design.limits import check_width
-from clmpy.errors import ClmError, quote
-from clmpy.numerics.arrays import Floats
+from clmpy.design.patsy_internals import picklable
+from clmpy.design.syntax import as_logical, seq
+from clmpy.design.transforms import State, stateful, value_range
+from clmpy.errors import ClmError, quote, suggest
+
+_OBSERVED = "observed"  # in Series.attrs: the levels are just the values that occur
 
 
-class Portable:
-    """A contrast as its class and attributes, since patsy's objects refuse to pickle."""
-
-    def __init__(self, contrast: Any) -> None:
-        self._kind, self._state = type(contrast), dict(vars(contrast))
-
-    @classmethod
-    def if_needed(cls, value: Any) -> Any:
-        """Wrap one of patsy's contrasts, and leave anything else as it is."""
-        return cls(value) if type(value).__module__ == "patsy.contrasts" else value
-
-    def restored(self) -> Any:
-        """Give the contrast back."""
-        contrast = object.__new__(self._kind)
-        vars(contrast).update(self._state)
-        return contrast
+def as_series(column: Column) -> pd.Series:
+    """Return a column as an expression sees it."""
+    if not isinstance(column, Factor):
+        return pd.Series(column, copy=True)
+    levels = pd.Index(column.levels, tupleize_cols=False)
+    if column.declared:
+        return pd.Series(pd.Categorical.from_codes(column.codes, levels, column.ordered))
+    return pd.Series(levels.take(column.codes))
 
 
-def categorical(data: Any, contrast: Any = None, levels: Sequence[Any] | None = None) -> Factor:
+def _read_factor(x: Any) -> Factor:
+    factor = x if isinstance(x, Factor) else as_factor(read_column("C()", x))
+    return replace(factor, declared=True)
+
+
+def _listed(values: Any) -> list[Any]:
+    return [plain(value) for value in (values if is_list_like(values) else [values])]
+
+
+def _fitted_levels(state: State, x: Any, observed: bool = False) -> list[Any]:
+    """Return the levels that a factor had in the fit, for a function that goes by position."""
+    own = _read_factor(x)
+    observed = observed or _OBSERVED in getattr(x, "attrs", ())
+
+    def levels(codes: Any, _: Any) -> list[Any]:
+        return (replace(own, codes=codes).compact() if observed else own).levels
+
+    return state.learn("levels", own.codes, levels)
+
+
+def _labelled(factor: Factor, labels: list[Any]) -> Factor:
+    """Rename the levels. Those with the same label are merged."""
+    if len(labels) != len(factor.levels):
+        raise ClmError(f"labels= has {len(labels)} entries for {len(factor.levels)} levels")
+    place = {text: code for code, text in enumerate(dict.fromkeys(labels))}
+    return factor.recoded([place[text] for text in labels], list(place))
+
+
+def categorical(data: Any, contrast: Any = None, levels: Any = None) -> Factor | pd.Series:
     """``C(x, contrast, levels)``: treat values as levels."""
-    factor = data if isinstance(data, Factor) else as_factor(read_column("C()", data))
+    factor = _read_factor(data)
     if levels is not None:
-        factor, unlisted = factor.matched([plain(level) for level in levels])
+        listed = _listed(levels)
+        if len(set(listed)) < len(listed):
+            raise ClmError(f"levels= repeats a level: {quote(listed)}")
+        factor, unlisted = factor.matched(listed)
         if unlisted:
-            raise ClmError(f"levels= leaves out {quote(unlisted)}")
+            raise ClmError(f"levels= leaves out {quote(unlisted)}. List them, or drop those rows")
         factor = replace(factor, ordered=True)
-    return replace(factor, declared=True, contrast=Portable.if_needed(contrast))
+    if contrast is not None:
+        return replace(factor, contrast=picklable(contrast))
+    series = as_series(factor)
+    series.attrs = {_OBSERVED: True} if levels is None else {}
+    return series
+
+
+@stateful
+def factor(
+    state: State,
+    x: Any,
+    levels: Any = None,
+    labels: Any = None,
+    *,
+    ordered: bool = False,
+    contrast: Any = None,
+) -> Factor | pd.Series:
+    """``factor(x, levels, labels)`` and ``ordered``. Listed levels are an order in either case."""
+    if levels is not None and not np.isscalar(levels) and np.ndim(levels) != 1:
+        levels, contrast = None, levels  # factor(x, Sum), as in C()
+    if labels is not None:
+        if levels is None:
+            x = _read_factor(x).matched(_fitted_levels(state, x, observed=True))[0]
+        x, labels = _read_factor(categorical(x, None, levels)), _listed(labels)
+        if len(labels) == 1 < len(x.levels):
+            labels = [f"{labels[0]}{k + 1}" for k in range(len(x.levels))]
+        x = _labelled(x, labels)
+        levels = x.levels
+    return categorical(x, contrast, levels)
+
+
+def as_factor_in_r(x: Any) -> Any:
+    """``as.factor(x)``. Unlike `factor`, it keeps the unused levels of a categorical column."""
+    return x if isinstance(getattr(x, "dtype", None), pd.CategoricalDtype) else categorical(x)
+
+
+@stateful
+def relevel(state: State, x: Any, ref: Any) -> pd.Series:
+    """``relevel(x, ref)``: put a level first. Text names the level; a number is its position."""
+    own = _read_factor(x)
+    if not isinstance(ref, str | bool):
+        if pd.api.types.is_numeric_dtype(getattr(x, "dtype", None)):
+            raise ClmError(f"a number in ref= is a position. For that value, write ref='{ref}'")
+        levels = _fitted_levels(state, x)
+        if ref not in range(1, len(levels) + 1):
+            raise ClmError(f"ref= must be a level in quotes, or a position from 1 to {len(levels)}")
+        ref = levels[int(ref) - 1]
+    places = own.matched([ref])[0].codes == 0
+    if places.any():
+        ref = own.levels[own.codes[places.argmax()]]
+    elif state.weights is not None:  # new rows need not hold it
+        raise ClmError(f"ref={ref!r} is not a level. {suggest(ref, own.levels)}")
+    own = own.matched([ref, *(level for level in own.levels if label(level) != label(ref))])[0]
+    series = as_series(replace(own, ordered=False))
+    series.attrs = getattr(x, "attrs", {})
+    return series
+
+
+@stateful
+def as_numeric(state: State, x: Any) -> Any:
+    """``as.numeric(x)``. As in R, a factor gives the positions of its levels, from 1."""
+    if isinstance(x, Factor) or isinstance(getattr(x, "dtype", None), pd.CategoricalDtype):
+        codes = _read_factor(x).matched(_fitted_levels(state, x))[0].codes
+        return pd.Series(np.where(codes < 0, np.nan, codes + 1.0))
+    if np.ndim(x) != 1:
+        return np.asarray(x, dtype=float).squeeze()[()]
+    return pd.Series(as_numbers("its argument", read_column("as.numeric()", x)))
+
+
+@stateful
+def as_integer(state: State, x: Any) -> Any:
+    """``as.integer(x)``: `as_numeric`, truncated towards zero."""
+    return np.trunc(as_numeric(state, x))
+
+
+def as_character(x: Any) -> pd.Series:
+    """``as.character(x)``: the labels, as text."""
+    own = _read_factor(x)
+    return pd.Series(np.array([*map(label, own.levels), None], dtype=object)[own.codes])
+
+
+@stateful
+def cut(
+    state: State,
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    include_lowest: bool = False,
+    right: bool = True,
+    dig_lab: int = 3,
+    ordered_result: bool = False,
+) -> pd.Series:
+    """``cut(x, breaks, labels, include.lowest, right, dig.lab)``: intervals, in their order."""
+    x, breaks = np.asarray(x, dtype=float), np.sort(np.asarray(breaks, dtype=float), axis=None)
+    if breaks.size == 1:
+        if not breaks[0] >= 2:
+            raise ClmError("breaks= must be the cut points, or a number of intervals from 2")
+        check_width("it", int(breaks[0]), x.size, "Ask for fewer")
+        low, high = state.learn("range", x, value_range)
+        breaks = np.linspace(low, high, int(breaks[0]) + 1)
+        breaks[[0, -1]] += np.array([-1, 1]) * (high - low) / 1000
+    if not (breaks[1:] > breaks[:-1]).all():
+        raise ClmError(f"breaks= are not distinct: {quote(breaks.tolist())}")
+    codes = breaks.searchsorted(x, "left" if right else "right") - 1
+    if include_lowest:
+        codes[x == breaks[0 if right else -1]] = 0 if right else breaks.size - 2
+    codes[codes == breaks.size - 1] = -1
+    if labels is False:
+        return pd.Series(np.where(codes < 0, np.nan, codes + 1.0))
+    names = _interval_labels(breaks, include_lowest, right, dig_lab)
+    intervals = Factor(codes.astype(np.int32), names, declared=True, ordered=True)
+    return as_series(intervals if labels is None else _labelled(intervals, _listed(labels)))
+
+
+def _interval_labels(breaks: Any, include_lowest: bool, right: bool, digits: int) -> list[str]:
+    for precision in range(min(digits, 17), 18):
+        ends = [f"{end + 0:.{precision}g}".replace("inf", "Inf") for end in breaks]
+        if len(set(ends)) == len(ends):
+            break
+    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(ends)]
+    if include_lowest and right:
+        names[0] = "[" + names[0][1:]
+    elif include_lowest:
+        names[-1] = names[-1][:-1] + "]"
+    return names
+
+
+def combine(*values: Any) -> Any:
+    """``c(...)``: one vector of all the values."""
+    flat = [entry for value in values for entry in _listed(value)]
+    return np.array(flat, dtype=object if any(isinstance(v, str) for v in flat) else None)
+
+
+def ifelse(test: Any, yes: Any, no: Any) -> Any:
+    """``ifelse(test, yes, no)``."""
+    choices = [np.asarray(choice) for choice in (yes, no)]
+    if any(choice.dtype.kind not in "biuf" for choice in choices):
+        choices = [choice.astype(object) for choice in choices]
+    chosen = np.where(as_logical(test), *choices)
+    return pd.Series(chosen) if chosen.ndim == 1 else chosen[()]
 
 
 def logarithm(x: Any, base: Any = None) -> Any:
-    """``log(x, base)``. NumPy would take a second argument for a place to write to."""
+    """``log(x, base)``. NumPy would take a second argument for the output array."""
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-class OrthogonalPolynomial:
-    """``poly(x, degree)``: polynomials that are orthonormal over the rows of the fit."""
-
-    def memorize_chunk(self, x: Any, degree: int = 1) -> None:
-        """Learn the three-term recurrence."""
-        x = np.asarray(x, dtype=float)
-        if not isinstance(degree, int | np.integer) or not 1 <= degree < np.unique(x).size:
-            raise ClmError("the degree must be from 1 to below the number of distinct values")
-        self.centres: list[float] = []
-        self.norms = [x.size**0.5]
-        before, last = np.zeros(x.size), np.full(x.size, 1 / self.norms[0])
-        for _ in range(degree):
-            self.centres.append(x @ last**2)
-            following = (x - self.centres[-1]) * last - self.norms[-1] * before
-            self.norms.append(np.linalg.norm(following))
-            before, last = last, following / self.norms[-1]
-
-    def memorize_finish(self) -> None:
-        """Do nothing: one chunk holds every row."""
-
-    def transform(self, x: Any, degree: int = 1) -> Floats:
-        """Give a column for each degree."""
-        x = np.asarray(x, dtype=float)
-        columns = [np.zeros(x.size), np.full(x.size, 1 / self.norms[0])]
-        for k, centre in enumerate(self.centres):
-            columns.append(
-                ((x - centre) * columns[-1] - self.norms[k] * columns[-2]) / self.norms[k + 1]
-            )
-        return np.column_stack(columns[2:])
-
-
-class Remembered:
-    """One use of a stateful transform: it learns from the first call, and then keeps to that.
-
-    Only the transform's attributes are kept, since patsy's objects refuse to pickle.
-    """
-
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-        self._state: dict[str, Any] | None = None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Transform."""
-        transform = self._kind()
-        if self._state is None:
-            _check_basis(args, kwargs)
-            transform.memorize_chunk(*args, **kwargs)
-            transform.memorize_finish()
-            self._state = vars(transform)
-        vars(transform).update(self._state)
-        try:
-            return transform.transform(*args, **kwargs)
-        except NotImplementedError:  # how patsy's bs() declines to extrapolate
-            raise ClmError(
-                "some values are outside the range of the fit. Widen it with lower_bound= and "
-                "upper_bound=, or use cr(), which continues in a straight line"
-            ) from None
-
-
-def _check_basis(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    """Refuse a huge spline or polynomial. A tensor product multiplies its parts' widths."""
-    sizes = [*args[1:2], kwargs.get("df"), kwargs.get("degree")]
-    width = max((int(size) for size in sizes if isinstance(size, Integral)), default=1)
-    parts = [np.shape(part) for part in args if np.ndim(part)]
-    if parts:
-        width *= math.prod(shape[1] for shape in parts if shape[1:])
-        check_width("it", width, parts[0][0], "Ask for fewer")
-
-
 def identity(x: Any) -> Any:
-    """``I(x)``: shield arithmetic from the formula's operators."""
+    """``I(x)``: protect arithmetic from the formula's operators."""
     return x
 
 
-_FROM_NUMPY = ("abs", "cos", "exp", "expm1", "log10", "log1p", "log2", "sin", "sqrt")
-_FROM_PATSY = (
-    *("bs", "cc", "center", "cr", "scale", "standardize", "te"),
-    *("ContrastMatrix", "Diff", "Helmert", "Poly", "Sum", "Treatment"),
-)
+def _named(module: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
 FUNCTIONS: dict[str, Any] = {
-    **{name: getattr(np, name) for name in _FROM_NUMPY},
-    **{name: getattr(patsy, name) for name in _FROM_PATSY},
-    **dict.fromkeys(["C", "factor", "as.factor", "ordered"], categorical),
+    **_named(np, "abs cos exp expm1 log10 log1p log2 sin sqrt"),
+    **_named(patsy, "ContrastMatrix Diff Helmert Poly Sum Treatment"),
+    **_named(transforms, "bs cc center cr poly scale standardize te"),
+    **dict.fromkeys(["factor", "ordered", "as.ordered"], factor),
+    "as.character": as_character,
+    "as.factor": as_factor_in_r,
+    "as.integer": as_integer,
+    "as.numeric": as_numeric,
+    "C": categorical,
     "I": identity,
     "log": logarithm,
-    "poly": patsy.stateful_transform(OrthogonalPolynomial),
 }
-FALLBACKS: dict[str, Any] = {"np": np, "pd": pd, "pi": np.pi, "TRUE": True, "FALSE": False}
+# A function of the caller's with one of these names is used instead.
+OVERRIDABLE: dict[str, Any] = {
+    **_named(transforms, "mean median ns quantile rcs sd var"),
+    "c": combine,
+    "cut": cut,
+    "ifelse": ifelse,
+    "relevel": relevel,
+    "seq": seq,
+}
+CONSTANTS: dict[str, Any] = {
+    "np": np,
+    "pd": pd,
+    "pi": np.pi,
+    "TRUE": True,
+    "FALSE": False,
+    "Inf": np.inf,
+    "NA": np.nan,
+    "NULL": None,
+}
 INSTEAD_OF_R = {
-    "as.numeric": "pd.to_numeric(x)",
-    "c": "[1, 2, 3]",
     "contr.helmert": "C(x, Helmert)",
     "contr.poly": "C(x, Poly)",
     "contr.sum": "C(x, Sum)",
-    "cut": "pd.cut(x, [0, 10, 20])",
-    "ifelse": "np.where(test, yes, no)",
-    "ns": "cr(x, df=3, constraints='center')",
-    "relevel": "C(x, Treatment('level'))",
+    "contr.treatment": "C(x, Treatment('level'))",
 }

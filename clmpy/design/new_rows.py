@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, same_values, take
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, take
 from clmpy.design.design import Design
-from clmpy.design.expressions import Expression
 from clmpy.design.observations import distinct_rows, evaluate
 from clmpy.design.reading import source_columns
 from clmpy.design.sample import find_gaps
@@ -33,7 +32,11 @@ class Encoded:
 def own_rows(design: Design) -> Encoded:
     """Give the rows of the fit."""
     seen = design.observations
-    return Encoded(design.rows, seen.sample.index, seen.row_of, {})
+    row_of = seen.row_of
+    if seen.donors is not None:  # the fit cannot predict for a level that has no weight
+        rows = np.arange(len(seen.sample))
+        row_of = np.where(seen.donors == rows, rows if row_of is None else row_of, -1)
+    return Encoded(design.rows, seen.sample.index, row_of, {})
 
 
 def new_rows(design: Design, data: Any, slopes: bool, groups: bool) -> Encoded:
@@ -136,25 +139,11 @@ def _require_row_by_row(design: Design, variable: Variable) -> None:
     expression, n = seen.expressions[variable], len(seen.sample)
     fitted = seen.predictors[variable] if variable in seen.predictors else seen.labels[variable]
     for rows in (np.array([n - 1]), np.arange(0, n, max(2, n // 7))):
+        rows = rows if seen.donors is None else seen.donors[rows]
         expected = take(fitted, rows if seen.row_of is None else seen.row_of[rows])
-        if not holds_apart(expression, seen.sample.columns, rows, expected):
+        if not expression.reproduces(seen.sample.columns, rows, expected):
             raise ClmError(
                 f"{variable.name} depends on the other rows, so it would mean something else on "
-                "new data. Compute it as a column first, or use center() or standardize(), "
+                "new data. Compute it as a column first, or use center(), mean() or sd(), "
                 "which remember the fit's values."
             )
-
-
-def holds_apart(
-    expression: Expression, columns: Mapping[str, Column], rows: Indices, expected: Column
-) -> bool:
-    """Say whether an expression gives some rows their values without the other rows."""
-    few = {name: take(columns[name], rows) for name in expression.columns.values()}
-    try:
-        again = expression(few, rows.size)
-        if isinstance(expected, Factor):
-            return same_values(expected, again)
-        size = 1e-9 * np.abs(expected).max()
-        return bool(np.allclose(as_numbers(expression.text, again), expected, 1e-9, size))
-    except ClmError:
-        return False

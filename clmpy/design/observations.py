@@ -35,6 +35,7 @@ class Observations:
     cluster: Factor | None
     row_of: Indices | None  # each sample row's place here, if any were merged
     warnings: tuple[str, ...]
+    donors: Indices | None = None  # for each sample row, the row whose predictors it has here
 
     def group(self, term: Term) -> Factor:
         """Give a grouping factor; the levels of ``a:b`` are tuples."""
@@ -57,12 +58,27 @@ def evaluate(
 
 
 def observe(
-    formulas: Formulas, sample: Sample, expressions: Mapping[Variable, Expression], levels: Any
+    formulas: Formulas,
+    sample: Sample,
+    expressions: Mapping[Variable, Expression],
+    levels: Any,
+    counts: Floats | None = None,
 ) -> Observations:
-    """Evaluate and check every variable that the formulas use."""
+    """Evaluate and check every variable that the formulas use.
+
+    Transforms and levels are estimated with the weights `counts`, by default the sample's.
+    """
+    counts, expressions = sample.weights if counts is None else counts, dict(expressions)
+
+    def computed(variable: Variable) -> Column:
+        if variable.is_column:
+            return sample.columns[variable.name]
+        fitted = expressions[variable].fit(sample.columns, len(sample), counts)
+        expressions[variable], column = fitted
+        return column
 
     def value(variable: Variable) -> Column:
-        column = evaluate(variable, expressions, sample.columns, len(sample))
+        column = own[variable] if variable in own else computed(variable)
         if not variable.is_column and (gaps := missing(column)) is not None:
             raise ClmError(
                 f"{variable.name} is undefined in {gaps.sum()} rows, the first at index "
@@ -71,8 +87,12 @@ def observe(
             )
         return column
 
+    own = {variable: computed(variable) for variable in formulas.predictors()}
+    if (donors := _donors(own.values(), counts)) is not None:
+        own = {variable: take(column, donors) for variable, column in own.items()}
     response, level = read_response(formulas.response, value(formulas.response), levels)
     predictors = {v: _predictor(v, value(v), sample) for v in formulas.predictors()}
+    own.clear()  # a grouping factor keeps its own labels
     labels = {v: _labels(v, value(v)) for g in formulas.groups for v in g.variables}
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
     cluster = sample.cluster and sample.cluster.compact()
@@ -83,7 +103,25 @@ def observe(
     whole = Observations(
         sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
     )
+    whole = whole if donors is None else replace(whole, donors=donors)
     return _collapsed(whole) if len(sample) >= _COLLAPSE_FROM else whole
+
+
+def _donors(predictors: Iterable[Column], weights: Floats | None) -> Indices | None:
+    """Point the zero-weight rows that the model cannot code to a row that it can, if any exist.
+
+    Such a row has an undefined value, or a level that no row of positive weight has.
+    """
+    if weights is None or (counted := weights > 0).all():
+        return None
+    unknown = np.zeros(counted.size, dtype=bool)
+    for column in predictors:
+        if isinstance(column, Factor):
+            unknown |= ~np.isin(column.codes, column.codes[counted])
+        else:
+            unknown |= ~np.isfinite(np.atleast_2d(column)).all(axis=0)
+    unknown &= ~counted
+    return np.where(unknown, counted.argmax(), np.arange(unknown.size)) if unknown.any() else None
 
 
 def distinct_rows(columns: Iterable[Column], sort: bool = False) -> tuple[Indices, Indices]:

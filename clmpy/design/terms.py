@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Variable:
-    """A column, or a Python expression in columns. Spacing does not tell expressions apart."""
+    """A column, or an expression in columns. Spacing does not tell expressions apart."""
 
     key: str
     is_column: bool
@@ -45,7 +45,7 @@ class Term:
         return ":".join(variable.name for variable in self.variables)
 
     def contains(self, other: "Term") -> bool:
-        """Say whether this term has all the other's variables, and more."""
+        """Return whether this term has all the other's variables, and more."""
         return self.members > other.members
 
     def __str__(self) -> str:

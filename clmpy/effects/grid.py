@@ -53,6 +53,7 @@ def input_columns(design: Design, slopes: bool) -> dict[str, Column]:
     columns = {}
     for name in source_columns(variables, seen.expressions):
         column = seen.sample.columns[name]
+        column = column if seen.donors is None else take(column, seen.donors)
         column = as_factor(column) if name in labelled else as_meant(name, column, strict=False)
         columns[name] = column.compact() if isinstance(column, Factor) else column
     return columns

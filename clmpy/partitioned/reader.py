@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Factor, as_factor, label, missing
+from clmpy.design.columns import Factor, as_factor, label, missing, take
 from clmpy.design.design import Design
 from clmpy.design.expressions import Expression
 from clmpy.design.new_rows import conformed_value
@@ -65,16 +65,21 @@ class Reader:
         if (sample := self.sample(frame)) is None:
             return None
         seen, formulas, n = skeleton.observations, skeleton.formulas, len(sample)
+        columns = sample.columns
+        if seen.donors is not None and sample.weights is not None:  # some levels have no weight
+            if not sample.weights.any():
+                return None
+            donors = np.where(sample.weights > 0, np.arange(n), sample.weights.argmax())
+            columns = {name: take(column, donors) for name, column in columns.items()}
         local = replace(
             seen,
             sample=sample,
             level=self._levels(seen, sample),
             weights=np.ones(n) if sample.weights is None else sample.weights,
-            predictors={
-                v: conformed_value(skeleton, v, sample.columns, n) for v in formulas.predictors()
-            },
+            predictors={v: conformed_value(skeleton, v, columns, n) for v in formulas.predictors()},
             labels={v: as_factor(self.value(v, sample)).compact() for v in seen.labels},
             row_of=None,
+            donors=None,
         )
         return replace(
             skeleton, observations=local, groups=tuple(map(local.group, formulas.groups))

@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from clmpy.design.columns import Factor, as_factor, missing, take
+from clmpy.design.columns import Factor, as_factor, as_numbers, missing, take
 from clmpy.design.expressions import Expression
-from clmpy.design.functions import Remembered
 from clmpy.design.limits import MAX_COLUMNS
-from clmpy.design.new_rows import holds_apart
 from clmpy.design.observations import Observations, distinct_rows, observe
 from clmpy.design.reading import read_names, resolve_names, source_columns
 from clmpy.design.sample import Sample, read_sample
@@ -103,7 +101,12 @@ def _observed(
     sample = read_sample(Source(skeleton), names, None, reader.cluster, "drop")
     _check_expressions(reader.expressions, sample)
     sample = replace(sample, n_dropped=sum(counts) - sum(kept), tallies=_added(tallies))
-    seen = observe(formulas, sample, reader.expressions, levels)
+    counted = None
+    if reader.weights:
+        counted = np.sign(as_numbers(reader.weights, Source(skeleton).column(reader.weights)))
+        if not counted.any():
+            raise ClmError("Every weight is zero, so there is nothing to fit.")
+    seen = observe(formulas, sample, reader.expressions, levels, counted)
     partitions = replace(partitions, n_rows=sum(kept), answers=sum(hashes) % 2**64)
     return seen, partitions.shuffled(formulas.groups)
 
@@ -112,12 +115,6 @@ def _check_reader(reader: Reader) -> None:
     for argument in ("weights", "cluster"):
         if not isinstance(getattr(reader, argument), str | None):
             raise ClmError(f"With a Dask frame, {argument}= must name a column.")
-    for expression in reader.expressions.values():
-        if any(isinstance(value, Remembered) for value in expression.scope.values()):
-            raise ClmError(
-                f"{expression.text} learns from all the rows at once, which a Dask frame does not "
-                "allow. Compute its columns first."
-            )
 
 
 def _joined(examples: list[pd.DataFrame]) -> pd.DataFrame:
@@ -141,7 +138,7 @@ def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sam
         values = expression(skeleton.columns, len(skeleton))
         examples = distinct_rows([values])[1]
         probes = examples[:: -(-examples.size // _PROBES), None]  # single rows, of unlike values
-        if not all(holds_apart(expression, skeleton.columns, r, take(values, r)) for r in probes):
+        if not all(expression.reproduces(skeleton.columns, r, take(values, r)) for r in probes):
             raise ClmError(
                 f"{variable.name} depends on the other rows, so each partition of a Dask frame "
                 "would give it another meaning. Compute it as a column first."
@@ -173,7 +170,9 @@ def _survey_piece(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _F
     inputs = source_columns(formulas.predictors(), reader.expressions)
     columns = [values[v] for v in formulas.predictors() if not v.is_column]
     factors = [c for c in (*columns, *map(sample.columns.get, inputs)) if isinstance(c, Factor)]
-    rows = [distinct_rows([factor])[1][: MAX_COLUMNS + 2] for factor in factors]
+    counted = [] if sample.weights is None else [np.sign(sample.weights)]
+    keys: list[Any] = [*([factor, *counted] for factor in factors), *([c] for c in counted)]
+    rows = [distinct_rows(key)[1][: 2 * MAX_COLUMNS + 4] for key in keys]
     chosen = np.unique(np.concatenate([[0, len(sample) - 1], distinct_rows([answers])[1], *rows]))
     hashes = hashed(answers)
     if sample.weights is not None:

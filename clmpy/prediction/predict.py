@@ -132,7 +132,8 @@ def fitted_values(analysis: Analysis) -> pd.Series:
     with np.errstate(all="ignore"):
         terms = family.terms(at.free.value, bounds, precision_of(at, rows), np.ones(len(rows)))
     values = np.exp(terms[LOG_P])
-    return pd.Series(values if encoded.row_of is None else values[encoded.row_of], encoded.index)
+    values = values if encoded.row_of is None else np.append(values, np.nan)[encoded.row_of]
+    return pd.Series(values, encoded.index)
 
 
 def rows_to_predict(
