@@ -17,9 +17,9 @@ from clmpy.inference.tests import Test, attempted, tabulated
 from clmpy.report.tables import Table
 
 MAX_NOMINAL_LEVELS, MAX_MIXED_NOMINAL_LEVELS = 101, 50
-# With more levels than this and few observations for each parameter, most thresholds would cross:
+# With many thresholds and parameters, and few observations for each, most thresholds would cross:
 # the constrained fit is slow, and its statistic is not chi-square.
-_FEW_LEVELS, _OBSERVATIONS_PER_PARAMETER = 30, 5
+_FEW_THRESHOLDS, _FEW_PARAMETERS, _OBSERVATIONS_PER_PARAMETER = 10, 100, 5
 _FEWER_LEVELS = "Group the response into fewer levels, as with pandas.qcut, or use scale_test()."
 
 
@@ -70,10 +70,10 @@ def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
 
 
 def _check_nominal_size(analysis: Analysis, formulas: Formulas) -> None:
-    if (size := analysis.fit.model.thresholds.size) < _FEW_LEVELS:
+    if (size := analysis.fit.model.thresholds.size) <= _FEW_THRESHOLDS:
         return
     size *= len(make_design(analysis.design.observations, formulas).nominal.names)
-    if analysis.nobs < _OBSERVATIONS_PER_PARAMETER * size:
+    if size > _FEW_PARAMETERS and analysis.nobs < _OBSERVATIONS_PER_PARAMETER * size:
         raise ClmError(
             f"{analysis.nobs:,.0f} observations are too few for {size:,} threshold parameters. "
             f"{_FEWER_LEVELS}"
