@@ -15,7 +15,7 @@ from clmpy.errors import ClmError, suggest
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import mean_and_sigma
 from clmpy.numerics.arrays import Floats
-from clmpy.prediction.shifts import Treatment
+from clmpy.prediction.predictor import RandomMode
 from clmpy.report.drawing import INK, MUTED, drawn, panels, pyplot, text
 
 MAX_PANELS = 36
@@ -67,7 +67,7 @@ def probabilities(anchoring: Anchoring, draws: Draws, by: Any, alpha: float, ax:
     totals = counts.sum(axis=1)
     examples, shares = examples[totals > 0], counts[totals > 0] / totals[totals > 0, None]
     every = max(1, len(draws.x) // _DRAWS_FOR_SHARES)
-    each = predictions(anchoring, draws, design.rows, "prob", Treatment("conditional"), every)
+    each = predictions(anchoring, draws, design.rows, "prob", RandomMode("conditional"), every)
     predicted = described(np.array([shares @ p for p in each]), alpha)
 
     labels = seen.response.labels

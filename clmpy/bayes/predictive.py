@@ -14,25 +14,24 @@ from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.prediction.predict import BATCH_CELLS, by_row, long_table, rows_to_predict
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
 
 _HELD = 10_000_000  # draws × rows × levels in memory, for each thread
 
 
 def predict_hdi(
-    anchoring: Anchoring, draws: Draws, data: Any, which: str, alpha: float, treatment: Treatment
+    anchoring: Anchoring, draws: Draws, data: Any, which: str, alpha: float, mode: RandomMode
 ) -> pd.DataFrame:
     """Give posterior means, sds and HDIs, in the shape of `predict_ci`."""
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     analysis = anchoring.analysis
     levels = analysis.design.observations.response.levels
-    encoded = rows_to_predict(analysis, data, treatment, which)
+    encoded = rows_to_predict(analysis, data, mode, which)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
-        values = np.array(list(predictions(anchoring, draws, rows, which, treatment)))
+        values = np.array(list(predictions(anchoring, draws, rows, which, mode)))
         return described(values, alpha), np.zeros(len(rows), dtype=bool)
 
     width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _HELD)
@@ -44,23 +43,23 @@ def predictions(
     draws: Draws,
     rows: Rows,
     which: str,
-    treatment: Treatment,
+    mode: RandomMode,
     every: int = 1,
 ) -> Iterator[Floats]:
     """Yield the (rows, outcomes) predictions of one draw in `every`."""
     fit, scores = anchoring.analysis.fit, anchoring.analysis.design.observations.response.scores
     known, places = np.zeros_like(rows.effects), []
-    if treatment.needs_groups and draws.b:
+    if mode.needs_groups and draws.b:
         # A known group's drawn effects join the offset, and the others are integrated out.
         for codes, members, own in zip(
             rows.groups, draws.members, fit.model.effects_of, strict=True
         ):
             places.append(pd.Index(members).get_indexer(codes))
             known[own] = rows.effects[own] * (places[-1] >= 0)
-        rows, treatment = replace(rows, effects=rows.effects - known), Treatment("marginal")
+        rows, mode = replace(rows, effects=rows.effects - known), RandomMode("marginal")
     for k in range(0, len(draws.x), every):
         at = Linearised.of(replace(fit, summit=replace(fit.summit, x=draws.x[k])), tangents=False)
-        location = Locator(at, treatment)(rows)
+        location = LinearPredictor(at, mode)(rows)
         for b, place, own in zip(draws.b, places, fit.model.effects_of, strict=False):
             effects = b[k] @ at.root.value[own][:, own].T
             location.mean[:] += np.einsum("xi,ix->i", known[own], effects[place])
@@ -68,4 +67,4 @@ def predictions(
             anchored = anchoring(at.estimates)
             yield anchored[0] + anchored[anchoring.places.spread.start] * location.mean[:, None]
         else:
-            yield Distribution(at, rows, location).measured(which, scores)
+            yield Distribution(at, rows, location).quantity(which, scores)

@@ -15,7 +15,7 @@ from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.models.results import Result
 from clmpy.numerics.unlocked import cached_property
-from clmpy.prediction.shifts import Treatment
+from clmpy.prediction.predictor import RandomMode
 from clmpy.report.tables import Table
 
 MAX_LEVELS = 200
@@ -106,10 +106,8 @@ class Posterior:
         DataFrame
             `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
         """
-        treatment = Treatment(random, unseen)
-        return predictive.predict_hdi(
-            self._anchoring, self._draws, newdata, which, alpha, treatment
-        )
+        mode = RandomMode(random, unseen)
+        return predictive.predict_hdi(self._anchoring, self._draws, newdata, which, alpha, mode)
 
     def to_arviz(self) -> Any:
         """Return the draws for ArviZ: a `DataTree`, or an `InferenceData` before ArviZ 1."""

@@ -17,10 +17,8 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.normal import two_sided
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.intervals import band_variance, limits
-from clmpy.prediction.probabilities import Distribution, on_scale
-from clmpy.prediction.shifts import Locator
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor
+from clmpy.prediction.probabilities import Distribution, band_variance, limits, on_scale
 
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
@@ -154,7 +152,7 @@ class Averages:
 
 
 def average(
-    locate: Locator,
+    predictor: LinearPredictor,
     rows_in: Callable[[slice], Rows],
     weights: Floats,
     latent: bool = False,
@@ -164,11 +162,11 @@ def average(
 
     The rows are built and summed in batches, so memory does not grow with their number.
     """
-    at = locate.at
+    at = predictor.at
 
     def total(part: slice) -> Averages:
         rows, w = rows_in(part), weights[part]
-        location, counted = locate(rows), w > 0
+        location, counted = predictor(rows), w > 0
         invalid = np.array([[not at.estimable(rows)[counted].all(), False]])
         design = np.empty((1, 0))
         if latent or at.n_flat:

@@ -28,8 +28,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predict import check_cost
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report.tables import Table
 
 _LATENT_STEP, _COLUMN_STEP = 1e-4, 1e-6  # for central differences: of the latent unit; of an sd
@@ -41,8 +40,8 @@ _DIFFERENCE = np.array([[1.0, -1.0]])
 def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: float) -> pd.DataFrame:
     """Tabulate each predictor's effect on each level's probability and on the mean score."""
     check_choice("random", random, ["marginal", "zero"])
-    z, treatment, design = critical_value(alpha), Treatment(random), analysis.design
-    response, data = design.observations.response, _Counterfactuals(analysis, treatment)
+    z, mode, design = critical_value(alpha), RandomMode(random), analysis.design
+    response, data = design.observations.response, _Counterfactuals(analysis, mode)
     names = column_names(design, data.predictors() if variables is None else variables, data.known)
     parts, pairs, no_slope = [], [], []
     for name in names:
@@ -74,7 +73,7 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
         f"Intervals are {100 * (1 - alpha):g}%.",
     ]
     if analysis.fit.model.blocks:
-        notes.append(treatment.note)
+        notes.append(mode.note)
     if pairs:
         notes.append(
             f"Superiority is the chance that a rating with {', or that one with '.join(pairs)}. "
@@ -108,10 +107,10 @@ def _rows(term: str, contrast: str, effect: Averages, z: float) -> dict[str, Any
 class _Counterfactuals:
     """Averages over the fit's rows, with one column set to other values."""
 
-    def __init__(self, analysis: Analysis, treatment: Treatment) -> None:
+    def __init__(self, analysis: Analysis, mode: RandomMode) -> None:
         self._analysis, self._design = analysis, analysis.design
-        self._slopes, weights = treatment.needs_slopes, sample_weights(self._design)
-        self._locate = Locator(Linearised.of(analysis.fit), treatment)
+        self._slopes, weights = mode.needs_slopes, sample_weights(self._design)
+        self._predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
         inputs = input_columns(self._design, self._slopes)
         self.known = inputs | derived_factors(self._design, inputs, self._slopes)
         self._merged = self._design.observations.row_of is not None and bool(inputs)
@@ -121,7 +120,7 @@ class _Counterfactuals:
             self.known = {name: take(column, examples) for name, column in self.known.items()}
         self._inputs = {name: self.known[name] for name in inputs}
         self._weights = weights / weights.sum()
-        check_cost(self._locate, weights.size, "compare chosen values with marginal_means()")
+        check_cost(self._predictor, weights.size, "compare chosen values with marginal_means()")
 
     def predictors(self) -> list[str]:
         """List the columns, but for those that are only an offset."""
@@ -166,7 +165,7 @@ class _Counterfactuals:
             sides = (self._average({name: side}, weights) for side in (above, below))
             return Averages.stack(sides).combine(_DIFFERENCE)
         # By the chain rule, the slope is βⱼ times the derivative in the location.
-        by_location, beta = self._by_location, self._locate.at.location
+        by_location, beta = self._by_location, self._predictor.at.location
         slope = by_location.combine(beta.value[j, None, None])
         tangents = slope.tangents + by_location.value[:, :, None] * beta.tangents[j]
         return replace(slope, tangents=tangents, invalid=by_location.invalid)
@@ -177,7 +176,7 @@ class _Counterfactuals:
 
     @cached_property
     def _by_location(self) -> Averages:
-        step = _LATENT_STEP * self._locate.at.unit
+        step = _LATENT_STEP * self._predictor.at.unit
         sides = (self._average({}, shift=shift) for shift in (step, -step))
         return Averages.stack(sides).combine(_DIFFERENCE / (2 * step))
 
@@ -218,7 +217,7 @@ class _Counterfactuals:
             offset = np.full(len(rows), shift)
             return replace(rows, offset=offset if rows.offset is None else rows.offset + offset)
 
-        return average(self._locate, rows_in, self._weights if weights is None else weights)
+        return average(self._predictor, rows_in, self._weights if weights is None else weights)
 
 
 def _either_side(column: Floats, step: float = _COLUMN_STEP) -> tuple[Floats, Floats]:

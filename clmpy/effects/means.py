@@ -28,8 +28,7 @@ from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predict import check_cost
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report.drawing import MOST_LEVELS
 from clmpy.report.tables import Table
 
@@ -61,39 +60,39 @@ def marginal_means(
     check_choice("weights", weights, ["equal", "proportional"])
     check_choice("random", random, ["zero", "marginal"])
     critical_value(alpha)
-    design, treatment = analysis.design, Treatment(random)
-    known = input_columns(design, treatment.needs_slopes)
-    known |= derived_factors(design, known, treatment.needs_slopes)
+    design, mode = analysis.design, RandomMode(random)
+    known = input_columns(design, mode.needs_slopes)
+    known |= derived_factors(design, known, mode.needs_slopes)
     by = column_names(design, by, known)
     factors = [name for name in column_names(design, factors, known) if name not in by]
     values = chosen_values(design, at, known)
     if which == "latent":
         _require_location(analysis, factors)
     proportional = weights == "proportional"
-    grid = reference_grid(analysis, factors + by, values, proportional, treatment.needs_slopes)
+    grid = reference_grid(analysis, factors + by, values, proportional, mode.needs_slopes)
     if grid.n_cells > MAX_CELLS:
         raise ClmError(
             f"That is {grid.n_cells:,} cells; the limit is {MAX_CELLS:,}. Ask for fewer."
         )
-    locate = Locator(Linearised.of(analysis.fit), treatment)
+    predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
     if which != "latent" and levels is None:
-        check_cost(locate, grid.n_cells * grid.weights.size, "fix some factors with at=")
-        _check_size(locate.at, grid.n_cells, which)
-    cells = _cell_averages(locate, grid, which == "latent", levels)
+        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=")
+        _check_size(predictor.at, grid.n_cells, which)
+    cells = _cell_averages(predictor, grid, which == "latent", levels)
     if which == "mean":  # cell by cell, so that the levels' tangents are never all held
         cells = (cell.to(which, design.observations.response.scores) for cell in cells)
     notes = grid.describe(weights)
     if analysis.fit.model.blocks and which == "latent":
         notes.append("Differences are conditional on the random effects (subject-specific).")
     elif analysis.fit.model.blocks:
-        notes.append(treatment.note)
+        notes.append(mode.note)
     notes += convergence_notes(analysis.fit)
     averages = Averages.stack(cells)
     return MarginalMeans(factors, by, which, analysis, grid.cells(), averages, random, alpha, notes)
 
 
 def _cell_averages(
-    locate: Locator, grid: Grid, latent: bool, levels: Indices | None
+    predictor: LinearPredictor, grid: Grid, latent: bool, levels: Indices | None
 ) -> Iterator[Averages]:
     size = grid.weights.size
     step = max(1, 10_000 // size)  # small cells are encoded many at a time
@@ -101,7 +100,7 @@ def _cell_averages(
         rows = grid.rows(first, min(first + step, grid.n_cells))
         for start in range(0, len(rows), size):
             own = rows.take(slice(start, start + size))
-            yield average(locate, own.take, grid.weights, latent, levels)
+            yield average(predictor, own.take, grid.weights, latent, levels)
 
 
 def _check_size(at: Linearised, count: int, which: str) -> None:

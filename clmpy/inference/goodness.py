@@ -12,9 +12,8 @@ from clmpy.fitting.warm import projected
 from clmpy.inference.patterns import TOO_SPARSE, Patterns, is_sparse
 from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, tabulated
 from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
 from clmpy.report.tables import Table
 
 _MOST_GROUPS, _FEWEST_GROUPS = 10, 6
@@ -58,13 +57,13 @@ def _lipsitz(analysis: Analysis) -> Test:
     roomy = int(analysis.nobs // (5 * fit.placed_levels.size))
     count = min(max(roomy, _FEWEST_GROUPS), _MOST_GROUPS)
     at = Linearised.of(fit, tangents=False)
-    locate = Locator(at, Treatment())
+    predictor = LinearPredictor(at, RandomMode())
 
     def ranking(part: slice) -> np.ndarray:
         own = rows.take(part)
         if not (len(own.scale) or len(own.nominal) > 1 or own.scale_offset is not None):
-            return locate(own).mean  # the mean score rises with it
-        return Distribution(at, own, locate(own)).above.sum(axis=1)
+            return predictor(own).mean  # the mean score rises with it
+        return Distribution(at, own, predictor(own)).above.sum(axis=1)
 
     slices = even_slices(len(rows), max(2, 100_000 // fit.problem.n_levels))
     score = np.concatenate(map_batches(ranking, slices, fit.task.threads))

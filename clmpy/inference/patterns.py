@@ -10,9 +10,8 @@ from clmpy.design.columns import Factor
 from clmpy.design.observations import distinct_rows
 from clmpy.inference.tests import Test, chi_square_tail, identified
 from clmpy.numerics.arrays import Floats
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
 
 _ANSWERS_PER_PATTERN = 5
 _MOST_CELLS = 2e7
@@ -55,7 +54,7 @@ class Patterns:
         observed = observed.reshape(-1, n_levels)[used]
         at, examples = Linearised.of(fit, tangents=False), rows.take(example[used])
         with np.errstate(all="ignore"):
-            distribution = Distribution(at, examples, Locator(at, Treatment())(examples))
+            distribution = Distribution(at, examples, LinearPredictor(at, RandomMode())(examples))
         expected = distribution.probabilities() * observed.sum(axis=1, keepdims=True)
         possible = fit.placed_levels if fit.model.family.guessing == 0 else slice(None)
         return cls(observed[:, possible], expected[:, possible])

@@ -18,7 +18,7 @@ from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.prediction import gathered_modes, lazily, predicted
 from clmpy.partitioned.survey import read_again, read_frame
 from clmpy.prediction.predict import fitted_values
-from clmpy.prediction.shifts import Treatment
+from clmpy.prediction.predictor import RandomMode
 
 
 def _refused(name: str) -> Callable[..., NoReturn]:
@@ -67,8 +67,8 @@ class PartitionedResult(Result):
     def _nesting(self) -> Any:
         return is_nested_in
 
-    def _predicted(self, predictor: Any, data: Any, treatment: Treatment) -> Any:
-        return predicted(self._analysis, data, treatment, predictor)
+    def _predicted(self, predictor: Any, data: Any, mode: RandomMode) -> Any:
+        return predicted(self._analysis, data, mode, predictor)
 
     def _observing(self, wide: Formulas, data: Any, namespace: Mapping[str, Any]) -> Analysis:
         analysis = self._analysis

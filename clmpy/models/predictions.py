@@ -10,7 +10,7 @@ from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 
 if TYPE_CHECKING:
-    from clmpy.prediction.shifts import Treatment
+    from clmpy.prediction.predictor import RandomMode
 
 
 class Predictions:
@@ -57,8 +57,8 @@ class Predictions:
         """
         from clmpy.prediction.predict import predict
 
-        treatment = self._treatment(random, unseen, percentile)
-        return self._predicted(partial(predict, which=which), newdata, treatment)
+        mode = self._mode(random, unseen, percentile)
+        return self._predicted(partial(predict, which=which), newdata, mode)
 
     def predict_ci(
         self,
@@ -91,19 +91,19 @@ class Predictions:
         """
         from clmpy.prediction.predict import predict_ci
 
-        treatment = self._treatment(random, unseen, percentile)
-        return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, treatment)
+        mode = self._mode(random, unseen, percentile)
+        return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, mode)
 
-    def _predicted(self, predictor: Any, data: Any, treatment: "Treatment") -> Any:
+    def _predicted(self, predictor: Any, data: Any, mode: "RandomMode") -> Any:
         if not is_partitioned(data):
-            return predictor(self._analysis, data, treatment=treatment)
+            return predictor(self._analysis, data, mode=mode)
         from clmpy.partitioned.prediction import predicted  # on use: it needs Dask
 
-        return predicted(self._analysis, data, treatment, predictor)
+        return predicted(self._analysis, data, mode, predictor)
 
-    def _treatment(self, random: str, unseen: str = "raise", percentile: Any = None) -> "Treatment":
-        from clmpy.prediction.shifts import Treatment
+    def _mode(self, random: str, unseen: str = "raise", percentile: Any = None) -> "RandomMode":
+        from clmpy.prediction.predictor import RandomMode
 
         if percentile is not None and not self._analysis.fit.model.blocks:
             raise ClmError("percentile= picks a group, and this fit has no random terms.")
-        return Treatment(random, unseen, percentile)
+        return RandomMode(random, unseen, percentile)

@@ -19,7 +19,7 @@ Margin = tuple[np.ndarray, Floats]  # values, or a factor's codes, and their wei
 
 
 def margins(partitions: Partitions, like: dict[str, Column]) -> tuple[dict[str, Column], Floats]:
-    """Give columns of the same kinds and levels as the skeleton's, and the rows' weights."""
+    """Return columns of the same kinds and levels as the skeleton's, and the rows' weights."""
     if not like:
         return {}, np.ones(1)
     merged = []

@@ -16,18 +16,18 @@ from clmpy.design.source import Source, is_partitioned
 from clmpy.errors import ClmError
 from clmpy.inference.variances import conditional_modes
 from clmpy.partitioned.analysis import PartitionedAnalysis
-from clmpy.prediction.shifts import Treatment
+from clmpy.prediction.predictor import RandomMode
 
-# Takes an analysis, new data or None, and `treatment=`.
+# Takes an analysis, new data or None, and `mode=`.
 Predictor = Callable[..., Any]
 
 
-def predicted(analysis: Analysis, data: Any, treatment: Treatment, predictor: Predictor) -> Any:
+def predicted(analysis: Analysis, data: Any, mode: RandomMode, predictor: Predictor) -> Any:
     """Predict; the result is a lazy Dask collection if the rows are in one."""
-    predict = partial(predictor, treatment=treatment)
+    predict = partial(predictor, mode=mode)
     if not isinstance(analysis, PartitionedAnalysis):
         return _mapped(data, partial(predict, analysis), _empty(analysis, predictor))
-    by_group = bool(analysis.fit.model.blocks) and treatment.needs_groups
+    by_group = bool(analysis.fit.model.blocks) and mode.needs_groups
     if data is None:
         return lazily(analysis, _empty(analysis.detached(), predictor), predict, None)
     if is_partitioned(data) and by_group:
@@ -36,12 +36,12 @@ def predicted(analysis: Analysis, data: Any, treatment: Treatment, predictor: Pr
             "choose random='zero' or 'marginal'; or leave newdata out."
         )
     if is_partitioned(data):
-        return predicted(analysis.detached(), data, treatment, predictor)
+        return predicted(analysis.detached(), data, mode, predictor)
     return _by_group(analysis, data, predict) if by_group else predict(analysis.detached(), data)
 
 
 def lazily(analysis: PartitionedAnalysis, meta: Any, function: Any, *arguments: Any) -> Any:
-    """Give a Dask collection of a function's results on each partition."""
+    """Return a Dask collection of a function's results on each partition."""
     partitions = analysis.partitions
     job = partial(analysis.on_a_partition(function, *arguments), partitions.reader)
     return _mapped(partitions.frame, job, meta)
@@ -74,12 +74,12 @@ def _for_parquet(table: Any) -> Any:
 
 
 def _is_long(table: Any) -> bool:
-    """Say whether this is `predict_ci`'s table, which has a line for each row and level."""
+    """Return whether this is `predict_ci`'s table, which has a line for each row and level."""
     return {"row", "estimate"} <= {*getattr(table, "columns", ())}
 
 
 def _empty(analysis: Analysis, predictor: Predictor) -> Any:
-    return predictor(analysis, None, treatment=Treatment()).iloc[:0]
+    return predictor(analysis, None, mode=RandomMode()).iloc[:0]
 
 
 def _by_group(analysis: PartitionedAnalysis, data: Any, predict: Predictor) -> Any:

@@ -1,4 +1,4 @@
-"""What a plot reads from a fit: its internals, and the columns to split or arrange its rows by."""
+"""What a plot reads from a fit: its design, and the columns that split or order its rows."""
 
 from itertools import pairwise
 from typing import Any
@@ -24,18 +24,18 @@ def require_fit(fit: Result) -> None:
 
 
 def analysis_of(fit: Result) -> Analysis:
-    """Give a fit's internals, for a plot that reads its rows."""
+    """Return a fit's design and estimates, for a plot that reads its rows."""
     require_fit(fit)
     return fit._in_memory("This plot")
 
 
 def is_continuous(column: Column) -> bool:
-    """Say whether a column is a number with many values."""
+    """Return whether a column is a number with many values."""
     return not isinstance(column, Factor) and pd.unique(column).size > FEW_VALUES
 
 
 def quartiles(column: Any, weights: Floats) -> Floats:
-    """Give a number's distinct quartiles, rounded enough to serve as labels."""
+    """Return a number's distinct quartiles, rounded enough to serve as labels."""
     order = np.argsort(column)
     below = weights[order].cumsum()
     values = column[order[np.searchsorted(below, below[-1] * np.array([0.25, 0.5, 0.75]))]]

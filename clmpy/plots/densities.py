@@ -20,9 +20,8 @@ from clmpy.errors import ClmError
 from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
 from clmpy.plots.columns import analysis_of, is_continuous, level_ranges, quartiles
-from clmpy.prediction.probabilities import precision_of
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
+from clmpy.prediction.probabilities import inverse_scale
 from clmpy.report import drawing
 from clmpy.report.drawing import MOST_LEVELS, MUTED, short, text
 
@@ -66,8 +65,8 @@ def latent(
     # Heavy tails are cut short, or they would leave nothing else to see.
     low, first, third, high = fit.link.ppf([0.002, 0.25, 0.75, 0.998])
     low, high = max(low, first - 3 * (third - first)), min(high, third + 3 * (third - first))
-    reach = np.concatenate([means + low * scales, means + high * scales, cuts.ravel()])
-    left, right = np.nanmin(reach), np.nanmax(reach)
+    extent = np.concatenate([means + low * scales, means + high * scales, cuts.ravel()])
+    left, right = np.nanmin(extent), np.nanmax(extent)
     unit = _PEAK * np.nanmin(scales) / fit.link.pdf(np.linspace(low, high, 200)).max()
 
     (axis,) = axes = drawing.panels(1, ax)
@@ -96,7 +95,7 @@ def latent(
         axis.figure.set_size_inches(6, float(np.clip(1 + 0.75 * len(names), 3.2, 11)))
     labels = level_ranges([response.levels[k] for k in placed], ends)
     drawing.legend(axes, dict(zip(labels, artists, strict=True)), response.name, ax is None)
-    random = [Treatment().note] if analysis.fit.model.blocks else []
+    random = [RandomMode().note] if analysis.fit.model.blocks else []
     drawing.caption(axes, grid.describe() + random, ax is None)
     return axis
 
@@ -127,15 +126,15 @@ def _first_factors(inputs: dict[str, Column]) -> list[str]:
 
 
 def _distributions(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, Floats]:
-    """Give each cell's location, scale and cut-points, or NaN where they are not estimable."""
+    """Return each cell's location, scale and cut-points, or NaN where they are not estimable."""
     at = Linearised.of(analysis.fit, tangents=False)
     found = np.full((grid.n_cells, 2 + at.cuts.value.shape[1]), np.nan)
     for cell, line in enumerate(found):
         rows = grid.rows(cell, cell + 1)
-        cuts, precision = rows.nominal.mean(axis=1) @ at.cuts.value, precision_of(at, rows)
+        cuts, precision = rows.nominal.mean(axis=1) @ at.cuts.value, inverse_scale(at, rows)
         if at.estimable(rows).all() and (np.diff(cuts) > -1e-6).all():
             scale = 1 if precision is None else np.exp(-np.log(precision).mean())
-            line[:] = Locator(at, Treatment())(rows).mean.mean(), scale, *cuts
+            line[:] = LinearPredictor(at, RandomMode())(rows).mean.mean(), scale, *cuts
     if np.isnan(found).all():
         raise ClmError("None of these cells is estimable. Choose others, with by= or at=.")
     return found[:, 0], found[:, 1], found[:, 2:]

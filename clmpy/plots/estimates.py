@@ -25,7 +25,7 @@ def coefficients(
     alpha: float = 0.05,
     ax: Any = None,
 ) -> Any:
-    """Draw the location, nominal and scale effects with Wald intervals, as a forest.
+    """Draw the location, nominal and scale effects with Wald intervals, as a forest plot.
 
     An effect with no interval is not drawn, and its row says why.
 
@@ -88,7 +88,7 @@ def coefficients(
 def random_effects(
     fit: Result, group: str | None = None, *, alpha: float = 0.05, ax: Any = None
 ) -> Any:
-    """Draw the conditional modes in order, with their intervals, as a caterpillar.
+    """Draw the conditional modes in order, with their intervals, as a caterpillar plot.
 
     Each effect of each grouping factor has a panel. Groups are named if there are 40 or fewer.
 
@@ -98,7 +98,7 @@ def random_effects(
     group : str, optional
         One grouping factor. By default, all.
     alpha : float
-        Each interval holds 1 - alpha of the effect's distribution given the answers.
+        Each interval holds 1 - alpha of the effect's distribution given the data.
     ax : Axes or array of Axes, optional
 
     Returns
@@ -120,18 +120,18 @@ def random_effects(
         axes[0].figure.set_size_inches(4.8, height)
     for axis, ((name, term), own) in zip(axes, effects, strict=True):
         own = own.sort_values("estimate", kind="stable")
-        y, mode, reach = np.arange(1, len(own) + 1), own["estimate"], z * own["std_error"]
+        y, mode, half_width = np.arange(1, len(own) + 1), own["estimate"], z * own["std_error"]
         if named := len(own) <= _MOST_NAMED_GROUPS:
-            axis.hlines(y, mode - reach, mode + reach, color=INK, lw=1.2)
+            axis.hlines(y, mode - half_width, mode + half_width, color=INK, lw=1.2)
             axis.set_yticks(y, [*map(short, own["level"])])
         else:
             faint = {"lw": 0.6, "color": "#9CC7E0", "rasterized": len(own) > 1000}
-            axis.hlines(y, mode - reach, mode + reach, **faint)
+            axis.hlines(y, mode - half_width, mode + half_width, **faint)
         axis.plot(mode, y, "o" if named else "-", color=INK, ms=4.5)
         axis.axvline(0, color=MUTED, lw=0.8, ls=":")
         axis.set_xlabel(text(f"Random effect: {term}"))
         axis.set_ylabel(text(name if named else f"{name}, by rank"))
-        if not reach.any():
+        if not half_width.any():
             axis.set_title("The variance is estimated as zero", fontsize="medium")
     return drawing.drawn(axes)
 

@@ -20,9 +20,8 @@ from clmpy.plots.columns import (
     quartiles,
     row_columns,
 )
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
 from clmpy.report import drawing
 from clmpy.report.drawing import MUTED, text
 
@@ -69,7 +68,7 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     fitted = shares(_fitted(analysis, ends))
     levels, colours = level_ranges(response.levels, ends), drawing.ordered_colours(ends.size - 1)
     notes = ["Fitted probabilities are averaged over each group's rows."]
-    notes += [Treatment("conditional").note] if analysis.fit.model.blocks else []
+    notes += [RandomMode("conditional").note] if analysis.fit.model.blocks else []
     if len(seen) > _MOST_PANELS or (len(seen) > 1 and ax is not None and np.size(ax) == 1):
         axes = drawing.panels(1, ax)
         artists = _scatter(axes[0], fitted, seen, colours)
@@ -104,9 +103,9 @@ def _binned(column: Column, weights: Floats) -> Factor:
 
 
 def _fitted(analysis: Analysis, ends: Indices) -> Floats:
-    """Give the (runs, rows) probabilities of the runs of levels, never holding all the levels'."""
+    """Return the (runs, rows) probabilities of the runs of levels."""
     at, rows = Linearised.of(analysis.fit, tangents=False), analysis.design.rows
-    locate = Locator(at, Treatment("conditional"))
+    predictor = LinearPredictor(at, RandomMode("conditional"))
     batches = map(
         rows.take,
         even_slices(
@@ -114,7 +113,7 @@ def _fitted(analysis: Analysis, ends: Indices) -> Floats:
             max(2, _BATCH_CELLS // (int(ends[-1]) if len(rows.nominal) > 1 else ends.size)),
         ),
     )
-    below = [Distribution(at, own, locate(own), ends[1:] - 1).below for own in batches]
+    below = [Distribution(at, own, predictor(own), ends[1:] - 1).below for own in batches]
     return np.diff(np.concatenate(below).T, axis=0, prepend=0)
 
 

@@ -11,8 +11,7 @@ from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.plots.columns import analysis_of, is_continuous, row_columns
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, INK, MUTED, text
 
@@ -43,7 +42,7 @@ def residuals(fit: Result, against: Any = None, *, seed: Any = None, ax: Any = N
     """Draw the quantile residuals with their trend, which is flat at zero if the model is right.
 
     The trend is a local linear smooth with a pointwise 95% band, or for a factor each level's
-    mean. It uses every answer, though at most 3,000 are drawn.
+    mean. It uses every observation, though at most 3,000 are drawn.
 
     Parameters
     ----------
@@ -85,7 +84,7 @@ def diagnostics(fit: Result, *, seed: Any = None, ax: Any = None) -> Any:
 def _fitted(fit: Result) -> dict[str, Column]:
     """Modes are shrunk, so with them in, even a true model's residuals would rise."""
     at, design = Linearised.of(fit._analysis.fit, tangents=False), fit._analysis.design
-    values, row_of = Locator(at, Treatment())(design.rows).mean, design.observations.row_of
+    values, row_of = LinearPredictor(at, RandomMode())(design.rows).mean, design.observations.row_of
     return {_FITTED: values if row_of is None else values[row_of]}
 
 
@@ -134,9 +133,11 @@ def _draw_trend(axis: Any, column: Any, values: Floats, as_levels: bool) -> None
         places = np.arange(sizes.size) if as_levels else np.array(factor.levels, dtype=float)
         spread = 0.2 if as_levels else 0.02 * (np.ptp(places) or 1)
         x = places[factor.codes[shown]] + rng.uniform(-spread, spread, shown.size)
-        means, reach = np.bincount(factor.codes, values) / sizes, z / sizes**0.5
+        means, half_width = np.bincount(factor.codes, values) / sizes, z / sizes**0.5
         size = float(np.clip(30 / sizes.size**0.5, 1, 5))
-        axis.vlines(places, means - reach, means + reach, color=_TREND, lw=size / 3, zorder=3)
+        axis.vlines(
+            places, means - half_width, means + half_width, color=_TREND, lw=size / 3, zorder=3
+        )
         axis.plot(places, means, "o", color=_TREND, ms=size, zorder=3)
         if as_levels:
             drawing.name_ticks(axis, factor.levels)
@@ -154,10 +155,10 @@ def _smooth(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
     centres, means = (np.bincount(bins, v)[sizes > 0] / sizes[sizes > 0] for v in (x, y))
     sizes, grid = sizes[sizes > 0], np.linspace(centres[0], centres[-1], 100)
     gaps = centres - grid[:, None]  # (grid, bins)
-    reach = 1.01 * np.quantile(np.abs(gaps), _SPAN, axis=1, keepdims=True)
-    weights = sizes * (1 - np.minimum(np.abs(gaps) / reach, 1) ** 3) ** 3
+    half_width = 1.01 * np.quantile(np.abs(gaps), _SPAN, axis=1, keepdims=True)
+    weights = sizes * (1 - np.minimum(np.abs(gaps) / half_width, 1) ** 3) ** 3
     weights /= weights.sum(axis=1, keepdims=True)
     offset = (weights * gaps).sum(axis=1, keepdims=True)
     variance = (weights * (gaps - offset) ** 2).sum(axis=1, keepdims=True)
-    smoother = weights * (1 - offset * (gaps - offset) / (variance + 1e-9 * reach**2))
+    smoother = weights * (1 - offset * (gaps - offset) / (variance + 1e-9 * half_width**2))
     return grid, smoother @ means, np.sqrt(smoother**2 @ (1 / sizes))

@@ -1,1 +1,1 @@
-"""Probabilities from a fit, with their uncertainty by the delta method."""
+"""Predictions from a fit, with standard errors by the delta method."""

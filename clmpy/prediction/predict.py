@@ -14,37 +14,43 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.intervals import SHARES, band_variance, limits, widened
-from clmpy.prediction.probabilities import Distribution, on_scale, own_bounds, precision_of
-from clmpy.prediction.shifts import Location, Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, Location, RandomMode
+from clmpy.prediction.probabilities import (
+    Distribution,
+    band_variance,
+    inverse_scale,
+    limits,
+    observed_bounds,
+    on_scale,
+)
 
 BATCH_CELLS = 40_000  # rows × levels
 MAX_CELLS = 1e9  # numbers in a table
 MAX_PROBABILITIES, MANY_LEVELS = 250_000_000, 200
 _FEWER = "predict for fewer rows, or use which='latent'"
+_FRACTIONS = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])  # of the location's interval
 _FIGURES = ("estimate", "std_error", "lower", "upper")
 
 
-def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> Any:
-    """Give a table of probabilities, or a Series of classes, mean scores or latent values."""
+def predict(analysis: Analysis, data: Any, which: str, mode: RandomMode) -> Any:
+    """Return a table of probabilities, or a Series of classes, mean scores or latent values."""
     check_choice("which", which, ["prob", "cumprob", "class", "mean", "latent"])
     response = analysis.design.observations.response
-    encoded = rows_to_predict(analysis, data, treatment, which)
+    encoded = rows_to_predict(analysis, data, mode, which)
     at = Linearised.of(analysis.fit, tangents=False)
-    locate = Locator(at, treatment)
+    predictor = LinearPredictor(at, mode)
     if which != "latent":
-        check_cost(locate, len(encoded.rows), _FEWER)
+        check_cost(predictor, len(encoded.rows), _FEWER)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
         if which == "latent":
-            return locate(rows).mean[:, None], np.zeros(len(rows), dtype=bool)
-        distribution = Distribution(at, rows, locate(rows))
-        if which == "class":  # a tie goes to the lower level
+            return predictor(rows).mean[:, None], np.zeros(len(rows), dtype=bool)
+        distribution = Distribution(at, rows, predictor(rows))
+        if which == "class":  # a tie goes to the earlier level
             modal = distribution.probabilities().round(12).argmax(axis=1)
             return modal[:, None].astype(float), distribution.crossed
-        return distribution.measured(which, response.scores), distribution.crossed
+        return distribution.quantity(which, response.scores), distribution.crossed
 
     values = by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
     if which in ("prob", "cumprob"):
@@ -57,40 +63,38 @@ def predict(analysis: Analysis, data: Any, which: str, treatment: Treatment) -> 
 
 
 def predict_ci(
-    analysis: Analysis, data: Any, which: str, alpha: float, treatment: Treatment
+    analysis: Analysis, data: Any, which: str, alpha: float, mode: RandomMode
 ) -> pd.DataFrame:
-    """Give predictions with standard errors and limits, as a long table."""
+    """Return predictions with standard errors and limits, as a long table."""
     if which == "class":
         raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     response, z = analysis.design.observations.response, critical_value(alpha)
-    encoded, at = (
-        rows_to_predict(analysis, data, treatment, which, len(_FIGURES)),
-        Linearised.of(analysis.fit),
-    )
-    locate, scores = Locator(at, treatment), response.scores
+    encoded = rows_to_predict(analysis, data, mode, which, len(_FIGURES))
+    at = Linearised.of(analysis.fit)
+    predictor, scores = LinearPredictor(at, mode), response.scores
     # Each level's probability has its own tangents, and 16 of them cost as much as it does.
     cost = max(1, at.n_directions // 16)
     if which != "latent":
-        check_cost(locate, len(encoded.rows), _FEWER, 2 if which == "mean" else 4 + cost)
-    own_variance = locate.own_variance(encoded.rows)
+        check_cost(predictor, len(encoded.rows), _FEWER, 2 if which == "mean" else 4 + cost)
+    conditional_variance = predictor.conditional_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
-        location, own = locate(rows), own_variance[part, None]
+        location, own = predictor(rows), conditional_variance[part, None]
         if which == "latent":
             value, tangents = location.mean[:, None], location.tangents.by_row()[:, None]
             found = limits(at, which, scores, value, tangents, own, z)
             return np.stack([value, *found], axis=-1), np.zeros(len(rows), dtype=bool)
         distribution = Distribution(at, rows, location)
-        value, by_cut = distribution.measured(which, scores), distribution.by_cut()
+        value, by_cut = distribution.quantity(which, scores), distribution.by_cut()
         tangents = distribution.tangents(which, scores)
         band = band_variance(at, by_cut, which, scores)
         of_group = own * on_scale(by_cut, which, scores) ** 2
         if which == "prob" and own.any():
             error, lower, upper = limits(at, which, scores, value, tangents, band, z)
-            reached = _within_reach(at, rows, location, z * np.sqrt(own[:, 0]))
-            error, ends = np.sqrt(error**2 + of_group), widened(value, lower, upper, reached)
+            across = _across_interval(at, rows, location, z * np.sqrt(own[:, 0]))
+            error, ends = np.sqrt(error**2 + of_group), _widened(value, lower, upper, across)
         else:
             error, *ends = limits(at, which, scores, value, tangents, band + of_group, z)
         return np.array([value, error, *ends]).transpose(1, 2, 0), distribution.crossed
@@ -103,7 +107,7 @@ def predict_ci(
 def long_table(
     index: pd.Index, levels: list[Any], values: Floats, names: Sequence[str]
 ) -> pd.DataFrame:
-    """Give a row to each of the (rows, outcomes, figures) values. A lone outcome has no level."""
+    """Lay out (rows, outcomes, figures) values as a long table. A lone outcome has no level."""
     n, outcomes, _ = values.shape
     codes = np.empty((n, outcomes), dtype=np.int32)
     codes[:] = np.arange(outcomes) if outcomes > 1 else -1
@@ -116,28 +120,52 @@ def long_table(
     return pd.DataFrame(columns | figures, copy=False)
 
 
-def _within_reach(at: Linearised, rows: Rows, location: Location, reach: Floats) -> Floats:
-    """Give the probabilities at several locations, out to `reach` on either side."""
-    moved = (location.mean + share * reach for share in SHARES)
+def _widened(value: Floats, lower: Floats, upper: Floats, across: Floats) -> list[Floats]:
+    """Add a group's own uncertainty to a probability's limits, on the logit scale.
+
+    A middle level's probability rises and then falls with the location, so its slope says too
+    little. `across` holds its values at `_FRACTIONS` of the location's interval. The limits
+    are its extremes on the ellipse that joins that interval with the parameters'.
+    """
+
+    def logit(p: Floats) -> Floats:
+        return np.log(p / (1 - p))
+
+    ends, left_over = [], np.sqrt(1 - _FRACTIONS**2)[:, None, None]
+    with np.errstate(all="ignore"):
+        centre = logit(value)
+        for side, limit in [(-1, lower), (1, upper)]:
+            own, rest = side * (logit(across) - centre), np.abs(logit(limit) - centre)
+            straight = np.hypot(own.max(axis=0).clip(0), rest)  # exact where the logit is linear
+            width = np.fmax(straight, (own + left_over * rest).max(axis=0))
+            ends.append(
+                np.where(np.isfinite(centre), 1 / (1 + np.exp(-centre - side * width)), limit)
+            )
+    return ends
+
+
+def _across_interval(at: Linearised, rows: Rows, location: Location, half_width: Floats) -> Floats:
+    """Return the probabilities at several locations, out to `half_width` on either side."""
+    moved = (location.mean + fraction * half_width for fraction in _FRACTIONS)
     return np.array(
         [Distribution(at, rows, location._replace(mean=m)).probabilities() for m in moved]
     )
 
 
 def fitted_values(analysis: Analysis) -> pd.Series:
-    """Give each row's probability of its own answer, with groups at their modes."""
+    """Return each row's probability of its observed level, with groups at their modes."""
     encoded, at = own_rows(analysis.design), Linearised.of(analysis.fit, tangents=False)
     rows, family = encoded.rows, analysis.fit.model.family
-    bounds = own_bounds(at, rows, Locator(at, Treatment("conditional"))(rows))
+    bounds = observed_bounds(at, rows, LinearPredictor(at, RandomMode("conditional"))(rows))
     with np.errstate(all="ignore"):
-        terms = family.terms(at.free.value, bounds, precision_of(at, rows), np.ones(len(rows)))
+        terms = family.terms(at.free.value, bounds, inverse_scale(at, rows), np.ones(len(rows)))
     values = np.exp(terms[LOG_P])
     values = values if encoded.row_of is None else np.append(values, np.nan)[encoded.row_of]
     return pd.Series(values, encoded.index)
 
 
 def rows_to_predict(
-    analysis: Analysis, data: Any, treatment: Treatment, which: str, figures: int = 1
+    analysis: Analysis, data: Any, mode: RandomMode, which: str, figures: int = 1
 ) -> Encoded:
     """Encode the new rows or the fit's own; refuse unseen groups and huge tables."""
     design = analysis.design
@@ -146,11 +174,11 @@ def rows_to_predict(
     if data is None:
         encoded = own_rows(design)
     else:
-        encoded = new_rows(design, data, treatment.needs_slopes, treatment.needs_groups)
-    if encoded.unseen and treatment.unseen == "raise":
-        group, strangers = next(iter(encoded.unseen.items()))
+        encoded = new_rows(design, data, mode.needs_slopes, mode.needs_groups)
+    if encoded.unseen and mode.unseen == "raise":
+        group, unknown = next(iter(encoded.unseen.items()))
         raise ClmError(
-            f"The fit has not seen these groups of {group!r}: {quote(strangers)}. Correct them, "
+            f"The fit has not seen these groups of {group!r}: {quote(unknown)}. Correct them, "
             "or pass unseen='marginal' to average over the effects of new groups."
         )
     cells = len(encoded.index) * len(design.observations.response.levels) * figures
@@ -162,10 +190,10 @@ def rows_to_predict(
     return encoded
 
 
-def check_cost(locate: Locator, n_rows: int, advice: str, cost: int = 1) -> None:
+def check_cost(predictor: LinearPredictor, n_rows: int, advice: str, cost: int = 1) -> None:
     """Refuse work that grows as rows × levels, where a response with many levels makes it slow."""
-    n_levels = locate.at.cut_index.size
-    most = MAX_PROBABILITIES // (n_levels * cost * (10 if locate.integrates else 1))
+    n_levels = predictor.at.cut_index.size
+    most = MAX_PROBABILITIES // (n_levels * cost * (10 if predictor.integrates else 1))
     if n_levels > MANY_LEVELS and n_rows > most:
         raise ClmError(
             f"This needs the probabilities of {n_levels:,} response levels in each of {n_rows:,} "
@@ -180,7 +208,7 @@ def by_row(
     compute: Callable[[slice], tuple[Floats, Mask]],
     width: int,
 ) -> Floats:
-    """Compute in batches, and give NaN, with the reason, where there is no answer."""
+    """Compute in batches, and return NaN, with the reason, where there is no prediction."""
     fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
     slices = even_slices(len(rows), max(2, BATCH_CELLS // width))
     first = compute(slices[0])

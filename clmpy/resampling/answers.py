@@ -10,9 +10,8 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, check_count
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats, Indices
-from clmpy.prediction.probabilities import Distribution, precision_of
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
+from clmpy.prediction.probabilities import Distribution, inverse_scale
 
 MAX_ANSWERS = 500_000_000
 _MANY_LEVELS = 100
@@ -60,7 +59,7 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
     Gives the row, level and count of each kind of answer, in the order of the rows.
     """
     fit, n = at.fit, len(rows)
-    location = Locator(at, Treatment())(rows)
+    location = LinearPredictor(at, RandomMode())(rows)
     mean, loadings = location.mean, at.root.value.T @ rows.effects
     for codes, effects in zip(rows.groups, fit.model.effects_of, strict=True):
         draws = rng.standard_normal((len(effects), codes.max() + 1))
@@ -78,7 +77,7 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
         return row, level.astype(np.int32), counts[row, level].astype(float)
     # Cutting latent draws takes time in proportion to the observations, however many the levels.
     row = np.arange(n).repeat(rows.weights.clip(min=1).astype(np.intp))
-    error, precision = fit.link.ppf(rng.random(row.size)), precision_of(at, rows)
+    error, precision = fit.link.ppf(rng.random(row.size)), inverse_scale(at, rows)
     latent = mean[row] + (error if precision is None else error / precision[row])
     level = fit.placed_levels[np.searchsorted(at.cuts.value[0], latent)].astype(np.intp)
     if rate := fit.model.family.guessing_at(at.free.value):

@@ -13,7 +13,7 @@ from clmpy.errors import ClmError
 from clmpy.fitting.problem import Problem
 from clmpy.fitting.solve import solve
 from clmpy.inference.comparison import aligned_rows, compare, is_nested_in
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised
 from clmpy.report.tables import Table
 from clmpy.resampling.answers import answer_counts, draw
 from clmpy.resampling.bootstrap import left_out, quiet_problem

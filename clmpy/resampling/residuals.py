@@ -8,9 +8,8 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, check_choice
 from clmpy.links import Probit
-from clmpy.prediction.probabilities import own_bounds, precision_of
-from clmpy.prediction.shifts import Locator, Treatment
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
+from clmpy.prediction.probabilities import inverse_scale, observed_bounds
 from clmpy.resampling.answers import MAX_ANSWERS, answer_counts, generator
 
 
@@ -22,8 +21,8 @@ def residuals(analysis: Analysis, kind: str, seed: Any) -> pd.Series:
     if counts.sum() > MAX_ANSWERS:
         raise ClmError(f"Each answer gets a residual, and the limit is {MAX_ANSWERS:,}.")
     at = Linearised.of(fit, tangents=False)
-    bounds = own_bounds(at, rows, Locator(at, Treatment("conditional"))(rows))
-    precision = precision_of(at, rows)
+    bounds = observed_bounds(at, rows, LinearPredictor(at, RandomMode("conditional"))(rows))
+    precision = inverse_scale(at, rows)
     ends = fit.link.cdf(bounds if precision is None else bounds * precision)
     if rate := fit.model.family.guessing_at(at.free.value):
         levels_below = np.array([rows.level + 1, rows.level])

@@ -12,7 +12,7 @@ from clmpy.fitting.fit import Fit
 from clmpy.fitting.robust import independent_units
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Indices
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised
 from clmpy.resampling.answers import copies, draw
 
 

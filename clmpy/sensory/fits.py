@@ -20,7 +20,7 @@ from clmpy.design.terms import Variable
 from clmpy.errors import ClmError
 from clmpy.inference.profiles import Profiler
 from clmpy.numerics.arrays import Floats
-from clmpy.prediction.tangents import Linearised
+from clmpy.prediction.predictor import Linearised
 from clmpy.sensory.estimands import LINE, Estimand, Scale
 
 MAX_LEVELS = 2_000
