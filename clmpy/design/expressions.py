@@ -23,7 +23,7 @@ from clmpy.design.columns import (
     take,
 )
 from clmpy.design.formula import QUOTED, unquote
-from clmpy.design.functions import CONSTANTS, FUNCTIONS, INSTEAD_OF_R, OVERRIDABLE, as_series
+from clmpy.design.functions import CONSTANTS, FUNCTIONS, INSTEAD_OF_R, LABELS, OVERRIDABLE, as_series
 from clmpy.design.patsy_internals import picklable, stateful_class
 from clmpy.design.source import nearest_column
 from clmpy.design.syntax import OPERATORS, compiled
@@ -228,4 +228,7 @@ def _as_column(text: str, value: Any, n: int) -> Column:
         raise ClmError(f"it is a {type(value).__name__}, and not a value for each row")
     if len(shape) == 2:
         return np.array(np.transpose(value), dtype=float, order="C")
-    return read_column(text, value if shape else np.full(n, value))
+    column = read_column(text, value if shape else np.full(n, value))
+    if isinstance(column, Factor) and LABELS in getattr(value, "attrs", ()):
+        return replace(column, declared=True)
+    return column

@@ -18,6 +18,7 @@ from clmpy.design.transforms import State, stateful, value_range
 from clmpy.errors import ClmError, quote, suggest
 
 _OBSERVED = "observed"  # in Series.attrs: the levels are just the values that occur
+LABELS = "labels"  # in Series.attrs: text that is a factor even if it spells numbers
 
 
 def as_series(column: Column) -> pd.Series:
@@ -147,7 +148,13 @@ def as_integer(state: State, x: Any) -> Any:
 def as_character(x: Any) -> pd.Series:
     """``as.character(x)``: the labels, as text."""
     own = _read_factor(x)
-    return pd.Series(np.array([*map(label, own.levels), None], dtype=object)[own.codes])
+    return _text(np.array([*map(label, own.levels), None], dtype=object)[own.codes])
+
+
+def _text(values: Any) -> pd.Series:
+    series = pd.Series(values, dtype=object)
+    series.attrs = {LABELS: True}
+    return series
 
 
 @stateful
@@ -208,7 +215,9 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
     if any(choice.dtype.kind not in "biuf" for choice in choices):
         choices = [choice.astype(object) for choice in choices]
     chosen = np.where(as_logical(test), *choices)
-    return pd.Series(chosen) if chosen.ndim == 1 else chosen[()]
+    if chosen.ndim != 1:
+        return chosen[()]
+    return _text(chosen) if chosen.dtype == object else pd.Series(chosen)
 
 
 def logarithm(x: Any, base: Any = None) -> Any:

@@ -44,7 +44,7 @@ class Sample:
         return replace(self, columns=self.columns | read, named=named, **changes)
 
     def agrees_with(self, source: Source, name: str) -> bool:
-        """Say whether the data still hold these values of a column, in these rows."""
+        """Return whether the data still hold these values of a column, in these rows."""
         theirs = take(source.column(name), self._positions_in(source.index))
         return same_values(self.columns[name], theirs)
 

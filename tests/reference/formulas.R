@@ -30,6 +30,7 @@ terms <- c(
   "factor(f, labels=c('one', 'two', 'one'))", "factor(k, labels='L')",
   "relevel(factor(f), ref='b')", "relevel(factor(k), '5')", "relevel(factor(k), ref=3)",
   "as.numeric(factor(f))", "as.numeric(factor(k))", "as.numeric(as.character(factor(k)))",
+  "as.character(k %% 4)", "ifelse(x > 0, '1', ifelse(z > 0, '2', '3'))",
   "as.numeric(flag)", "as.numeric(x > 0)", "as.integer(x)", "as.numeric(ordered(f, c('b', 'c', 'a')))",
   "poly(x, 3)", "poly(x, degree=2)", "poly(x, 2, raw=TRUE)", "poly(x, 2L, raw=T):f",
   "bs(age)", "bs(age, 5)", "bs(age, df=4, degree=2)", "bs(age, knots=c(40, 60), degree=1)",
