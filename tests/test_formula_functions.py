@@ -235,6 +235,13 @@ def test_dask_fits_take_what_needs_no_other_rows(formula):
     assert_allclose(found.predict(NEW), expected.predict(NEW), atol=1e-6)
 
 
+def test_a_level_without_weight_counts_for_nothing_in_a_dask_fit():
+    found, expected = (clm("y ~ f * t", d, weights="n") for d in (partitioned(COUNTS), COUNTS))
+    one, other = (fit.marginal_means("f").contrasts()["estimate"] for fit in (found, expected))
+    assert_allclose(one, other, atol=1e-6)
+    assert_allclose(found.predict().compute(), expected.predict(), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "term",
     [

@@ -23,7 +23,14 @@ from clmpy.design.columns import (
     take,
 )
 from clmpy.design.formula import QUOTED, unquote
-from clmpy.design.functions import CONSTANTS, FUNCTIONS, INSTEAD_OF_R, LABELS, OVERRIDABLE, as_series
+from clmpy.design.functions import (
+    CONSTANTS,
+    FUNCTIONS,
+    INSTEAD_OF_R,
+    LABELS,
+    OVERRIDABLE,
+    as_series,
+)
 from clmpy.design.patsy_internals import picklable, stateful_class
 from clmpy.design.source import nearest_column
 from clmpy.design.syntax import OPERATORS, compiled

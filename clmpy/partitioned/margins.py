@@ -49,7 +49,7 @@ def _share(reader: Reader, frame: pd.DataFrame, like: dict[str, Column]) -> list
             sample.columns[name] if name in sample.columns else reader.value(derived[name], sample)
         )
         if isinstance(column, Factor):
-            return as_factor(own).matched(column.levels)[0].codes
+            return as_factor(own).matched(column.levels)[0].codes.clip(0)  # -1 has no weight
         return as_numbers(name, own)
 
     return [_margin(column, values(name, column), weights) for name, column in like.items()]

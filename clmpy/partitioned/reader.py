@@ -16,7 +16,7 @@ from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote
-from clmpy.numerics.arrays import Codes
+from clmpy.numerics.arrays import Codes, Mask
 from clmpy.partitioned.memory import pieces
 
 
@@ -65,11 +65,12 @@ class Reader:
         if (sample := self.sample(frame)) is None:
             return None
         seen, formulas, n = skeleton.observations, skeleton.formulas, len(sample)
-        columns = sample.columns
+        columns, donors = sample.columns, None
         if seen.donors is not None and sample.weights is not None:  # some levels have no weight
-            if not sample.weights.any():
+            usable = (sample.weights > 0) | self._has_known_levels(seen, sample)
+            if not usable.any():
                 return None
-            donors = np.where(sample.weights > 0, np.arange(n), sample.weights.argmax())
+            donors = np.where(usable, np.arange(n), usable.argmax())
             columns = {name: take(column, donors) for name, column in columns.items()}
         local = replace(
             seen,
@@ -79,11 +80,19 @@ class Reader:
             predictors={v: conformed_value(skeleton, v, columns, n) for v in formulas.predictors()},
             labels={v: as_factor(self.value(v, sample)).compact() for v in seen.labels},
             row_of=None,
-            donors=None,
+            donors=donors,
         )
         return replace(
             skeleton, observations=local, groups=tuple(map(local.group, formulas.groups))
         )
+
+    def _has_known_levels(self, seen: Observations, sample: Sample) -> Mask:
+        known = np.ones(len(sample), dtype=bool)
+        for variable, column in seen.predictors.items():
+            if isinstance(column, Factor):
+                own = as_factor(self.value(variable, sample))
+                known &= own.matched(column.levels)[0].codes >= 0
+        return known
 
     def _levels(self, seen: Observations, sample: Sample) -> Codes:
         """Give each answer its example's level, which may have been rounded or respelled."""
