@@ -152,14 +152,14 @@ def test_only_what_depends_on_a_separated_parameter_loses_its_test(treated):
     assert np.isfinite(slope_of_mean(fit, "x")["p_value"])
 
 
-def continuous_fit(n):
+def continuous_fit(n, **options):
     rng = np.random.default_rng(0)
     x, arm = rng.normal(size=n), np.arange(n) % 2
-    return clm("y ~ x + arm", {"x": x, "arm": arm, "y": x + arm + rng.logistic(size=n)})
+    return clm("y ~ x + arm", {"x": x, "arm": arm, "y": x + arm + rng.logistic(size=n)}, **options)
 
 
 def test_many_levels_take_no_memory_for_each_row():
-    fit = continuous_fit(3000)
+    fit = continuous_fit(3000, scale="arm")
     fit.marginal_means("arm", which="mean")  # compile outside the measurement
     tracemalloc.start()
     table = fit.marginal_effects("x")
@@ -169,8 +169,19 @@ def test_many_levels_take_no_memory_for_each_row():
     assert table["estimate"].iloc[-1] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("link", ["logit", "cloglog"])
+def test_interpolated_effects_equal_the_exact_ones(link, monkeypatch):
+    fit = continuous_fit(4000, link=link)
+    interpolated = fit.marginal_effects()
+    monkeypatch.setattr("clmpy.effects.marginal.spline_levels", lambda at: None)
+    exact = fit.marginal_effects()
+    assert not interpolated["estimate"].equals(exact["estimate"])
+    assert_allclose(interpolated["estimate"], exact["estimate"], rtol=1e-6, atol=1e-8)
+    assert_allclose(interpolated["std_error"], exact["std_error"], rtol=1e-4, atol=1e-9)
+
+
 def test_too_many_rows_and_levels_are_refused():
-    fit = continuous_fit(30_000)
+    fit = continuous_fit(30_000, scale="arm")
     for call in (fit.marginal_effects, fit.predict, lambda: fit.predict_ci(which="mean")):
         with pytest.raises(ClmError, match="Round the response"):
             call()

@@ -207,7 +207,8 @@ def ages():
     ("term", "column", "rest"),
     [
         ("C(age > 60)", "old", ""),
-        ("I(1 * (age > 60))", "old", "+ age"),
+        ("cut(age, c(0, 60, 100))", "old", ""),
+        ("ifelse(age > 60, 1, 0)", "old", "+ age"),
         ("I((age > 60) & (z > 0))", "both", "+ (1 | g)"),
     ],
 )
@@ -238,7 +239,7 @@ def test_a_factor_made_in_the_formula_follows_chosen_values(ages):
 
 def test_a_factor_made_in_the_formula_is_averaged_on_dask(ages):
     frame = pytest.importorskip("dask.dataframe").from_pandas(ages, npartitions=2)
-    formula = "y ~ f * C(age > 60) + I(1 * (z > 1)) + log(age)"
+    formula = "y ~ f * cut(age, c(0, 40, 60, 100)) + I(1 * (z > 1)) + log(age)"
     tables = [clm(formula, d).marginal_means("f", which="mean").table for d in (frame, ages)]
     assert_allclose(*(table[["estimate", "std_error"]] for table in tables), rtol=1e-5)
 

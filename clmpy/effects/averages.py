@@ -22,6 +22,7 @@ from clmpy.prediction.probabilities import Distribution, band_variance, limits, 
 
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
+_KNOT_SPACING = 0.005  # of the link's interquartile range
 _ARRAYS = ("value", "tangents", "by_cut", "design", "invalid")
 
 Figures = dict[str, Floats]  # (cells, outcomes) arrays, by column of a table
@@ -62,6 +63,30 @@ class Averages:
         if which == "mean":
             value += self.value[:, -1:] * scores[-1]
         return replace(self, which=which, value=value, tangents=tangents, scores=scores)
+
+    def interpolate(self) -> "Averages":
+        """Extend the cumulative probabilities at `spline_levels` to all levels, by cubic splines.
+
+        The average of F(θ - x′β) is a smooth function of the cut-point θ, as are its derivatives.
+        """
+        if self.levels is None:
+            return self
+        from scipy.interpolate import CubicSpline  # on use: importing it slows every start
+
+        at, n_cuts = self.at, self.at.cuts.value.shape[1]
+        cut = (at.cut_index - 1).clip(0, n_cuts - 1)
+        theta, of_theta, knots = at.cuts.value[0, cut], at.cuts.tangents[0, cut], self.levels[:-1]
+
+        def spline(known: Floats) -> Floats:
+            result = CubicSpline(theta[knots], known[:, :-1], axis=1)(theta)
+            result[:, at.cut_index == 0], result[:, at.cut_index > n_cuts] = 0, known[:, -1:]
+            return result
+
+        by_cut = spline(self.by_cut)
+        at_fixed_theta = self.tangents - self.by_cut[..., None] * of_theta[self.levels]
+        tangents = spline(at_fixed_theta) + by_cut[..., None] * of_theta
+        value = spline(self.value)
+        return replace(self, value=value, tangents=tangents, by_cut=by_cut, levels=None)
 
     def combine(self, matrix: Floats) -> "Averages":
         """Return linear combinations, within each run of as many cells as `matrix` has columns."""
@@ -181,11 +206,28 @@ def average(
         return Averages(at, "cumprob", value, tangents, by_cut, design, invalid, levels)
 
     # Each batch returns levels × r tangents, which a few rows would not repay.
-    size = max(_BATCH_CELLS // (1 if latent else at.cut_index.size), 8, at.n_directions // 4)
+    width = 1 if latent else (at.cut_index if levels is None else levels).size
+    size = max(_BATCH_CELLS // width, 8, at.n_directions // 4)
     batches = even_slices(weights.size, size)
     shares = [batches[k::_PARTIAL_SUMS] for k in range(min(len(batches), _PARTIAL_SUMS))]
     sums = map_batches(lambda own: reduce(Averages.__add__, map(total, own)), shares, at.threads)
     return reduce(Averages.__add__, sums)
+
+
+def spline_levels(at: Linearised) -> Indices | None:
+    """Return levels, and the last, from which the rest can be interpolated, if that saves work.
+
+    It needs one set of cut-points and no scale terms. A cut-point is skipped only where another
+    is very near, so the error of the probabilities is below about 1e-9.
+    """
+    if at.band is None:
+        return None
+    theta = at.cuts.value[0]
+    step = _KNOT_SPACING * np.ptp(at.fit.link.ppf([0.25, 0.75]))
+    bins = np.floor((theta - theta[0]) / step)
+    cuts = np.union1d(np.unique(bins, return_index=True)[1], [theta.size - 1])
+    levels = np.append(at.cut_index.searchsorted(cuts + 1), at.cut_index.size - 1)
+    return levels if 4 <= cuts.size < theta.size / 2 else None
 
 
 def convergence_notes(fit: Fit) -> list[str]:

@@ -12,7 +12,7 @@ from clmpy.design.columns import Column, Factor, as_factor, as_numbers, label, t
 from clmpy.design.observations import Observations, distinct_rows, evaluate
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Term, Variable
-from clmpy.effects.averages import Averages, average, convergence_notes
+from clmpy.effects.averages import Averages, average, convergence_notes, spline_levels
 from clmpy.effects.grid import (
     column_names,
     derived_factors,
@@ -120,7 +120,10 @@ class _Counterfactuals:
             self.known = {name: take(column, examples) for name, column in self.known.items()}
         self._inputs = {name: self.known[name] for name in inputs}
         self._weights = weights / weights.sum()
-        check_cost(self._predictor, weights.size, "compare chosen values with marginal_means()")
+        self._levels = None if analysis.formulas.scale else spline_levels(self._predictor.at)
+        share = 1 if self._levels is None else self._levels.size / self._predictor.at.cut_index.size
+        advice = "compare chosen values with marginal_means()"
+        check_cost(self._predictor, weights.size, advice, cost=4 * share)
 
     def predictors(self) -> list[str]:
         """List the columns, but for those that are only an offset."""
@@ -217,7 +220,8 @@ class _Counterfactuals:
             offset = np.full(len(rows), shift)
             return replace(rows, offset=offset if rows.offset is None else rows.offset + offset)
 
-        return average(self._predictor, rows_in, self._weights if weights is None else weights)
+        weights = self._weights if weights is None else weights
+        return average(self._predictor, rows_in, weights, levels=self._levels).interpolate()
 
 
 def _either_side(column: Floats, step: float = _COLUMN_STEP) -> tuple[Floats, Floats]:

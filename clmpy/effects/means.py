@@ -76,7 +76,7 @@ def marginal_means(
         )
     predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
     if which != "latent" and levels is None:
-        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=")
+        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=", 2)
         _check_size(predictor.at, grid.n_cells, which)
     cells = _cell_averages(predictor, grid, which == "latent", levels)
     if which == "mean":  # cell by cell, so that the levels' tangents are never all held

@@ -26,7 +26,7 @@ from clmpy.prediction.probabilities import (
 
 BATCH_CELLS = 40_000  # rows × levels
 MAX_CELLS = 1e9  # numbers in a table
-MAX_PROBABILITIES, MANY_LEVELS = 250_000_000, 200
+MAX_PROBABILITIES, MANY_LEVELS = 1_000_000_000, 200
 _FEWER = "predict for fewer rows, or use which='latent'"
 _FRACTIONS = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])  # of the location's interval
 _FIGURES = ("estimate", "std_error", "lower", "upper")
@@ -40,7 +40,7 @@ def predict(analysis: Analysis, data: Any, which: str, mode: RandomMode) -> Any:
     at = Linearised.of(analysis.fit, tangents=False)
     predictor = LinearPredictor(at, mode)
     if which != "latent":
-        check_cost(predictor, len(encoded.rows), _FEWER)
+        check_cost(predictor, len(encoded.rows), _FEWER, 1 if which in ("mean", "class") else 4)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
@@ -76,7 +76,7 @@ def predict_ci(
     # Each level's probability has its own tangents, and 16 of them cost as much as it does.
     cost = max(1, at.n_directions // 16)
     if which != "latent":
-        check_cost(predictor, len(encoded.rows), _FEWER, 2 if which == "mean" else 4 + cost)
+        check_cost(predictor, len(encoded.rows), _FEWER, 5 if which == "mean" else 4 * (4 + cost))
     conditional_variance = predictor.conditional_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
@@ -190,10 +190,13 @@ def rows_to_predict(
     return encoded
 
 
-def check_cost(predictor: LinearPredictor, n_rows: int, advice: str, cost: int = 1) -> None:
-    """Refuse work that grows as rows × levels, where a response with many levels makes it slow."""
+def check_cost(predictor: LinearPredictor, n_rows: int, advice: str, cost: float = 1) -> None:
+    """Refuse work that grows as rows × levels, where a response with many levels makes it slow.
+
+    `cost` is the work for each row and level, relative to that of a predicted mean score.
+    """
     n_levels = predictor.at.cut_index.size
-    most = MAX_PROBABILITIES // (n_levels * cost * (10 if predictor.integrates else 1))
+    most = int(MAX_PROBABILITIES / (n_levels * cost * (10 if predictor.integrates else 1)))
     if n_levels > MANY_LEVELS and n_rows > most:
         raise ClmError(
             f"This needs the probabilities of {n_levels:,} response levels in each of {n_rows:,} "
@@ -211,15 +214,14 @@ def by_row(
     """Compute in batches, and return NaN, with the reason, where there is no prediction."""
     fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
     slices = even_slices(len(rows), max(2, BATCH_CELLS // width))
-    first = compute(slices[0])
-    values = np.empty((len(rows) + 1, *first[0].shape[1:]))  # the last is for incomplete rows
-    crossed = np.empty(len(rows), dtype=bool)
+    values, crossed = compute(slice(2) if slices[1:] else slices[0])
+    if slices[1:]:  # filled in place, so that the table is held only once
+        values, crossed = np.empty((len(rows), *values.shape[1:])), np.empty(len(rows), dtype=bool)
 
-    def fill(part: slice) -> None:
-        values[part], crossed[part] = first if part is slices[0] else compute(part)
+        def fill(part: slice) -> None:
+            values[part], crossed[part] = compute(part)
 
-    map_batches(fill, slices, fit.task.threads)
-    values[-1] = np.nan
+        map_batches(fill, slices, fit.task.threads)
     reasons = {
         "the nominal effects put the thresholds out of order there": crossed,
         "they depend on a parameter that is not estimable, as an empty cell does": (
@@ -228,7 +230,11 @@ def by_row(
     }
     for reason, mask in reasons.items():
         if mask.any():
-            values[:-1][mask] = np.nan
+            values[mask] = np.nan
             labels = encoded.index[mask if row_of is None else np.append(mask, False)[row_of]]
             warn(f"The rows {quote(labels.tolist())} are predicted as NaN: {reason}.")
-    return values[:-1] if row_of is None else values.take(row_of, axis=0)
+    if row_of is None:
+        return values
+    values = values.take(row_of, axis=0)
+    values[row_of < 0] = np.nan
+    return values
