@@ -175,7 +175,7 @@ def test_update_keeps_the_rows_and_the_chosen_nodes():
     [
         ({"formula": DATA}, "data="),
         ({"formula": ". ~ . + f"}, "data="),
-        ({"data": DATA.iloc[:50]}, "rows of this fit"),
+        ({"data": DATA[["y"]].iloc[:50]}, "no column 'x'"),
         ({"lnk": "probit"}, "'link'"),
         ({"nAGQ": 5}, "random terms"),
     ],

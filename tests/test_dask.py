@@ -380,7 +380,7 @@ def test_refusals():
         (lambda: clmm("y ~ (1 | school)", partitioned(), cluster="room"), "cuts through"),
         (lambda: clm("y ~ f", partitioned()).update(". ~ . + x"), "900 rows, and these 882"),
         (
-            lambda: clm("y ~ f", partitioned()).update(data=partitioned(DATA.assign(y=DATA["w"]))),
+            lambda: clm("y ~ f", partitioned()).add1("year", partitioned(DATA.assign(y=DATA["w"]))),
             "not the same",
         ),
         (lambda: clm("y ~ f", partitioned()).update(data=DATA), "must be one too"),

@@ -298,7 +298,7 @@ def test_rows_that_cannot_be_aligned_are_refused(wine):
     with pytest.raises(ClmError, match="index of weights="):
         clm("y ~ x", levels, weights=wine.n)
     with pytest.raises(ClmError, match="does not hold the rows"):
-        clm("y ~ x", levels).update(". ~ . + temp", wine)
+        clm("y ~ x", levels).add1("temp", wine)
     for weights in (np.ones(100), 3, [[1], [1, 2]]):
         with pytest.raises(ClmError, match="one value for each"):
             gappy.update(weights=weights)
@@ -310,7 +310,7 @@ def test_a_frame_sorted_and_renumbered_never_mixes_with_the_fit(fit, wine):
     assert_same(named.update(". ~ . + temp", moved), fit("y ~ x + temp", wine, weights="n"))
     with pytest.raises(ClmError, match="Pass weights= again"):
         fit("y ~ x", wine, weights=wine.n.to_numpy()).update(". ~ . + temp", moved)
-    with pytest.raises(ClmError, match="response in data= differs"):
+    with pytest.raises(ClmError, match="in data= differs"):
         named.add1("temp", moved)
 
 

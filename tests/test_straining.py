@@ -303,8 +303,8 @@ class TestInvariance:
         data, formula = panel(), "y ~ x" + random
         far = data.assign(z=data["z"] + 1e6)
         with pytest.raises(ClmError, match="zero on 'z'"):
-            fit(formula, far, scale="z")
-        centred = fit(formula, far, scale="center(z)")
+            fit(formula + " + offset(0)", far, scale="z")
+        centred = fit(formula, far, scale="z")
         assert centred.llf == pytest.approx(fit(formula, data, scale="z").llf, abs=1e-6)
 
     @both_kinds

@@ -112,6 +112,12 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
     for variable in analysis.formulas.predictors():
         if isinstance(column := seen.predictors[variable], Factor) and len(column.levels) == 1:
             yield f"{variable.name!r} has the one level {column.levels[0]!r}, and so no effect."
+    for variable, centre in analysis.design.scale.centres.items():
+        yield (
+            f"In the scale, {variable.name} is centred at its mean, "
+            f"{', '.join(f'{value:g}' for value in centre)}. Thresholds and location effects are "
+            "in the latent unit there."
+        )
     count = len(seen.response.levels)
     all_used = fit.model.thresholds.flexible and fit.placed_levels.size == count
     if not (all_used or (counts := np.bincount(seen.level, seen.weights, count)).all()):

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ class Coding:
     names: list[str]
     pieces: list[Piece]
     ones: bool  # whether a line of ones comes first
+    centres: Mapping[Variable, Floats] = field(default_factory=dict, kw_only=True)
+    shift: Floats | None = field(default=None, kw_only=True)  # subtracted from the columns
 
     def columns_of(self, term: Term) -> list[int]:
         """List a term's columns."""
@@ -43,7 +45,8 @@ class Coding:
 
     def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
         """Give the (columns, n) design."""
-        if not self.ones and (block := self._existing_block(values)) is not None:
+        unchanged = not self.ones and self.shift is None
+        if unchanged and (block := self._existing_block(values)) is not None:
             return block
         try:
             return self._filled(np.empty((len(self.names), n)), values)
@@ -53,6 +56,33 @@ class Coding:
                 f"{memory(8 * len(self.names) * n)}, which is more than is free. Merge levels, "
                 "drop terms or use fewer rows."
             ) from None
+
+    def row(self, values: Mapping[Variable, Floats]) -> Floats:
+        """Code one row, in which a factor is a weighted mix of its levels."""
+        row = np.ones(len(self.names))
+        for piece in self.pieces:
+            block = np.ones(1)
+            for variable, contrasts in piece.parts:
+                value = values[variable]
+                block = np.outer(value if contrasts is None else contrasts @ value, block).ravel()
+            row[piece.columns] = block
+        return row if self.shift is None else row - self.shift
+
+    def centred(
+        self, centres: Mapping[Variable, Floats], values: Mapping[Variable, Column]
+    ) -> "Coding":
+        """Shift the columns to be zero at these centres, with the other variables at their origin.
+
+        Each column moves by a constant. Centring a variable inside a product would instead change
+        a model that lacks the product's margins.
+        """
+        at: dict[Variable, Floats] = {}
+        for variable in {v for piece in self.pieces for v, _ in piece.parts}:
+            if isinstance(column := values[variable], Factor):
+                at[variable] = reference_mix([self], variable, len(column.levels))
+            else:
+                at[variable] = np.zeros(len(np.atleast_2d(column)))
+        return replace(self, centres=centres, shift=self.row({**at, **centres}) - self.row(at))
 
     def _filled(self, result: Floats, values: Mapping[Variable, Column]) -> Floats:
         n = result.shape[1]
@@ -64,6 +94,8 @@ class Coding:
                 part = value.reshape(-1, n) if contrasts is None else contrasts.take(value.codes, 1)
                 block = part if block is None else _products(term, part, block)
             result[columns] = block
+        if self.shift is not None:
+            result -= self.shift[:, None]
         return result
 
     def _existing_block(self, values: Mapping[Variable, Column]) -> Floats | None:
@@ -82,6 +114,16 @@ class Coding:
         first = int(places[0])
         successive = block.flags.c_contiguous and places == [*range(first, first + len(lines))]
         return block[first : first + len(lines)] if successive else None
+
+
+def reference_mix(codings: Sequence[Coding], variable: Variable, n_levels: int) -> Floats:
+    """Return the mix of a factor's levels at which its contrasts are zero, or its first level."""
+    first = np.eye(1, n_levels)[0]
+    for own, contrasts in (part for c in codings for piece in c.pieces for part in piece.parts):
+        if own == variable and contrasts is not None and len(contrasts) < n_levels:
+            system = np.vstack([np.ones(n_levels), contrasts])
+            return np.linalg.lstsq(system, first[: len(system)], rcond=None)[0].round(14)
+    return first
 
 
 def _products(term: Term, outer: Floats, inner: Floats) -> Floats:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -63,6 +63,31 @@ class Factor:
 
 
 Column: TypeAlias = NDArray[Any] | Factor  # an array is float or integer, and may be (k, n)
+
+
+class Extent(NamedTuple):
+    """The range and weighted mean of each line of a numeric column, over rows with weight."""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+    weight: float
+
+    @classmethod
+    def of(cls, column: NDArray[Any], weights: Floats) -> "Extent":
+        """Summarise a column, some of whose rows must have weight."""
+        lines, total = np.atleast_2d(column), weights.sum()
+        counted = lines if weights.all() else lines[:, weights > 0]
+        low, high = counted.min(axis=1).astype(float), counted.max(axis=1).astype(float)
+        return cls(low, high, lines @ (weights / total), total)
+
+    def joined(self, other: "Extent") -> "Extent":
+        """Summarise two sets of rows together."""
+        total = self.weight + other.weight
+        mean = self.mean + (other.mean - self.mean) * (other.weight / total)
+        return Extent(
+            np.minimum(self.low, other.low), np.maximum(self.high, other.high), mean, total
+        )
 
 
 def label(level: Any) -> str:

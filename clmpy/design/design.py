@@ -98,7 +98,7 @@ def make_design(
         observations,
         formulas,
         settle(formulas.location.terms, values, n, sum_to_zero=sum_to_zero),
-        settle(formulas.scale.terms, values, n, sum_to_zero=sum_to_zero),
+        _scale_coding(observations, formulas, sum_to_zero),
         settle(formulas.nominal.terms, values, n, ones=True, sum_to_zero=sum_to_zero),
         tuple(random),
         tuple(map(observations.group, group_terms)),
@@ -107,8 +107,29 @@ def make_design(
     )
 
 
+def _scale_coding(observations: Observations, formulas: Formulas, sum_to_zero: bool) -> Coding:
+    """Code the scale, centring each numeric column that is further from zero than its range.
+
+    The latent unit is the sd where the scale columns are zero. Far from the data it is poorly
+    determined, and so is every estimate in that unit.
+    """
+    values, terms = observations.predictors, formulas.scale.terms
+    coding = settle(terms, values, observations.weights.size, sum_to_zero=sum_to_zero)
+    if formulas.location.offsets:  # an offset fixes the unit, so the origin is part of the model
+        return coding
+    centres = {}
+    for variable in dict.fromkeys(v for term in terms for v in term.variables):
+        if extent := observations.extent(variable):
+            width = extent.high - extent.low
+            far = (width > 0) & ((extent.low > width) | (extent.high < -width))
+            if far.any():
+                centres[variable] = np.where(far, extent.mean, 0.0)
+    return coding.centred(centres, values) if centres else coding
+
+
 def _offset(side: Side, values: Mapping[Variable, Column]) -> Floats | None:
-    parts = [as_numbers(f"offset({variable})", values[variable]) for variable in side.offsets]
+    # offset(0) only keeps the scale's origin. The optimiser need not hold the unit fixed for it.
+    parts = [as_numbers(f"offset({v})", values[v]) for v in side.offsets if str(v) != "I(0)"]
     if any(part.ndim > 1 for part in parts):
         raise ClmError("An offset must be a single column.")
     return np.sum(parts, axis=0) if parts else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_meant, missing, plain, take
+from clmpy.design.columns import Column, Extent, Factor, as_factor, as_meant, missing, plain, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import memory
 from clmpy.design.misspellings import doubt_about
@@ -36,6 +36,15 @@ class Observations:
     row_of: Indices | None  # each sample row's place here, if any were merged
     warnings: tuple[str, ...]
     donors: Indices | None = None  # for each sample row, the row whose predictors it has here
+    extents: Mapping[Variable, Extent] | None = None  # of all the rows, if these are examples
+
+    def extent(self, variable: Variable) -> Extent | None:
+        """Return the range and mean of a predictor, or None for a factor."""
+        if isinstance(column := self.predictors[variable], Factor):
+            return None
+        return (
+            Extent.of(column, self.weights) if self.extents is None else self.extents.get(variable)
+        )
 
     def group(self, term: Term) -> Factor:
         """Give a grouping factor; the levels of ``a:b`` are tuples."""

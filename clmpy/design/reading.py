@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from clmpy.design.columns import Column, same_values, take
 from clmpy.design.expressions import Expression, UnknownColumnError, resolve
 from clmpy.design.formula import has_dot, parse_formula, parse_side
 from clmpy.design.observations import Observations, observe
-from clmpy.design.sample import Sample, read_sample
+from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Side, Term, Variable
 from clmpy.errors import ClmError, suggest
@@ -119,8 +120,11 @@ def extend(
     arguments: dict[str, Any] = {k: changes[k] for k in ("weights", "cluster") if k in changes}
     if refresh:
         arguments = {k: v for k, v in sample.named.items() if v in offered} | arguments
-    if source and not _same_answers(known, source):
-        sample = _emptied(sample, refresh, arguments)
+    if source and (name := _first_difference(sample, source)):
+        raise ClmError(
+            f"{name!r} in data= differs from the fit's, so its rows may not be the same. Pass the "
+            "original frame with the new columns added, or fit anew."
+        )
     held = {name for name in sample.columns if not (refresh and name in offered)}
     kept = {v: e for v, e in known.expressions.items() if held.issuperset(e.columns.values())}
     try:
@@ -130,26 +134,57 @@ def extend(
         raise ClmError(f"{error}{'' if source else ' For others, pass data=.'}") from None
     needed = [name for name in source_columns(variables, expressions) if name not in held]
     levels = changes.get("levels", _listed_levels(known, formulas.response))
-    return observe(formulas, sample.revised(source, needed, arguments), expressions, levels)
+    seen = observe(formulas, sample.revised(source, needed, arguments), expressions, levels)
+    return seen if known.extents is None else replace(seen, extents=known.extents)
 
 
-def _same_answers(known: Observations, source: Source) -> bool:
-    """Compare the responses, since an index that was reset no longer tells which row is which."""
-    names = source_columns([known.response.variable], known.expressions)
-    return all(known.sample.agrees_with(source, name) for name in names if name in source.names)
+def observe_again(
+    known: Observations, formulas: Formulas, data: Any, namespace: Namespace, **changes: Any
+) -> Observations:
+    """Observe formulas on the fit's rows, or on all of `data` if those are other data."""
+    sample = known.sample
+    if data is None or _is_same_data(sample, source := Source(data)):
+        return extend(known, formulas, data, namespace, refresh=True, **changes)
+    arguments = sample.named | changes
+    for role in ("weights", "cluster"):
+        if role not in arguments and getattr(sample, role) is not None:
+            raise ClmError(
+                f"data= differs from the fit's data, whose {role} came as an array. "
+                f"Pass {role}= again."
+            )
+    expressions, names = resolve_names(formulas, {}, source, namespace)
+    weights, cluster = arguments.get("weights"), arguments.get("cluster")
+    sample = read_sample(source, names, weights, cluster, sample.policy)
+    levels = changes.get("levels", _listed_levels(known, formulas.response))
+    return observe(formulas, sample, expressions, levels)
 
 
-def _emptied(sample: Sample, refresh: bool, arguments: Collection[str]) -> Sample:
-    """Forget the columns, which may not line up with the data; or refuse if they are needed."""
-    stuck = [
-        k for k in ("weights", "cluster") if k not in arguments and getattr(sample, k) is not None
-    ]
-    if stuck or not refresh:
-        raise ClmError(
-            "The response in data= differs from the fit's, so its rows may not be the same. "
-            + (f"Pass {stuck[0]}= again." if refresh else "Pass the original frame, or fit anew.")
-        )
-    return replace(sample, columns={})
+def _held_columns(sample: Sample) -> dict[str, Column]:
+    return {name: getattr(sample, role) for role, name in sample.named.items()} | sample.columns
+
+
+def _first_difference(sample: Sample, source: Source) -> str | None:
+    """Compare values, since an index that was reset no longer tells which row is which."""
+    rows = sample.positions_in(source.index)
+    for name, column in _held_columns(sample).items():
+        if name in source.names and not same_values(column, take(source.column(name), rows)):
+            return name
+    return None
+
+
+def _is_same_data(sample: Sample, source: Source) -> bool:
+    """Say whether the data hold the fit's rows unchanged, and no more that it could have used."""
+    try:
+        if _first_difference(sample, source):
+            return False
+    except ClmError:  # the index lacks some of the fit's rows
+        return False
+    names = _held_columns(sample)
+    offered = [name for name in names if name in source.names]
+    if len(offered) < len(names):  # only some columns, to go with those that the fit holds
+        return not offered or len(source.index) <= len(sample) + sample.n_dropped
+    gaps = find_gaps((name, source.column(name)) for name in names)
+    return len(source.index) - (0 if gaps is None else gaps.sum()) == len(sample)
 
 
 def _listed_levels(known: Observations, response: Variable) -> list[Any] | None:

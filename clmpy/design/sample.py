@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, same_values, take
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, take
 from clmpy.design.source import Source, positions, shape_of
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
@@ -24,6 +24,7 @@ class Sample:
     kept: Indices | None  # positions in the caller's data, if rows were dropped
     n_dropped: int
     named: dict[str, str]  # the columns that weights= and cluster= named, if they did
+    policy: str  # for missing values
     tallies: Mapping[str, Mapping[Any, int]] | None = None  # of labels, if these rows are examples
 
     def __len__(self) -> int:
@@ -43,16 +44,11 @@ class Sample:
         named = _column_names({**self.named, **arguments})
         return replace(self, columns=self.columns | read, named=named, **changes)
 
-    def agrees_with(self, source: Source, name: str) -> bool:
-        """Return whether the data still hold these values of a column, in these rows."""
-        theirs = take(source.column(name), self._positions_in(source.index))
-        return same_values(self.columns[name], theirs)
-
     def _read(self, source: Source | None, name: str, values: Any) -> Column:
         if isinstance(values, str) and source is None:
             column = self._held(values)
         elif isinstance(values, str) and source is not None:
-            column = take(source.column(values), self._positions_in(source.index))
+            column = take(source.column(values), self.positions_in(source.index))
         else:
             column = self._aligned(source, name, values)
         if (gaps := missing(column)) is not None:
@@ -72,7 +68,7 @@ class Sample:
         """Read a value for each row: of the data passed, of the original data, or of the fit."""
         shape, n = shape_of(values), len(self)
         if source is not None and shape == source.index.shape:
-            return take(source.aligned(name, values), self._positions_in(source.index))
+            return take(source.aligned(name, values), self.positions_in(source.index))
         if self.kept is not None and shape == (n + self.n_dropped,):
             if not isinstance(values, pd.Series):
                 values = pd.Series(values).array[self.kept]
@@ -80,7 +76,8 @@ class Sample:
                 values = values.iloc[self.kept]
         return take(Source(pd.DataFrame(index=self.index)).aligned(name, values), np.arange(n))
 
-    def _positions_in(self, index: pd.Index) -> Indices:
+    def positions_in(self, index: pd.Index) -> Indices:
+        """Find these rows in an index, or refuse it."""
         if self.kept is not None and len(index) == len(self) + self.n_dropped:
             if index[self.kept].equals(self.index):
                 return self.kept
@@ -123,7 +120,9 @@ def read_sample(
         weights = _checked_weights(weights_name, weights.copy() if kept is None else weights[kept])
     if cluster is not None and kept is not None:
         cluster = take(cluster, kept)
-    return Sample(owned, index, weights, cluster, kept, len(source.index) - len(index), named)
+    return Sample(
+        owned, index, weights, cluster, kept, len(source.index) - len(index), named, policy
+    )
 
 
 def _column_names(arguments: Mapping[str, Any]) -> dict[str, str]:

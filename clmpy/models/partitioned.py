@@ -9,6 +9,7 @@ from clmpy.analysis.analysis import Analysis, given_start
 from clmpy.analysis.findings import notes_of
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
+from clmpy.errors import ClmError
 from clmpy.fitting.problem import Choices
 from clmpy.models.arguments import callers_namespace
 from clmpy.models.results import CLMMResult, CLMResult, Result
@@ -19,6 +20,8 @@ from clmpy.partitioned.prediction import gathered_modes, lazily, predicted
 from clmpy.partitioned.survey import read_again, read_frame
 from clmpy.prediction.predict import fitted_values
 from clmpy.prediction.predictor import RandomMode
+
+_SAME_FIT = 1e-3  # in the log-likelihood
 
 
 def _refused(name: str) -> Callable[..., NoReturn]:
@@ -49,10 +52,12 @@ class PartitionedResult(Result):
         return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
-        """Refit on the same rows, with changes. Any column of the fit's frame may be used."""
+        """Refit with changes, or on other data. Any column of the fit's frame may be used."""
         formulas, choices = revised(self._analysis, formula, changes)
         known = self._analysis.partitions
-        seen, partitions = read_again(known, formulas, data, callers_namespace(), changes)
+        seen, partitions = read_again(
+            known, formulas, data, callers_namespace(), changes, any_rows=True
+        )
         return _fitted(make_design(seen, formulas), partitions, choices, changes.get("start"))
 
     def anchored(self, anchors: tuple[float, float] | None = None, **options: Any) -> pd.DataFrame:
@@ -74,7 +79,13 @@ class PartitionedResult(Result):
         analysis = self._analysis
         seen, partitions = read_again(analysis.partitions, wide, data, namespace, {})
         design = make_design(seen, analysis.formulas)
-        return analyse_partitions(design, partitions, analysis.settled_choices, errors=False)
+        again = analyse_partitions(design, partitions, analysis.settled_choices, errors=False)
+        if data is not None and abs(again.fit.loglik - analysis.fit.loglik) > _SAME_FIT:
+            raise ClmError(
+                "The model fits data= differently, so its rows differ from the fit's. Pass the "
+                "original frame with the new columns added, or fit anew."
+            )
+        return again
 
 
 class PartitionedCLMResult(PartitionedResult, CLMResult):

@@ -28,7 +28,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
             warn(warning)
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
-        """Refit on the same rows, with changes.
+        """Refit with changes, on the same rows unless other data are given.
 
         Parameters
         ----------
@@ -36,8 +36,8 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
             A dot stands for what was there, as in ``". ~ . - temp"``. Adding or dropping random
             terms turns one kind of result into the other.
         data : data frame, optional
-            The original rows, needed for a column that the fit does not use. That column may not
-            be missing in any of them.
+            Other data, all of which are fitted. Or the original data, for a column that the fit
+            does not use; that column may not be missing in any of the fit's rows.
         **changes
             Other arguments of `clm` or `clmm`, such as ``link="probit"`` or ``scale="temp"``.
 

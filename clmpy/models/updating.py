@@ -1,11 +1,11 @@
-"""A fit with changes, on the same rows."""
+"""A fit with changes to its model or its data."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from clmpy.analysis.analysis import Analysis, analyse, given_start
 from clmpy.design.design import make_design
-from clmpy.design.reading import extend, read_formulas
+from clmpy.design.reading import observe_again, read_formulas
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
 from clmpy.fitting.problem import Choices
@@ -31,7 +31,7 @@ def updated(
     grouped_by = {variable for group in formulas.groups for variable in group.variables}
     observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
     if not (same_rows and observed) or seen.warnings:  # those may be about a dropped column
-        seen = extend(seen, formulas, data, namespace, refresh=True, **data_changes)
+        seen = observe_again(seen, formulas, data, namespace, **data_changes)
     design = make_design(seen, formulas)
     start = changes.get("start")
     # The fit takes the same route as a new one, so that it cannot depend on its history.

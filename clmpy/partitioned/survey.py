@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from clmpy.design.columns import Factor, as_factor, as_numbers, missing, take
+from clmpy.design.columns import Extent, Factor, as_factor, as_meant, as_numbers, missing, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import MAX_COLUMNS
 from clmpy.design.observations import Observations, distinct_rows, observe
 from clmpy.design.reading import read_names, resolve_names, source_columns
 from clmpy.design.sample import Sample, read_sample
 from clmpy.design.source import Source, is_partitioned
-from clmpy.design.terms import Formulas, Variable
+from clmpy.design.terms import Formulas, Side, Variable
 from clmpy.errors import ClmError, check_choice
 from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.memory import pieces
@@ -34,6 +34,7 @@ class _Found(NamedTuple):
     n_complete: int
     answers: int  # a hash
     tallies: dict[str, Counter[Any]]  # each text column's labels; empty if there are too many
+    extents: dict[Variable, Extent]  # of the numeric predictors
 
 
 def read_frame(
@@ -60,19 +61,29 @@ def read_again(
     data: Any,
     namespace: Mapping[str, Any],
     changes: Mapping[str, Any],
+    any_rows: bool = False,
 ) -> tuple[Observations, Partitions]:
-    """Observe other formulas on the same rows. `changes` may give weights, cluster or levels."""
+    """Observe other formulas on the same rows, or with `any_rows` on all of other data.
+
+    `changes` may give weights, cluster or levels.
+    """
     if not (data is None or is_partitioned(data)):
         raise ClmError("This fit's rows are in a Dask frame, so data= must be one too.")
     frame, old = known.origin if data is None else data, known.reader
     source = Source(make_meta(frame))
     expressions, names = resolve_names(formulas, old.expressions, source, namespace)
     arguments = {name: changes[name] for name in ("weights", "cluster") if name in changes}
-    # The old columns are read too, since their gaps settled the rows.
-    reader = replace(old, names=[*names, *old.all_names], expressions=expressions, **arguments)
+    other = any_rows and data is not None and not _has_same_rows(known, frame)
+    if other:
+        expressions, names = resolve_names(formulas, {}, source, namespace)
+    else:  # the old columns are read too, since their gaps settled the rows
+        names += old.all_names
+    reader = replace(old, names=names, expressions=expressions, **arguments)
     same_response = formulas.response == known.response
     levels = changes.get("levels", known.levels if same_response else None)
     seen, partitions = _observed(formulas, frame, reader, levels)
+    if other:
+        return seen, partitions
     same_answers = same_response and reader.weights == old.weights
     if partitions.n_rows != known.n_rows or (same_answers and partitions.answers != known.answers):
         raise ClmError(
@@ -83,6 +94,17 @@ def read_again(
     return seen, partitions
 
 
+def _has_same_rows(known: Partitions, frame: Any) -> bool:
+    """Compare a frame's complete rows with a fit's, by their number and their responses."""
+    source, names = Source(make_meta(frame)), known.reader.all_names
+    if not all(name in source.names for name in names):
+        return False
+    used = frame[list(dict.fromkeys(map(source.label_of, names)))]
+    found = replace(known, frame=used).gather(_survey, Formulas(known.response, Side()))
+    n_rows, answers = sum(f.n_complete for f in found), sum(f.answers for f in found) % 2**64
+    return (n_rows, answers) == (known.n_rows, known.answers)
+
+
 def _observed(
     formulas: Formulas, frame: Any, reader: Reader, levels: Any
 ) -> tuple[Observations, Partitions]:
@@ -91,7 +113,7 @@ def _observed(
     reader, source = replace(reader, names=names), Source(make_meta(frame))
     used = frame[list(dict.fromkeys(map(source.label_of, reader.all_names)))]
     partitions = Partitions(frame.copy(), used, reader, formulas.response, levels)
-    examples, counts, kept, hashes, tallies = zip(
+    examples, counts, kept, hashes, tallies, extents = zip(
         *partitions.gather(_survey, formulas), strict=True
     )
     if not sum(kept):
@@ -107,6 +129,7 @@ def _observed(
         if not counted.any():
             raise ClmError("Every weight is zero, so there is nothing to fit.")
     seen = observe(formulas, sample, reader.expressions, levels, counted)
+    seen = replace(seen, extents=_pooled(extents))
     partitions = replace(partitions, n_rows=sum(kept), answers=sum(hashes) % 2**64)
     return seen, partitions.shuffled(formulas.groups)
 
@@ -147,15 +170,17 @@ def _check_expressions(expressions: Mapping[Variable, Expression], skeleton: Sam
 
 def _survey(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _Found:
     if not (found := [_survey_piece(reader, piece, formulas) for piece in pieces(frame)]):
-        return _Found(frame, 0, 0, 0, {})
-    examples, counts, kept, hashes, tallies = zip(*found, strict=True)
+        return _Found(frame, 0, 0, 0, {}, {})
+    examples, counts, kept, hashes, tallies, extents = zip(*found, strict=True)
     fewest = _survey_piece(reader, pd.concat(examples), formulas) if found[1:] else found[0]
-    return _Found(fewest.examples, sum(counts), sum(kept), sum(hashes), _added(tallies))
+    return _Found(
+        fewest.examples, sum(counts), sum(kept), sum(hashes), _added(tallies), _pooled(extents)
+    )
 
 
 def _survey_piece(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _Found:
     if (sample := reader.sample(frame)) is None:
-        return _Found(frame.iloc[[]], len(frame), 0, 0, {})
+        return _Found(frame.iloc[[]], len(frame), 0, 0, {}, {})
     values = {v: reader.value(v, sample) for v in (*formulas.predictors(), *reader.expressions)}
     for variable, column in values.items():
         if missing(column) is not None or not (
@@ -180,7 +205,18 @@ def _survey_piece(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _F
     examples = frame.iloc[chosen if sample.kept is None else sample.kept[chosen]]
     named = sample.columns | {variable.name: column for variable, column in values.items()}
     tallies = {k: _tally(c) for k, c in named.items() if isinstance(c, Factor) and not c.declared}
-    return _Found(examples, len(frame), len(sample), int(hashes.sum()), tallies)
+    weights = np.ones(len(sample)) if sample.weights is None else sample.weights
+    meant = {v: as_meant(v.name, values[v], strict=False) for v in formulas.predictors()}
+    numeric = {v: c for v, c in meant.items() if not isinstance(c, Factor)}
+    extents = {v: Extent.of(c, weights) for v, c in numeric.items()} if weights.any() else {}
+    return _Found(examples, len(frame), len(sample), int(hashes.sum()), tallies, extents)
+
+
+def _pooled(parts: Sequence[dict[Variable, Extent]]) -> dict[Variable, Extent]:
+    totals: dict[Variable, Extent] = {}
+    for part in parts:
+        totals |= {v: totals[v].joined(own) if v in totals else own for v, own in part.items()}
+    return totals
 
 
 def _tally(factor: Factor) -> Counter[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.analysis.findings import warnings_of
-from clmpy.design.coding import Coding
+from clmpy.design.coding import Coding, reference_mix
 from clmpy.design.columns import Factor
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError
@@ -100,26 +100,20 @@ class ProbitFit:
         for variable, column in design.observations.predictors.items():
             if not isinstance(column, Factor):
                 lines = np.atleast_2d(column)
-                at_origin = np.zeros(len(lines))
+                at_origin = design.scale.centres.get(variable, np.zeros(len(lines)))
                 values[variable] = lines[:, given[variable]] if variable in given else at_origin
             elif variable in given:
                 values[variable] = np.eye(1, len(column.levels), column.codes[given[variable]])[0]
             else:
                 values[variable] = self.origin(variable)
-        location, scale, nominal, *effects = (_line(coding, values) for coding in self._codings())
+        location, scale, nominal, *effects = (coding.row(values) for coding in self._codings())
         return Condition(location, scale, nominal, np.concatenate([np.empty(0), *effects]))
 
     def origin(self, variable: Variable) -> Floats:
         """Give the mix of a factor's levels at which its contrasts are zero, or its first level."""
         factor = self.design.observations.predictors[variable]
         assert isinstance(factor, Factor)
-        first = np.eye(1, len(factor.levels))[0]
-        parts = (part for c in self._codings() for piece in c.pieces for part in piece.parts)
-        for own, contrasts in parts:
-            if own == variable and contrasts is not None and len(contrasts) < first.size:
-                system = np.vstack([np.ones(first.size), contrasts])
-                return np.linalg.lstsq(system, first[: len(system)], rcond=None)[0].round(14)
-        return first
+        return reference_mix(self._codings(), variable, len(factor.levels))
 
     def described_origin(self, variables: list[Variable]) -> str:
         """Say where `condition` holds these predictors."""
@@ -138,22 +132,11 @@ class ProbitFit:
     def _described(self, variable: Variable) -> str:
         column = self.design.observations.predictors[variable]
         if not isinstance(column, Factor):
-            return f"{variable.name} = 0"
+            centre = self.design.scale.centres.get(variable, [0])
+            return f"{variable.name} = {', '.join(f'{value:g}' for value in centre)}"
         if (mix := self.origin(variable)).max() < 1:
             return f"the average over {variable.name}"
         return f"{variable.name} = {column.levels[mix.argmax()]!r}"
 
     def _codings(self) -> list[Coding]:
         return [self.design.location, self.design.scale, self.design.nominal, *self.design.random]
-
-
-def _line(coding: Coding, values: Mapping[Variable, Floats]) -> Floats:
-    """Code one row, in which a factor may be a mix of its levels."""
-    line = np.ones(len(coding.names))
-    for piece in coding.pieces:
-        block = np.ones(1)
-        for variable, contrasts in piece.parts:
-            value = values[variable]
-            block = np.outer(value if contrasts is None else contrasts @ value, block).ravel()
-        line[piece.columns] = block
-    return line
