@@ -1,14 +1,19 @@
 """`clm` as a scikit-learn classifier (extra `sklearn`)."""
 
+import math
+import warnings
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_ndtr
 
-from clmpy.design.columns import as_factor, number, read_column, tidy
+from clmpy.design.columns import Factor, as_factor, number, read_column, tidy
+from clmpy.design.source import as_pandas_array
 from clmpy.design.terms import Variable
-from clmpy.errors import ClmError, quote
+from clmpy.errors import ClmError, ClmWarning, quote
 from clmpy.fitting.control import Control
 from clmpy.links import Link
 from clmpy.models.fitting import clm
@@ -33,6 +38,7 @@ except ImportError as error:
 __all__ = ["CumulativeLinkClassifier"]
 
 _CLEARLY_BETTER = 10  # in log-likelihood
+_ORDER_ALPHA = 1e-4  # the level of the test of the codes' order
 
 
 class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
@@ -48,7 +54,8 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
     levels : sequence, optional
         The classes, lowest first. Text needs it, even in an ordered categorical: ensembles and
         `cross_val_predict` hand the classifier only the labels' alphabetical ranks, and with
-        `levels` it turns those back into the labels.
+        `levels` it turns those back into the labels. Without it, the codes 0 to K - 1 are
+        refused if the data clearly contradict their order.
 
     Attributes
     ----------
@@ -94,7 +101,7 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         ----------
         X : array-like of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
+        sample_weight : float or array-like of shape (n_samples,), optional
             How many times each row counts.
 
         Returns
@@ -107,6 +114,8 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=float, ensure_min_samples=2)
         check_classification_targets(y)
         if sample_weight is not None:
+            if isinstance(sample_weight, Real):
+                sample_weight = np.full(len(y), sample_weight)
             sample_weight = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             check_consistent_length(y, sample_weight)
         _check_variation(y, sample_weight)
@@ -129,6 +138,8 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         estimable = ~np.isnan(_slopes(result))
         if not estimable.all():  # or a category that one fold lacks would be predicted as NaN
             result = fit_to(features := features.loc[:, estimable], labels)
+        if levels is None and np.array_equal(classes, np.arange(classes.size)):
+            _check_order(features.to_numpy(), codes, sample_weight)
         # The caller's own codes look just like ranks, and only the data can tell them apart.
         if labels is not classes and levels != sorted(levels):
             as_codes = fit_to(features, np.array(levels)[classes])
@@ -193,9 +204,64 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _declared_order(y: Any) -> list[Any] | None:
-    dtypes: Any = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
-    ordered = [dtype for dtype in dtypes if getattr(dtype, "ordered", False)]
-    return ordered[0].categories.tolist() if ordered else None
+    y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] else as_pandas_array(y)
+    if not isinstance(getattr(y, "dtype", None), pd.CategoricalDtype | pd.ArrowDtype):
+        return None
+    column = read_column("y", y)
+    return column.levels if isinstance(column, Factor) and column.ordered else None
+
+
+def _check_order(X: Floats, codes: np.ndarray, weights: Floats | None) -> None:
+    """Refuse codes if another order of the classes fits significantly better.
+
+    The other order is that of the class means on Fisher's first discriminant. Vuong's (1989) test
+    compares the two proportional-odds fits without assuming that either model is true.
+    Bonferroni's correction over all K!/2 orders allows for choosing one from the data.
+    """
+    weights = np.ones(codes.size) if weights is None else weights
+    X, codes, weights = X[weights > 0], codes[weights > 0], weights[weights > 0]
+    classes, codes = np.unique(codes, return_inverse=True)
+    if classes.size < 3 or not X.size:
+        return
+    weights = weights / weights.mean()
+    order, score = _discriminant(X, codes, weights)
+    if (np.abs(np.diff(order)) == 1).all():  # as given, or reversed
+        return
+    data = pd.DataFrame(X).add_prefix("x").assign(y=codes, score=score)
+
+    def log_probabilities(levels: np.ndarray, scale: str | None = None) -> Floats:
+        with warnings.catch_warnings():  # under separation the likelihood still holds
+            warnings.simplefilter("ignore", ClmWarning)
+            fit = clm("y ~ . - score", data, scale=scale, weights=weights, levels=[*levels])
+        return np.log(fit.fittedvalues.to_numpy().clip(1e-300))
+
+    given, other = np.arange(classes.size), log_probabilities(order)
+    gain = other - log_probabilities(given)
+    error = np.linalg.norm(weights * (gain - weights @ gain / weights.size))
+    total = weights @ gain - X.shape[1]  # less Akaike's allowance for overfitting
+    log_level = math.log(2 * _ORDER_ALPHA) - math.lgamma(classes.size + 1)
+    if total < _CLEARLY_BETTER or log_ndtr(-total / error) > log_level:
+        return
+    # A feature that widens the latent error brings the two end classes together. That does not
+    # contradict their order, so the other order must also beat a scale effect.
+    if weights @ (other - log_probabilities(given, scale="score")) < _CLEARLY_BETTER:
+        return
+    raise ClmError(
+        f"y holds the codes 0 to {classes[-1]}, but the data contradict that order: "
+        f"{quote(classes[order].tolist(), 12)} fits far better. Ensembles and cross_val_predict "
+        "replace text labels by their alphabetical ranks. List the labels from lowest to highest "
+        "in levels=[...], or the codes if their order is right."
+    )
+
+
+def _discriminant(X: Floats, codes: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
+    """Return the classes' order on Fisher's first discriminant, and each row's score on it."""
+    root = np.sqrt(weights)[:, None]
+    white = np.linalg.qr((X - np.average(X, axis=0, weights=weights)) * root)[0] / root
+    sums = np.column_stack([np.bincount(codes, weights * column) for column in white.T])
+    sizes = np.bincount(codes, weights)
+    direction = np.linalg.svd(sums / np.sqrt(sizes)[:, None], full_matrices=False)[2][0]
+    return np.argsort(sums @ direction / sizes), white @ direction
 
 
 def _check_variation(y: np.ndarray, weights: Floats | None) -> None:

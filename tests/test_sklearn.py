@@ -190,3 +190,22 @@ def test_without_scikit_learn_the_import_says_what_to_install():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "ok\n"
     assert 'pip install ".[sklearn]"' in run.stderr.splitlines()[-1]
+
+
+def test_alphabetical_ranks_that_the_data_contradict_are_refused():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    codes = np.digitize(X @ [1.5, -1] + rng.logistic(size=400), [-1, 1])
+    words = np.array(["low", "medium", "high"])[codes]
+    with pytest.raises(ClmError, match=r"contradict.*levels="):
+        VotingClassifier([("m", CumulativeLinkClassifier())]).fit(X, words)
+    ranks = np.unique(words, return_inverse=True)[1]
+    assert CumulativeLinkClassifier(levels=[0, 1, 2]).fit(X, ranks).result_.levels == [0, 1, 2]
+    for y in (codes, 2 - codes, rng.permutation(codes)):
+        assert CumulativeLinkClassifier().fit(X, y).result_.levels == [0, 1, 2]
+
+
+def test_one_number_weights_every_row():
+    X, y = np.sin(np.arange(60.0))[:, None], np.arange(60) % 3
+    once, twice = (CumulativeLinkClassifier().fit(X, y, sample_weight=w) for w in (None, 2))
+    assert twice.result_.llf == pytest.approx(2 * once.result_.llf)
