@@ -94,6 +94,19 @@ def test_counts_and_measurements_are_left_alone(values):
     assert clm("y ~ x", with_values(values)).levels == list(values)
 
 
+@pytest.mark.parametrize("labels", [dict(enumerate(WORDS, 1)), {1: "None", 5: "Intense"}])
+def test_a_code_without_a_label_is_found_among_labels(labels):
+    def labelled(code):
+        return through_stata(WINE.assign(y=WINE.y.mask(HOLES, code)), labels)
+
+    for code in (99, -9):
+        with pytest.raises(ClmError, match=f"holds {code},"):
+            clm("y ~ temp", labelled(code))
+    for code in (9, -1):
+        with pytest.warns(ClmWarning, match=f"holds {code},"):
+            clm("y ~ temp", labelled(code))
+
+
 def test_a_label_inside_the_order_or_listed_is_a_rating():
     for labels, listed in [(["No", "Don't know", "Yes"], False), (["No", "Yes", "Refused"], True)]:
         data = with_values(labels)

@@ -1,7 +1,7 @@
 """Codes and labels for "no answer" among the levels of a response."""
 
 import re
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from clmpy.design.columns import Factor, number
@@ -22,7 +22,9 @@ _LABEL = re.compile(
 
 def without_nonresponse(variable: Variable, factor: Factor) -> Factor:
     """Refuse responses that mean "no answer", and drop such levels if no row has them."""
-    if not (suspects := _labels(factor) or _far_codes(_numbers(factor.levels))):
+    suspects = _far_codes(_numbers(factor.levels))
+    rest = [v for v in factor.levels if not _among(v, suspects)] if suspects else factor.levels
+    if not (suspects := [*suspects, *_labels(rest, factor.ordered)]):
         return factor
     if used := [level for level in factor.compact().levels if _among(level, suspects)]:
         raise ClmError(
@@ -53,24 +55,29 @@ def _among(level: Any, suspects: list[Any]) -> bool:
     return level in suspects or number(level) in suspects
 
 
-def _labels(factor: Factor) -> list[Any]:
+def _labels(levels: list[Any], ordered: bool) -> list[Any]:
     """Find such labels. Inside a declared order, as in no < don't know < yes, they are ratings."""
 
     def matches(level: Any) -> bool:
         return isinstance(level, str) and bool(_LABEL.fullmatch(level))
 
-    levels = factor.levels
-    if not factor.ordered:
+    if not ordered:
         return [*filter(matches, levels)] if isinstance(levels[-1], str) else []
     return [*takewhile(matches, levels), *takewhile(matches, reversed(levels))]
 
 
 def _numbers(levels: list[Any]) -> list[float]:
-    """Return the sorted numeric levels, or none if they cannot be a short scale plus codes."""
+    """Return the levels as sorted numbers, or none if they cannot be a short scale plus codes."""
     if len(levels) > 3 * _LONGEST_SCALE:
         return []
-    values = sorted(value for value in map(number, levels) if value is not None)
-    return [] if any(value % 0.5 for value in values) else values
+    known, values = [*map(number, levels), None], [0.0]
+    for value, following in pairwise(known):
+        if value is None:  # a label hides its number, so count on from its neighbours
+            value = max(values[-1], 0) + 1
+            if following is not None and -5 < following < 7:
+                value = following - 1
+        values.append(value)
+    return [] if any(value % 0.5 for value in values) else sorted(values[1:])
 
 
 def _far_codes(values: list[float]) -> list[float]:
