@@ -32,7 +32,7 @@ def assert_prior_is(fit, log_density):
     anchoring, space = space_of(fit)
 
     def anchored(u):
-        return anchoring(fit._analysis.fit.coordinates.report(space(u).x))[~anchoring.pinned]
+        return anchoring(fit._analysis.fit.to_reported(space(u).x))[~anchoring.pinned]
 
     gaps = []
     for u in space.start + np.random.default_rng(0).normal(0, 0.7, (4, space.start.size)):
@@ -95,9 +95,9 @@ def test_random_effects_are_half_normal_and_lkj():
 )
 def test_gradients(formula, options):
     fit = (clmm if "|" in formula else clm)(formula, DATA, **options)
-    space, task = space_of(fit)[1], fit._analysis.fit.task
-    density = (Joint if task.grouping else Marginal)(space, task)
-    u = np.r_[space.start, np.zeros(density.pattern.size if task.grouping else 0)]
+    space, inner = space_of(fit)[1], fit._analysis.fit
+    density = Joint(space, inner) if inner.grouping else Marginal(space, inner.likelihood())
+    u = np.r_[space.start, np.zeros(density.pattern.size if inner.grouping else 0)]
     u += np.random.default_rng(0).normal(0, 0.3, u.size)
     expected = oracles.gradient(lambda u: density(u).value, u)
     assert_allclose(density(u).gradient, expected, rtol=1e-6, atol=1e-6)

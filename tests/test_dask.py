@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose
 
 import clmpy
 from clmpy import ClmError, clm, clmm
-from clmpy.partitioned import likelihood, memory
+from clmpy.partitioned import data as partitioned_data
+from clmpy.partitioned import reader
 
 # Dask's own clean-up is not under test.
 pytestmark = pytest.mark.filterwarnings(
@@ -101,7 +102,7 @@ def test_what_follows_a_fit_runs_on_a_cluster(client):
 
 
 def test_a_worker_lost_midway(client, monkeypatch):
-    gather, calls = likelihood._Likelihood._gather, []
+    gather, calls = partitioned_data._Likelihood._map, []
 
     def losing_a_worker(self, *request):
         calls.append(request)
@@ -111,7 +112,7 @@ def test_a_worker_lost_midway(client, monkeypatch):
             )
         return gather(self, *request)
 
-    monkeypatch.setattr(likelihood._Likelihood, "_gather", losing_a_worker)
+    monkeypatch.setattr(partitioned_data._Likelihood, "_map", losing_a_worker)
     assert_same_fit(*both("y ~ x + (1 | room)"))
     assert len(calls) > 7
 
@@ -135,7 +136,7 @@ def test_bootstraps_run_on_the_cluster(client):
     ],
 )
 def test_options(formula, options, monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_ROWS", 70)  # so that pieces lack levels too
+    monkeypatch.setattr(reader, "PIECE_ROWS", 70)  # so that pieces lack levels too
     assert_same_fit(*both(formula, **options))
 
 
@@ -143,8 +144,9 @@ def test_options(formula, options, monkeypatch):
     "rows", [DATA, DATA.sample(frac=1, random_state=0)], ids=["sorted", "mixed"]
 )
 def test_a_start_from_the_first_partition_changes_nothing(rows, monkeypatch):
-    for module in ("likelihood", "analysis"):
-        monkeypatch.setattr(f"clmpy.partitioned.{module}.PILOT_ROWS", 100)
+    for module in ("partitioned.data", "fitting.search"):
+        monkeypatch.setattr(f"clmpy.{module}._SUBSAMPLE_ROWS", 100)
+    monkeypatch.setattr("clmpy.fitting.search._ROWS_PER_PARAMETER", 5)
     assert_same_fit(clm("y ~ x + f", partitioned(rows)), clm("y ~ x + f", rows))
 
 
@@ -193,7 +195,7 @@ def assert_same_table(ours, theirs, rtol=1e-6):
     ],
 )
 def test_robust_covariances(formula, options, monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_ROWS", 70)
+    monkeypatch.setattr(reader, "PIECE_ROWS", 70)
     fit, expected = both(formula, **options)
     assert_same_fit(fit, expected)
     # A mixed fit's Hessian is differenced, so its errors agree to 1e-4, and their squares to 2e-4.
@@ -316,12 +318,10 @@ def test_prediction():
 def test_the_client_holds_no_more_than_examples():
     analysis = clm("y ~ x + f", partitioned())._analysis
     assert len(analysis.design.rows) < 60
-    assert len(analysis.sketch.rows) < 20
 
 
 def test_no_partition_is_copied_whole(monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_ROWS", 5_000)
-    monkeypatch.setattr(memory, "_BLOCKS", 1)
+    monkeypatch.setattr(reader, "PIECE_ROWS", 5_000)
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(90_000, 20))).add_prefix("x")
     data["y"] = rng.integers(4, size=len(data))
@@ -416,7 +416,7 @@ def test_refusals():
     ],
 )
 def test_doubtful_labels_are_judged_on_all_rows(column, label, rows, formula, said, monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_ROWS", 150)
+    monkeypatch.setattr(reader, "PIECE_ROWS", 150)
     data = DATA.astype({column: str})
     data.loc[list(rows), column] = label
     function, found = clmm if "|" in formula else clm, []
@@ -443,15 +443,10 @@ def test_nesting_that_names_cannot_show_is_not_denied():
 
 
 def test_the_simpler_models_of_a_search_have_the_same_likelihood():
-    tasks = [fit._analysis.fit.task for fit in both("y ~ x + year + item", nominal="f")]
-    for simpler in (
-        lambda task: task.without_nominal(),
-        lambda task: task.without_nominal().with_location(4),
-        lambda task: task.with_location(1).without_nominal(),
-    ):
-        ours, theirs = map(simpler, tasks)
-        x = np.r_[-1.0:2:4j, np.linspace(0.3, -0.2, ours.model.n_location)]
-        assert_allclose(ours.objective()(x).value, theirs.objective()(x).value)
+    fits = both("y ~ x + year + item", nominal="f", scale="x")
+    ours, theirs = (fit._analysis.fit.scaled.without_scale() for fit in fits)
+    x = fits[1]._analysis.fit.x[: ours.model.size]
+    assert_allclose(ours.likelihood()(x).value, theirs.likelihood()(x).value)
 
 
 def test_a_summary_needs_no_cluster(cluster):

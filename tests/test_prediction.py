@@ -1,7 +1,5 @@
 """Predictions against the oracles, and their standard errors against numerical derivatives."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -320,9 +318,9 @@ def test_modes_move_with_the_parameters_as_differences_say(random, options):
     fit = clmm(f"y ~ x + {random}", data, **options)._analysis.fit
 
     def modes(x):
-        moved = replace(fit, summit=replace(fit.summit, x=x))
+        moved = fit.at(x)
         return np.concatenate([part.modes.ravel() for part in moved.reported_effects])
 
     expected = [(modes(fit.x + h) - modes(fit.x - h)) / 2e-4 for h in 1e-4 * np.eye(fit.x.size)]
-    found = np.concatenate([slopes.reshape(-1, fit.x.size) for slopes in fit.mode_slopes])
+    found = np.concatenate([slopes.reshape(-1, fit.x.size) for slopes in fit.mode_jacobians])
     assert_allclose(found.T, expected, atol=1e-6)

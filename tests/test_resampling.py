@@ -9,7 +9,7 @@ from scipy import stats
 
 import clmpy
 from clmpy import ClmError, ClmWarning, clm, clmm, datasets
-from clmpy.fitting import together
+from clmpy.fitting import batched
 
 WINE, HOUSING = datasets.load_wine(), datasets.load_housing()
 
@@ -78,11 +78,11 @@ def test_cluster_bootstrap_matches_the_clustered_sandwich():
     ],
 )
 @pytest.mark.filterwarnings("ignore:Resamples left out")
-def test_refitting_together_equals_refitting_one_by_one(formula, options, kind, monkeypatch):
+def test_batched_refits_equal_refitting_one_by_one(formula, options, kind, monkeypatch):
     fit = (clmm if "|" in formula else clm)(formula, WINE, **options)
-    assert together.suits(fit._analysis.fit.task)
+    assert batched.can_batch(fit._analysis.fit)
     stacked = fit.bootstrap(40, kind, seed=3)
-    monkeypatch.setattr(together, "_ITERATIONS", 0)
+    monkeypatch.setattr(batched, "_ITERATIONS", 0)
     singly = fit.bootstrap(40, kind, seed=3)
     assert stacked.failures == singly.failures
     assert_allclose(stacked.draws, singly.draws, atol=2e-3)
@@ -127,7 +127,7 @@ def test_resampling_arguments_are_checked():
 
 
 def test_a_bootstrap_with_no_proper_refit_is_refused(monkeypatch):
-    monkeypatch.setattr(together, "_ITERATIONS", 0)
+    monkeypatch.setattr(batched, "_ITERATIONS", 0)
     monkeypatch.setattr("clmpy.resampling.bootstrap._refit", lambda *_: (np.nan, "were separated"))
     with pytest.raises(ClmError, match=r"No resample .* 5 were separated"):
         clm("rating ~ temp", WINE).bootstrap(5)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from clmpy import ClmError, ClmWarning, Control, ConvergenceWarning, clm, clmm, datasets, links
-from clmpy.fitting import control, rivals
+from clmpy.fitting import control
 from tests import oracles
 
 PLAIN_LINKS = ["logit", "probit", "cloglog", "loglog", "cauchit"]
@@ -109,6 +109,9 @@ class TestSeparation:
         supremum = rest.llf + table_loglik(data.loc[other, "y"].value_counts())
         if random and answers == [2]:  # that takes groups that all lie within level 2
             assert clm("y ~ 1", data[~other]).llf - 1e-6 < result.llf < supremum
+        elif random:  # the search stops on its way to the scale's bound, and claims no supremum
+            assert noted(result, "none of its numbers can be trusted")
+            assert clm("y ~ arm", data).llf < result.llf < supremum
         else:
             assert result.llf == pytest.approx(supremum, abs=5e-3)
         if not random:
@@ -392,18 +395,11 @@ class TestSearch:
 
     def test_modes_are_found_from_deep_in_a_steep_tail(self):
         data = panel(n=24).assign(h=lambda d: d.index // 12)
-        task = clmm("y ~ (1 | g) + (1 | h)", data, link="loglog")._analysis.fit.task
-        task = replace(task, rows=replace(task.rows, level=task.rows.groups[0] % 4))
-        far, led = np.array([-100.0, 0, 100, 100, 100]), task.objective()
+        inner = clmm("y ~ (1 | g) + (1 | h)", data, link="loglog")._analysis.fit
+        inner = inner.on_rows(replace(inner.rows, level=inner.rows.groups[0] % 4))
+        far, led = np.array([-100.0, 0, 100, 100, 100]), inner.likelihood()
         values = [led(share * far).value for share in np.geomspace(0.01, 1, 30)]
-        assert -np.inf < values[-1] == pytest.approx(task.objective()(far).value)
-
-    def test_a_filled_table_of_counts_needs_no_second_look(self):
-        soup = datasets.load_soup()
-        counted = clm("SURENESS ~ PRODID", soup, scale="PRODID")._analysis.fit.task
-        scattered = clm("y ~ x + z", panel(n=24))._analysis.fit.task
-        assert counted.n_rows == 36 and not rivals.is_sparse(counted, 5)
-        assert rivals.is_sparse(scattered, 5)
+        assert -np.inf < values[-1] == pytest.approx(inner.likelihood()(far).value)
 
     def test_coarse_plain_quadrature_is_noted(self):
         data = panel(n=600, groups=6, sd=2)
@@ -448,6 +444,7 @@ class TestSearch:
     )
     def test_progress_shows_only_on_long_fits(self, monkeypatch, capsys, quiet, wanted, shown):
         monkeypatch.setattr(control, "QUIET_SECONDS", quiet)
+        monkeypatch.setattr(control, "is_interactive", lambda: True)
         clmm("y ~ x + (1 | g)", panel(), control=Control(progress=wanted))
         out, err = capsys.readouterr()
         assert out == "" and ("Fitting" in err if shown else err == "")

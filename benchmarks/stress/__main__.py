@@ -5,8 +5,11 @@ from a checkout, since the checks use tests/oracles.py. R needs ordinal and json
 """
 
 import argparse
+import contextlib
 import shutil
+import statistics
 import sys
+import time
 import warnings
 from collections import Counter
 
@@ -38,7 +41,9 @@ FAULTS = (
     "short of the supremum",
     "below R",
     "beaten by a nested model",
+    "too slow",
 )
+MOST_SECONDS = 2.0
 
 
 def examine(case: Case, reply: dict | None) -> tuple[str, list[Fault]]:
@@ -55,6 +60,17 @@ def examine(case: Case, reply: dict | None) -> tuple[str, list[Fault]]:
             return outcome(fit), list(faults(case, fit, caught, reply))
     except Exception as error:
         return "traceback", [("traceback", repr(error))]
+
+
+def examine_and_time(case: Case, reply: dict | None) -> tuple[str, list[Fault], float]:
+    """Add the processor time of a second fit, by when its kernels are compiled."""
+    ending, found = examine(case, reply)
+    start = time.process_time()
+    with contextlib.suppress(Exception):  # `examine` has reported it
+        case.fit()
+    if (seconds := time.process_time() - start) > MOST_SECONDS:
+        found.append(("too slow", f"{seconds:.1f} s"))
+    return ending, found, seconds
 
 
 def r_outcome(reply: dict | None) -> str:
@@ -82,12 +98,13 @@ def main() -> int:
         print(f"{arguments.rscript} was not found, so nothing is compared with R.")
         replies = [None] * len(cases)
 
-    endings, kinds = Counter(), Counter()
-    verdicts = Parallel(-1, return_as="generator")(map(delayed(examine), cases, replies))
-    for index, (case, reply, (ending, found)) in enumerate(
+    endings, kinds, times = Counter(), Counter(), []
+    verdicts = Parallel(-1, return_as="generator")(map(delayed(examine_and_time), cases, replies))
+    for index, (case, reply, (ending, found, seconds)) in enumerate(
         zip(cases, replies, verdicts, strict=True)
     ):
         endings[ending, r_outcome(reply)] += 1
+        times.append(seconds)
         kinds.update({kind for kind, _ in found})
         for kind, details in found:
             print(f"{index}: {kind} ({details}): {case}; {ending}", flush=True)
@@ -96,6 +113,7 @@ def main() -> int:
         [[ours, *(endings[ours, theirs] for theirs in R_OUTCOMES)] for ours in OUTCOMES],
     )
     print_table(["Fault", "Fits"], [[kind, kinds[kind]] for kind in FAULTS])
+    print(f"\nSeconds for a fit: median {statistics.median(times):.3f}, most {max(times):.2f}.")
     return int(bool(kinds))
 
 

@@ -9,10 +9,11 @@ from scipy.optimize import linprog, minimize
 
 from benchmarks.stress.cases import Case
 from clmpy import ClmError, ClmWarning, ConvergenceWarning
-from clmpy.fitting.ordering import gaps
+from clmpy.fitting.constraints import Constraints
 from tests import oracles
 
 SLACK, SUPREMUM_SLACK = 1e-4, 1e-3  # in the log-likelihood, for each 100 answers
+ROWS_PER_PARAMETER = 5  # with fewer, a fit may stop at a lower local maximum than a nested model
 
 Fault = tuple[str, str]  # its kind, and the details
 
@@ -24,7 +25,7 @@ def outcome(fit) -> str:
         return "converged"
     if not inner.at_supremum:
         return "gave up, with a warning"
-    return "separated, with a warning" if inner.summit.runaway else "unidentified, with a warning"
+    return "separated, with a warning" if inner.diverged else "unidentified, with a warning"
 
 
 def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterator[Fault]:
@@ -49,6 +50,8 @@ def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterat
     spread = np.abs(inner.covariance.root).max(initial=0) / max(1, np.abs(inner.x).max())
     if fit.converged and spread * fit.nobs**0.5 > 3e3:
         yield "false convergence", "the likelihood is all but flat in some direction"
+    if np.count_nonzero(case.frame["w"]) < ROWS_PER_PARAMETER * fit.n_params:
+        return
     for change in _simplifications(case):
         try:
             simpler = replace(case, **change).fit()[0]
@@ -128,7 +131,7 @@ class Oracle:
             inner = self.fit._analysis.fit  # the oracle's incomplete gamma function underflows
             if covariances:
                 return np.nan
-            return inner.task.objective()(inner.coordinates.inside(np.nan_to_num(params))).value
+            return inner.likelihood()(inner.to_internal(np.nan_to_num(params))).value
         if not covariances:
             return oracles.loglik(model, params)
         terms = []
@@ -146,12 +149,12 @@ class Oracle:
 
 def _polished(inner) -> float:
     """Give the most that SciPy's BFGS finds from a point just beside the estimate."""
-    objective, best = inner.task.objective(), -np.inf
+    objective, best = inner.likelihood(), -np.inf
 
     def loss(x):
         nonlocal best
         point = objective(x)
-        if not point.value > -np.inf or gaps(inner.task, x).min(initial=0) < 0:
+        if not point.value > -np.inf or Constraints(inner.scaled).gaps(x).min(initial=0) < 0:
             return 1e10, np.zeros(x.size)
         best = max(best, point.value)
         return -point.value, -point.gradient
@@ -164,7 +167,7 @@ def _polished(inner) -> float:
 
 def _separable(inner) -> bool:
     """Say whether some move of thresholds and slopes helps an answer and harms none."""
-    model, rows = inner.model, inner.task.rows
+    model, rows = inner.model, inner.scaled_rows
     cuts = np.einsum("ai,jm->jiam", rows.nominal, model.thresholds.basis)
     cuts = cuts.reshape(*cuts.shape[:2], -1)
     bounds = np.concatenate([cuts, np.tile(-rows.location.T, (len(cuts), 1, 1))], axis=2)

@@ -1,6 +1,7 @@
 """A fitted model with its design, and refits of it."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,19 +13,18 @@ from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
-from clmpy.fitting.coordinates import CollinearEffectsError, Coordinates
+from clmpy.fitting.estimation import Starter, estimate
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.problem import Choices, Problem, check_size
-from clmpy.fitting.solve import Starter, solve
+from clmpy.fitting.problem import ModelOptions, Problem, ScaledProblem, check_size
+from clmpy.fitting.scaling import CollinearEffectsError
 from clmpy.fitting.starts import thresholds_only
-from clmpy.fitting.task import Task
-from clmpy.fitting.warm import projected
+from clmpy.fitting.warm_starts import projected
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.mixed.grouping import count_groups
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 
 
@@ -38,7 +38,7 @@ class Analysis:
     @cached_property
     def parameters(self) -> Parameters:
         """Names and roles."""
-        return Parameters(self.design, self.fit.coordinates.full, self.fit.placed_levels)
+        return Parameters(self.design, self.fit.full_model, self.fit.placed_levels)
 
     @property
     def formulas(self) -> Formulas:
@@ -55,15 +55,12 @@ class Analysis:
     @property
     def nobs(self) -> float:
         """The number of answers: the sum of the weights."""
-        return int(total) if (total := self._total_weight()).is_integer() else total
-
-    def _total_weight(self) -> float:
-        return float(self.design.rows.weights.sum())
+        return int(total) if (total := float(self.fit.level_counts.sum())).is_integer() else total
 
     @property
     def group_counts(self) -> list[int]:
         """How many groups each factor has."""
-        return count_groups(self.fit.task.rows.groups)
+        return count_groups(self.fit.scaled_rows.groups)
 
     @property
     def aic(self) -> float:
@@ -75,18 +72,13 @@ class Analysis:
         """Schwarz's criterion."""
         return float(np.log(self.nobs)) * self.fit.model.size - 2 * self.fit.loglik
 
-    @property
-    def settled_choices(self) -> Choices:
-        """The options, with the node count that "auto" chose."""
-        return replace(self.fit.problem.choices, nodes=self.fit.task.nodes)
-
     def refit(self, formulas: Formulas, errors: bool = False) -> "Analysis":
         """Fit other terms to the stored variables, starting from this fit."""
         return self.reanalyse(make_design(self.design.observations, formulas), errors)
 
     def reanalyse(self, design: Design, errors: bool = False) -> "Analysis":
         """Fit another design of the same rows."""
-        return analyse(design, self.settled_choices, self.starter(design), errors)
+        return analyse(design, self.fit.refit_options, self.starter(design), errors)
 
     def rows_beside(self, *designs: Design) -> list[Rows]:
         """Give this design's rows and the others'. A subclass may give only their joint moments."""
@@ -105,19 +97,22 @@ class Analysis:
 
 
 def analyse(
-    design: Design, choices: Choices, starter: Starter | None = None, errors: bool = True
+    design: Design, choices: ModelOptions, starter: Starter | None = None, errors: bool = True
 ) -> Analysis:
     """Fit a design."""
     seen = design.observations
     check_places(design, choices)
     _check_size(design, choices)
     _check_groups(design)
-    cluster = seen.cluster.codes if seen.cluster and choices.cov_type == "cluster" else None
-    problem = Problem(design.rows, len(seen.response.levels), choices, design.blocks, cluster)
-    return Analysis(design, solved(design, problem, starter, errors))
+    rows = design.rows
+    if seen.cluster and choices.cov_type == "cluster":
+        rows = replace(rows, cluster=seen.cluster.codes)
+    problem = Problem.of(rows, len(seen.response.levels), choices, design.blocks)
+    with naming_effects(design):
+        return Analysis(design, estimate(problem, starter, errors))
 
 
-def check_places(design: Design, choices: Choices) -> None:
+def check_places(design: Design, choices: ModelOptions) -> None:
     """Refuse options that depend on the levels' places, where those are in doubt."""
     response = design.observations.response
     if choices.threshold != "flexible" and len(response.levels) > 2:
@@ -126,10 +121,11 @@ def check_places(design: Design, choices: Choices) -> None:
         response.require_places("guessing")
 
 
-def solved(design: Design, problem: Problem, starter: Starter | None, errors: bool) -> Fit:
-    """Solve a design's problem, and put names to a refusal."""
+@contextlib.contextmanager
+def naming_effects(design: Design) -> Iterator[None]:
+    """Put the design's names into a refusal of collinear random effects."""
     try:
-        return solve(problem, starter, errors)
+        yield
     except CollinearEffectsError as error:
         group, term = design.effects[error.effect]
         raise ClmError(
@@ -141,8 +137,8 @@ def solved(design: Design, problem: Problem, starter: Starter | None, errors: bo
 def given_start(design: Design, start: Any) -> Starter:
     """Read `start=`: values by name, or in the order of `params` or of `conf_int()`."""
 
-    def starter(task: Task, coordinates: Coordinates, placed: Indices) -> Floats:
-        parameters = Parameters(design, coordinates.full, placed)
+    def starter(problem: ScaledProblem) -> Floats:
+        parameters = Parameters(design, problem.scaling.full, problem.placed_levels)
         names = [parameters.names[j] for j in parameters.order]
         values = dict(start) if isinstance(start, Mapping | pd.Series) else None
         if values is None and np.shape(start) not in [(len(names),), (parameters.fixed.stop,)]:
@@ -150,7 +146,7 @@ def given_start(design: Design, start: Any) -> Starter:
                 f"start= needs {parameters.fixed.stop} values, in the order of `params`, or a "
                 f"dict by name. Its shape is {np.shape(start)}."
             )
-        reported = coordinates.report(thresholds_only(task))
+        reported = problem.scaling.to_reported(thresholds_only(problem))
         place = {name: j for j, name in enumerate(parameters.names)}
         try:
             for name, value in (
@@ -160,8 +156,8 @@ def given_start(design: Design, start: Any) -> Starter:
                     raise ClmError(f"there is no parameter {name!r}. {suggest(name, names)}")
                 reported[place[name]] = 0 if np.isnan(value) else value
             with np.errstate(all="ignore"):
-                x = coordinates.inside(reported)
-            possible = np.isfinite(x).all() and task.objective()(x).value > -np.inf
+                x = problem.scaling.to_internal(reported)
+            possible = np.isfinite(x).all() and problem.likelihood()(x).value > -np.inf
         except (TypeError, ValueError) as error:
             raise ClmError(f"start= cannot be used: {str(error).rstrip('.')}.") from None
         if not possible:
@@ -174,7 +170,7 @@ def given_start(design: Design, start: Any) -> Starter:
     return starter
 
 
-def _check_size(design: Design, choices: Choices) -> None:
+def _check_size(design: Design, choices: ModelOptions) -> None:
     """Refuse a wide nominal or random part before its columns are built."""
     if len(design.nominal.names) > 10 or len(design.effects) > 10:
         seen = design.observations

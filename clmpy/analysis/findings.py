@@ -7,19 +7,19 @@ import numpy as np
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
-from clmpy.fitting.pursuit import bends, variance_is_lost
-from clmpy.fitting.rivals import ripple
+from clmpy.fitting.fit import Fit
+from clmpy.mixed.rules import PlainQuadrature
 from clmpy.numerics.arrays import Mask
 
 _SIZEABLE_SHIFT = 0.2  # standard errors
-_SIZEABLE_RIPPLE = 0.05  # in the log-likelihood
+_SIZEABLE_CHANGE = 0.05  # in the log-likelihood
 _FEW_CLUSTERS = 20
 
 
 def warnings_of(analysis: Analysis) -> list[ClmWarning]:
     """List what makes the fit, or part of it, unsafe to use; refuse one that cannot be shown."""
     fit = analysis.fit
-    if fit.model.n_scale and np.isnan(fit.coordinates.unit(fit.x)).any():
+    if fit.model.n_scale and np.isnan(fit.latent_unit).any():
         raise ClmError(
             "The thresholds are beyond floating point, because they refer to zero on "
             f"{quote(term.name for term in analysis.formulas.scale.terms)}, which is far from "
@@ -28,7 +28,7 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
     found = [ClmWarning(text) for text in analysis.design.observations.warnings]
     if failure := failure_of(analysis):
         found.append(ConvergenceWarning(failure))
-    if fit.summit.tied and fit.model.n_nominal > 1:
+    if fit.tied and fit.model.n_nominal > 1:
         found.append(
             ClmWarning(
                 f"The nominal effects of {quote(t.name for t in analysis.formulas.nominal.terms)} "
@@ -40,7 +40,7 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
     if not fit.nodes_sufficed:
         found.append(
             ClmWarning(
-                f"nAGQ='auto' stopped at its limit of {fit.task.nodes} nodes while the fit was "
+                f"nAGQ='auto' stopped at its limit ({fit.rule}) while the fit was "
                 "still moving. Compare with fewer nodes to see how much that matters."
             )
         )
@@ -49,24 +49,24 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
 
 def failure_of(analysis: Analysis) -> str | None:
     """Say why the fit is not a proper maximum, if it is not."""
-    fit, optimum = analysis.fit, analysis.fit.summit.optimum
+    fit = analysis.fit
     if fit.converged:
         return None
     names = _names(analysis, fit.undetermined)
-    if fit.summit.runaway and not (optimum.status == "stalled" and fit.task.spiky):
-        return _runaway(analysis)
+    if fit.diverged:
+        return _divergence(analysis)
     if fit.at_supremum:
         return (
             f"The data do not determine {names}: other values fit equally well, so they have no "
             "standard error. Simplify the model, or fix one of them."
         )
-    if optimum.status == "iteration limit":
+    if fit.status == "iteration limit":
         return (
-            f"The fit did not converge in {optimum.iterations} iterations, so none of its numbers "
+            f"The fit did not converge in {fit.iterations} iterations, so none of its numbers "
             "can be trusted. Raise Control(max_iterations=...), or simplify the model."
         )
     advice = "Simplify the model"
-    if fit.task.spiky:
+    if fit.may_have_two_modes:
         advice = (
             "With heavy tails or guessing, a group's effect can have two modes, which breaks a "
             "rule centred on one. Try plain quadrature, such as nAGQ=-40, or a lighter-tailed link"
@@ -77,15 +77,14 @@ def failure_of(analysis: Analysis) -> str | None:
     )
 
 
-def _runaway(analysis: Analysis) -> str:
+def _divergence(analysis: Analysis) -> str:
     fit, roles = analysis.fit, analysis.parameters.roles
-    shape, sds = (fit.undetermined & (roles == role) for role in ("link", "sd"))
-    extreme_shape, extreme_scale = bends(fit.task, fit.x)
+    shape, sds = roles == "link", (roles == "sd") & fit.undetermined
     names = _names(analysis, fit.undetermined)
-    if shape.any() and extreme_shape:
+    if fit.diverging == "link":
         cause = f"The data favour no finite value of {_names(analysis, shape)}"
         advice = "Use a link with a fixed shape"
-    elif sds.any() and variance_is_lost(fit.task, fit.x) and not extreme_scale:
+    elif fit.diverging == "random":
         cause = f"Separation within groups, by {_names(analysis, sds)}"
         advice = "Simplify the random terms"
     else:
@@ -104,10 +103,10 @@ def _runaway(analysis: Analysis) -> str:
 def notes_of(analysis: Analysis) -> Iterator[str]:
     """Yield what is worth knowing about a fit that is nonetheless sound."""
     fit, seen = analysis.fit, analysis.design.observations
-    if fit.coordinates.aliased.any():
+    if fit.aliased.any():
         yield (
             f"Not estimable, being combinations of earlier columns or constant: "
-            f"{_names(analysis, fit.coordinates.aliased)}."
+            f"{_names(analysis, fit.aliased)}."
         )
     for variable in analysis.formulas.predictors():
         if isinstance(column := seen.predictors[variable], Factor) and len(column.levels) == 1:
@@ -118,22 +117,19 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
             f"{', '.join(f'{value:g}' for value in centre)}. Thresholds and location effects are "
             "in the latent unit there."
         )
-    count = len(seen.response.levels)
-    all_used = fit.model.thresholds.flexible and fit.placed_levels.size == count
-    if not (all_used or (counts := np.bincount(seen.level, seen.weights, count)).all()):
+    if not (counts := fit.level_counts).all():
         unused = quote(seen.response.levels[k] for k in np.flatnonzero(counts == 0))
         place = "get no threshold" if fit.model.thresholds.flexible else "keep their place"
         yield f"Response levels that nobody used {place}: {unused}."
-    if fit.summit.tied and fit.model.n_nominal == 1:
+    if fit.tied and fit.model.n_nominal == 1:
         yield "Boundary fit: thresholds coincide around a level that is rarely or never used."
-    if fit.summit.tied or fit.summit.on_boundary.size:
-        yield from _boundary_notes(analysis)
+    yield from _boundary_notes(analysis)
     if (shift := fit.shift_by_quadrature or 0) > _SIZEABLE_SHIFT:
         yield (
             f"Laplace's approximation is rough for these groups: quadrature would move an "
             f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
         )
-    if fit.task.nodes < 0 and (change := ripple(fit.task, fit.x, fit.loglik)) > _SIZEABLE_RIPPLE:
+    if (change := _change_by_one_node(fit)) > _SIZEABLE_CHANGE:
         yield (
             f"Plain quadrature is rough for these groups: one more node would change the "
             f"log-likelihood by {change:.2g}. Refit with more nodes, or with nAGQ='auto'."
@@ -150,13 +146,19 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
         yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."
 
 
+def _change_by_one_node(fit: Fit) -> float:
+    """Return how far plain quadrature's value moves when the nodes fall between its own."""
+    if not isinstance(fit.rule, PlainQuadrature):
+        return 0.0
+    return abs(fit.likelihood(PlainQuadrature(fit.rule.nodes + 1))(fit.x).value - fit.loglik)
+
+
 def _boundary_notes(analysis: Analysis) -> Iterator[str]:
     fit, names, roles = analysis.fit, analysis.parameters.names, analysis.parameters.roles
     entries = np.flatnonzero(fit.on_boundary & ~np.isnan(fit.estimates))
     facts = [f"{names[j]} is {fit.estimates[j]:g}" for j in entries]
-    zeros = np.isin(np.arange(fit.x.size), fit.summit.on_boundary)[fit.model.layout.random]
-    if zeros.any() and not np.isin(roles[entries], ["sd", "cor"]).any():
-        groups = {analysis.design.effects[k].group: 0 for k in fit.model.factor_entries[0][zeros]}
+    if fit.singular_effects.size and not np.isin(roles[entries], ["sd", "cor"]).any():
+        groups = {analysis.design.effects[k].group: 0 for k in fit.singular_effects}
         facts.append(f"the covariance of the effects on {quote(groups)} is singular")
     if facts:
         void = " A correlation with an effect that does not vary is undefined."

@@ -30,17 +30,16 @@ class Parameters:
     @cached_property
     def names(self) -> list[str]:
         """A unique name for each parameter."""
-        design, model, family = self.design, self.model, self.model.family
+        design, model = self.design, self.model
         thresholds = self.cut_names if model.thresholds.flexible else model.thresholds.names
         names = [
             *thresholds,
             *(f"{cut}.{column}" for column in design.nominal.names[1:] for cut in thresholds),
             *design.location.names,
             *(f"scale.{column}" for column in design.scale.names),
-            *([f"link.{family.shaped.parameter}"] if family.shaped else []),
-            *(["guessing"] if family.guessing is None else []),
+            *(block.name for block in model.parameters if block.name),
         ]
-        for row, column in zip(*model.factor_entries, strict=True):
+        for row, column in zip(*model.cov_entries, strict=True):
             (group, term), other = design.effects[row], design.effects[column].term
             names.append(f"sd({term}|{group})" if row == column else f"cor({other},{term}|{group})")
         if len(set(names)) < len(names):  # a column may be called "spacing" or "guessing"
@@ -55,14 +54,8 @@ class Parameters:
     @cached_property
     def roles(self) -> np.ndarray:
         """threshold, nominal, location, scale, link, guessing, sd or cor."""
-        model, layout = self.model, self.model.layout
-        roles = np.full(model.size, "nominal", dtype=object)
-        roles[: model.thresholds.size] = "threshold"
-        roles[layout.location], roles[layout.scale] = "location", "scale"
-        roles[layout.family] = "guessing"
-        if model.family.shaped:
-            roles[layout.family.start] = "link"
-        roles[layout.random] = np.where(np.equal(*model.factor_entries), "sd", "cor")
+        model, roles = self.model, self.model.by_parameter("role", object)
+        roles[model.layout.random] = np.where(model.cov_diagonal, "sd", "cor")
         return roles
 
     @property
@@ -79,7 +72,7 @@ class Parameters:
     @cached_property
     def order(self) -> Indices:
         """The order for tables: in each random term, the sds come before the correlations."""
-        model, (row, column) = self.model, self.model.factor_entries
+        model, (row, column) = self.model, self.model.cov_entries
         block = np.searchsorted([effects.stop for _, effects in model.blocks], row, side="right")
         random = model.layout.random.start + np.lexsort((row, column, row != column, block))
         return np.concatenate([np.arange(model.layout.random.start), random])

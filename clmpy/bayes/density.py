@@ -6,15 +6,14 @@ import numpy as np
 
 from clmpy.bayes.space import Space
 from clmpy.errors import ClmError
-from clmpy.fitting.task import Task
+from clmpy.fitting.fit import Fit
 from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.conditional import Conditional
 from clmpy.mixed.modes import Integrand
 from clmpy.mixed.pattern import Pattern
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import made_definite
-from clmpy.numerics.objective import Evaluation, impossible
-from clmpy.numerics.optimiser import Search, differenced_information, maximise
+from clmpy.numerics.information import dense, made_definite
+from clmpy.numerics.newton import OptimizerOptions, maximize
+from clmpy.numerics.objective import Evaluation, Objective, impossible
 
 _DECREMENT, _MAX_ITERATIONS = 1e-8, 500
 
@@ -27,13 +26,14 @@ class Peak(NamedTuple):
     root: Floats  # triangular
 
 
-class Marginal:
+class Marginal(Objective):
     """The log-posterior of the parameters alone, as an `Objective` of u. For one thread only."""
 
     exact_information = False
+    size = 0.0
 
-    def __init__(self, space: Space, task: Task) -> None:
-        self._space, self._likelihood = space, task.objective()
+    def __init__(self, space: Space, likelihood: Objective) -> None:
+        self._space, self._likelihood = space, likelihood
         self.size = self._likelihood.size
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
@@ -52,13 +52,14 @@ class Marginal:
                 "Some answers have probability zero where the search for the posterior's mode "
                 "starts. Check the units of any offset, and the range of the prior on sigma."
             )
-        start = start._replace(information=self._curvature(start.x))
-        optimum = maximise(self, start, Search(_DECREMENT / self.size, _MAX_ITERATIONS), False)
+        options = OptimizerOptions(_DECREMENT / self.size, _MAX_ITERATIONS, hessian=False)
+        optimum = maximize(self, start.x, options, information=self._curvature(start.x))
+        assert optimum
         root = np.linalg.inv(np.linalg.cholesky(self._curvature(optimum.x))).T
         return Peak(optimum.x, optimum.value, root)
 
     def _curvature(self, u: Floats) -> Floats:
-        return made_definite(differenced_information(self, u))
+        return made_definite(dense(self.observed_information(u)))
 
 
 class Joint:
@@ -67,10 +68,10 @@ class Joint:
     Nothing is integrated, so it is exact for any link and for crossed factors too.
     """
 
-    def __init__(self, space: Space, task: Task) -> None:
-        assert task.grouping
-        self._space, self._rows = space, task.rows
-        self.pattern = Pattern(task.rows.groups, task.model.effects_of, task.grouping)
+    def __init__(self, space: Space, fit: Fit) -> None:
+        assert fit.grouping
+        self._space, self._rows = space, fit.scaled_rows
+        self.pattern = Pattern(self._rows.groups, fit.model.effects_of, fit.grouping)
 
     def __call__(self, x: Floats) -> Evaluation:
         """Evaluate at a point of the space with its b."""
@@ -82,10 +83,10 @@ class Joint:
                 return impossible(x)
             integrand = Integrand.of(model, rows, pattern, inside)
             point = integrand.at(b)
-            given = Conditional(model, rows, inside, point.bounds, integrand.precision, point.terms)
-            gradient, slope = chain.gradient(model, rows, given.slopes()), point.slope()
+            given = integrand.conditional(point)
+            gradient, slope = chain.gradient(model, rows, given.row_gradient()), point.slope()
             by_loading = slope * b[pattern.column]
-            gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.factor_entries]
+            gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.cov_entries]
             by_b = pattern.transposed_times(integrand.loadings, slope) - b
             return Evaluation(x, point.value + log_prior, np.concatenate([pull(gradient), by_b]))
 

@@ -58,7 +58,7 @@ def predictions(
             known[own] = rows.effects[own] * (places[-1] >= 0)
         rows, mode = replace(rows, effects=rows.effects - known), RandomMode("marginal")
     for k in range(0, len(draws.x), every):
-        at = Linearised.of(replace(fit, summit=replace(fit.summit, x=draws.x[k])), tangents=False)
+        at = Linearised.of(fit.at(draws.x[k]), tangents=False)
         location = LinearPredictor(at, mode)(rows)
         for b, place, own in zip(draws.b, places, fit.model.effects_of, strict=False):
             effects = b[k] @ at.root.value[own][:, own].T

@@ -90,7 +90,7 @@ def settled(priors: Any, anchoring: Anchoring) -> Priors:
     for name in given:
         check_choice("priors", name, [field.name for field in fields(Priors)])
     fit = anchoring.analysis.fit
-    n_levels = fit.problem.n_levels
+    n_levels = fit.n_levels
     width = float(n_levels * anchoring.step)
     defaults = Priors(
         intercept=(float(anchoring.position((n_levels - 1) / 2)), width),

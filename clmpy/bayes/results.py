@@ -37,14 +37,14 @@ class Posterior:
         self._anchoring, self.priors, self._draws = anchoring, priors, draws
         self._chains = len(draws.statistics["diverging"])
         self.n_divergent = int(draws.statistics["diverging"].sum())
-        self._anchored = anchoring(anchoring.analysis.fit.coordinates.report(draws.x))
+        self._anchored = anchoring(anchoring.analysis.fit.to_reported(draws.x))
         self._anchored[:, anchoring.pinned] = self._anchored[0, anchoring.pinned]  # no rounding
 
     def draws(self, *, by: By = None, versus: float | None = None) -> pd.DataFrame:
         """Give a row for each draw, chain after chain, and a column for each row of `summary`."""
         if by is None and versus is None:
             values, columns = self._anchored, self._anchoring.index
-            void = self._anchoring.inherited(self._anchoring.analysis.fit.coordinates.aliased)
+            void = self._anchoring.inherited(self._anchoring.analysis.fit.aliased)
         else:
             groups = anchored_groups(self._anchoring, by, versus)
             values, columns, void = groups(self._anchored), groups.index, groups.void
@@ -252,7 +252,7 @@ def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
     if not isinstance(fit, Result):
         raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
     fit._in_memory(function)
-    if (cov_type := fit._analysis.fit.problem.choices.cov_type) != "nonrobust":
+    if (cov_type := fit._analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "
             "assume. Refit with cov_type='nonrobust', and give any clusters a random term."

@@ -3,7 +3,7 @@
 import importlib
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from clmpy.bayes.space import Space
 from clmpy.errors import ClmError, check_count
 from clmpy.fitting.fit import Fit
 from clmpy.inference.anchoring.anchors import is_number
+from clmpy.mixed.rules import Laplace
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.resampling.answers import generator
 from clmpy.resampling.parallel import is_interactive
@@ -65,9 +66,9 @@ def sample(fit: Fit, space: Space, settings: Settings, seed: Any) -> Draws:
     NUTS then needs few steps for a draw, and little tuning.
     """
     rng, size = generator(seed), fit.model.size
-    marginal = Marginal(space, replace(fit.task, nodes=1))
+    marginal = Marginal(space, fit.likelihood(fit.rule and Laplace()))
     mode, top, root = marginal.peak()
-    joint = Joint(space, fit.task) if fit.model.blocks else None
+    joint = Joint(space, fit) if fit.model.blocks else None
 
     def log_density(z: Floats) -> tuple[float, Floats]:
         u = mode + root @ z[:size]
@@ -107,7 +108,7 @@ def _nuts(
         seed=int(rng.integers(2**63)),
         cores=1,  # chains would only contend for the GIL; large data are threaded by rows
         save_warmup=False,
-        progress_bar=fit.problem.choices.control.progress and is_interactive(),
+        progress_bar=fit.options.control.progress and is_interactive(),
         blocking=False,  # blocking, it would pass off an interrupted run as a whole one
     )
     try:

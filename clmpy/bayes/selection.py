@@ -74,7 +74,7 @@ def inclusion(
             anchoring.analysis, [t for t, m in zip(terms, marks, strict=True) if not m]
         )
         space = Space(Anchoring(smaller, anchoring.low, anchoring.high), priors)
-        density = Marginal(space, smaller.fit.task)
+        density = Marginal(space, smaller.fit.likelihood())
         peak = density.peak()
         log_volume = np.log(peak.root.diagonal() * math.sqrt(2 * math.pi)).sum()
         log_weight[k] = log_prior[k] + peak.value + log_volume

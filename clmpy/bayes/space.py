@@ -82,7 +82,7 @@ class Space:
         share = np.clip((half - least) / extent, 1e-3, 0.9)
         self.start[a > 0] = -3
         self.start[intercept], self.start[sigmas] = half, np.log(share / (1 - share))
-        self.start[model.layout.random] = -1.0 * np.equal(*model.factor_entries)
+        self.start[model.layout.random] = -1.0 * model.cov_diagonal
 
     def __call__(self, u: Floats) -> Mapped:
         """Map u."""
@@ -145,7 +145,7 @@ class _Random:
     """
 
     def __init__(self, model: Model, scale: float, eta: float) -> None:
-        self._row, column = model.factor_entries
+        self._row, column = model.cov_entries
         self._diagonal, self._scale = self._row == column, scale
         sizes = [effects.stop - effects.start for _, effects in model.blocks]
         self._power = np.repeat(sizes, sizes) + 2 * eta - 1

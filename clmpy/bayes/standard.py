@@ -6,8 +6,8 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.design.observations import distinct_rows
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Term
-from clmpy.fitting.whitening import whiten
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.whitening import whiten
 
 
 class Standardised:
@@ -22,8 +22,8 @@ class Standardised:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        self._rows = rows = analysis.design.rows.counted()
-        inside = analysis.fit.coordinates.rows(rows)
+        self._rows = rows = analysis.design.rows.weighted()
+        inside = analysis.fit.scaling.scale_rows(rows)
         centred = analysis.fit.model.thresholds.shift is not None
         self.location = _carry(self._columns("location", centred), inside.location)
         group, examples = distinct_rows([rows.nominal, rows.scale])
@@ -40,7 +40,7 @@ class Standardised:
         reference level nor a covariate's origin changes the prior.
         """
         analysis, rows = self._analysis, self._rows
-        coordinates, coding = analysis.fit.coordinates, getattr(analysis.design, part)
+        coordinates, coding = analysis.fit.scaling, getattr(analysis.design, part)
         aliased = coordinates.aliased[getattr(coordinates.full.layout, part)]
         ones, terms = rows.nominal[: int(centred)], getattr(analysis.formulas, part).terms
         own = [

@@ -160,9 +160,9 @@ class Averages:
 
     def _estimable(self) -> Mask:
         fit, (nominal, location, _) = self.at.fit, self._design_parts()
-        rows = fit.problem.rows
+        rows = fit.example_rows
         known = rows.take(np.full(len(self.value), rows.weights.argmax()))
-        return fit.coordinates.estimable(replace(known, nominal=nominal.T, location=location.T))
+        return fit.estimable(replace(known, nominal=nominal.T, location=location.T))
 
     def _on_flat_direction(self) -> Any:
         """Mark the outcomes of contrasts whose location, scale or cut-points are undetermined."""

@@ -1,1 +1,6 @@
-"""From arrays to a frozen fit: choose the objective, climb it, and judge the result."""
+"""Maximum likelihood: from arrays to a frozen `Fit`.
+
+`estimation.estimate` runs the steps in order. A `problem.Problem` is scaled (`scaling`), `search`
+maximizes its likelihood from `starts` under `constraints`, `separation` and `diagnosis` decide what
+kind of point was reached, and `fit.Fit` holds the result.
+"""

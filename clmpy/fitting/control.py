@@ -1,6 +1,7 @@
-"""The caller's settings for the optimiser, and the progress display."""
+"""The caller's settings for the optimizer, and the progress display."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,13 +9,13 @@ from numbers import Integral, Real
 
 from clmpy.errors import ClmError
 
-TIGHT = 1e-13
+DEFAULT_TOLERANCE = 1e-13
 QUIET_SECONDS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Control:
-    """Settings for the optimiser.
+    """Settings for the optimizer.
 
     Parameters
     ----------
@@ -23,15 +24,20 @@ class Control:
         still to be gained, falls below this amount per observation.
     max_iterations : int
         The most steps to take. A fit that runs out of them is marked as not converged.
+    n_starts : int, optional
+        How many sets of starting values to try. By default six under a heavy-tailed link, an
+        estimated shape, guessing or plain quadrature, which can make local maxima, and else one.
     threads : int, optional
         How many threads share the rows of a large data set. By default, one for each core,
         or just one in a worker process.
     progress : bool
-        Whether a fit shows its progress once it has run for three seconds.
+        Whether a fit shows its progress once it has run for three seconds, in a terminal or a
+        notebook.
     """
 
-    tolerance: float = TIGHT
+    tolerance: float = DEFAULT_TOLERANCE
     max_iterations: int = 500
+    n_starts: int | None = None
     threads: int | None = None
     progress: bool = True
 
@@ -40,19 +46,21 @@ class Control:
             raise ClmError(f"tolerance must be from 1e-20 to 1e-4, not {self.tolerance!r}.")
         if not (isinstance(self.max_iterations, Integral) and self.max_iterations >= 0):
             raise ClmError(f"max_iterations must be a whole number, not {self.max_iterations!r}.")
-        if not (self.threads is None or (isinstance(self.threads, Integral) and self.threads > 0)):
-            raise ClmError(f"threads must be a whole number above 0, not {self.threads!r}.")
+        for name, count in [("n_starts", self.n_starts), ("threads", self.threads)]:
+            if not (count is None or (isinstance(count, Integral) and count > 0)):
+                raise ClmError(f"{name} must be a whole number above 0, not {count!r}.")
 
 
 @contextlib.contextmanager
 def progress(control: Control) -> Iterator[Callable[[float], None]]:
-    """Give a function to call with each step's log-likelihood; it is silent at first."""
+    """Return a function to call with each step's log-likelihood; it is silent at first."""
     start, bar, steps = time.monotonic(), None, 0
 
     def report(loglik: float) -> None:
         nonlocal bar, steps
         steps += 1
-        if bar is None and control.progress and time.monotonic() - start >= QUIET_SECONDS:
+        due = bar is None and control.progress and time.monotonic() - start >= QUIET_SECONDS
+        if due and is_interactive():
             from tqdm import tqdm  # on use: most fits never need it
 
             bar = tqdm(desc="Fitting", unit=" steps", initial=steps - 1, leave=False)
@@ -65,3 +73,9 @@ def progress(control: Control) -> Iterator[Callable[[float], None]]:
     finally:
         if bar is not None:
             bar.close()
+
+
+def is_interactive() -> bool:
+    """Return whether stderr is a terminal or a notebook, where a progress bar can be redrawn."""
+    stream = sys.stderr
+    return type(stream).__module__.startswith("ipykernel") or (bool(stream) and stream.isatty())

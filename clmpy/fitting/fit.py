@@ -1,53 +1,193 @@
 """A frozen fit, from which everything else is computed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from clmpy.fitting.coordinates import Coordinates
-from clmpy.fitting.problem import Problem, obstacle_to_quadrature
-from clmpy.fitting.summit import Summit
-from clmpy.fitting.task import Task
+from clmpy.fitting.data import Data
+from clmpy.fitting.diagnosis import Diagnosis, Status
+from clmpy.fitting.problem import ModelOptions, Problem, ScaledProblem
+from clmpy.fitting.scaling import Scaling
 from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
 from clmpy.links import Link
-from clmpy.mixed.marginal import GroupEffects, MarginalLikelihood
-from clmpy.mixed.mode_slopes import mode_slopes
+from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.posterior import GroupEffects, group_effects, mode_jacobians
+from clmpy.mixed.rules import AdaptiveQuadrature, Laplace, Rule
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.information import Covariance, Tridiagonal
+from clmpy.numerics.newton import OptimizeResult
+from clmpy.numerics.objective import Objective
 from clmpy.numerics.unlocked import cached_property
+
+_UNMOVED = 1e-4  # of a typical move: no more than the error of the flat directions
 
 
 @dataclass(frozen=True)
 class Fit:
     """The maximum of a problem's likelihood.
 
-    `x` and `covariance` are in the optimiser's coordinates. The other vectors are as reported:
-    see `Coordinates`.
+    There are two parameter vectors. The internal one, `x`, belongs to `model` and has `covariance`.
+    The reported one, `estimates`, belongs to `full_model`: it is in the caller's units, keeps a
+    place for each aliased column, and has sds and correlations in place of Λ.
+
+    The first four fields are for `clmpy.fitting` alone.
     """
 
     problem: Problem
-    task: Task
-    coordinates: Coordinates
-    placed_levels: Indices  # the declared levels that have a place between cut-points
-    summit: Summit
+    scaled: ScaledProblem
+    result: OptimizeResult
+    diagnosis: Diagnosis
     covariance: Covariance  # robust, if that was chosen
     n_clusters: int | None = None
     nodes_sufficed: bool = True  # False if nAGQ="auto" ran out of nodes
 
+    # What was fitted
+
     @property
-    def x(self) -> Floats:
-        """The estimate, inside."""
-        return self.summit.x
+    def options(self) -> ModelOptions:
+        """The options that were asked for."""
+        return self.problem.options
+
+    @property
+    def refit_options(self) -> ModelOptions:
+        """The options, with the integration rule that was chosen."""
+        return replace(self.options, rule=self.rule) if self.rule else self.options
 
     @property
     def model(self) -> Model:
-        """The model, inside."""
-        return self.task.model
+        """The model of the internal parameters."""
+        return self.scaled.model
+
+    @property
+    def full_model(self) -> Model:
+        """The model of the reported parameters."""
+        return self.scaling.full
+
+    @property
+    def scaling(self) -> Scaling:
+        """The map between the internal and the reported parameters."""
+        return self.scaled.scaling
+
+    @property
+    def n_levels(self) -> int:
+        """The number of declared response levels, used or not."""
+        return self.problem.n_levels
+
+    @property
+    def placed_levels(self) -> Indices:
+        """The declared levels that have a place between cut-points."""
+        return self.scaled.placed_levels
+
+    @property
+    def level_counts(self) -> Floats:
+        """The weight at each declared level."""
+        return np.bincount(self.placed_levels, self.scaled.counts, self.n_levels)
+
+    @property
+    def rows(self) -> Rows:
+        """The rows in the caller's units. A fit to a Dask frame refuses."""
+        return self.problem.data.rows
+
+    @property
+    def example_rows(self) -> Rows:
+        """Some of those rows, wherever the rest are."""
+        return self.problem.data.template
+
+    @property
+    def scaled_rows(self) -> Rows:
+        """The rows of positive weight, with the columns of `model`. A Dask fit refuses."""
+        return self.scaled.data.rows
+
+    @property
+    def scaled_data(self) -> Data:
+        """The same rows, wherever they are."""
+        return self.scaled.data
+
+    def on_rows(self, rows: Rows) -> "Fit":
+        """Return the same estimates with other rows in memory, such as one partition's."""
+        return replace(self, problem=self.problem.with_rows(rows), scaled=self.scaled.on_rows(rows))
+
+    def problem_for(self, rows: Rows) -> Problem:
+        """State the same model for other rows: with this fit's rule, no sandwich and no display."""
+        options = replace(self.refit_options, cov_type="nonrobust")
+        options = replace(options, control=replace(options.control, progress=False))
+        return Problem.of(replace(rows, cluster=None), self.n_levels, options, self.model.blocks)
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """How the grouping factors lie in one another; None without random effects."""
+        return self.scaled.grouping
+
+    @property
+    def rule(self) -> Rule | None:
+        """The integration rule that was used; None without random effects."""
+        return self.scaled.rule
+
+    def likelihood(self, rule: Rule | None = None) -> Objective:
+        """Make the log-likelihood of the internal parameters, by this fit's rule or another."""
+        return (replace(self.scaled, rule=rule) if rule else self.scaled).likelihood()
+
+    # The verdict
 
     @property
     def loglik(self) -> float:
         """The log-likelihood."""
-        return float(self.summit.value)
+        return float(self.result.value)
+
+    @property
+    def iterations(self) -> int:
+        """The optimizer's steps from its last starting values."""
+        return self.result.iterations
+
+    @property
+    def status(self) -> Status:
+        """See `Diagnosis`."""
+        return self.diagnosis.status
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate is an isolated maximum."""
+        return self.status == "converged"
+
+    @property
+    def diverged(self) -> bool:
+        """Whether some estimates are infinite, as under separation."""
+        return self.status == "diverged"
+
+    @property
+    def diverging(self) -> str | None:
+        """The role of the parameter that leads a divergence, unless that is plain separation."""
+        return self.diagnosis.diverging
+
+    @property
+    def at_supremum(self) -> bool:
+        """Whether the log-likelihood is the highest there is, even if no one point attains it."""
+        return self.diagnosis.at_supremum
+
+    @property
+    def tied(self) -> bool:
+        """Whether some cut-points are held together, so that they do not cross."""
+        return self.diagnosis.tied
+
+    @property
+    def may_have_two_modes(self) -> bool:
+        """Whether a group's effect can have two modes, which breaks a rule centred on one."""
+        return self.scaled.may_have_two_modes
+
+    # The internal parameters
+
+    @property
+    def x(self) -> Floats:
+        """The internal estimates."""
+        return self.diagnosis.x
+
+    @property
+    def model_covariance(self) -> Covariance:
+        """The inverse information of `x`, which is `covariance` unless that is robust."""
+        return self.diagnosis.covariance
 
     @property
     def link(self) -> Link:
@@ -55,87 +195,116 @@ class Fit:
         return self.model.family.link_at(self.x[self.model.layout.family])
 
     @property
-    def at_supremum(self) -> bool:
-        """Whether the log-likelihood is the highest there is, even if no one point attains it."""
-        return self.summit.optimum.status == "converged"
+    def latent_unit(self) -> Floats:
+        """The caller's latent units per internal unit, as an array of length one."""
+        return self.scaling.unit(self.x)
 
-    @property
-    def converged(self) -> bool:
-        """Whether the estimate is a proper, single maximum."""
-        return self.summit.proper
+    def at(self, x: Floats) -> "Fit":
+        """Return this fit with other internal estimates, to predict from them."""
+        return replace(self, diagnosis=replace(self.diagnosis, x=x))
+
+    def to_reported(self, x: Floats) -> Floats:
+        """Map internal parameters, or a stack of them, real or complex, to reported ones."""
+        return self.scaling.to_reported(x)
+
+    def to_internal(self, reported: Floats) -> Floats:
+        """Map reported parameters to internal ones."""
+        return self.scaling.to_internal(reported)
+
+    def jvp(self, directions: Floats, function: Callable[[Any], Any] | None = None) -> Floats:
+        """Differentiate `to_reported`, or another function, at `x` along (p, k) directions."""
+        return self.scaling.jvp(self.x, directions, function)
+
+    # The reported parameters
 
     @cached_property
     def estimates(self) -> Floats:
         """The reported parameters; NaN where aliased."""
-        estimates = self.coordinates.report(self.x)
-        if self.summit.tied:
+        estimates = self.to_reported(self.x)
+        if self.tied:
             estimates[self._pinned] = 0
-        estimates[self.coordinates.aliased] = np.nan
+        estimates[self.aliased] = np.nan
         if self.model.blocks:
-            random = estimates[self.coordinates.full.layout.random]
-            extreme = ~np.equal(*self.model.factor_entries) & (np.abs(random) > 1 - 1e-14)
+            random = estimates[self.full_model.layout.random]
+            extreme = ~self.model.cov_diagonal & (np.abs(random) > 1 - 1e-14)
             random[extreme] = np.sign(random[extreme])
         return estimates
 
+    @property
+    def aliased(self) -> Mask:
+        """The reported parameters whose columns are combinations of earlier ones."""
+        return self.scaling.aliased
+
+    def estimable(self, rows: Rows) -> Mask:
+        """Mark the rows whose prediction does not depend on an aliased parameter."""
+        return self.scaling.estimable(rows)
+
     @cached_property
     def on_boundary(self) -> Mask:
-        """The reported parameters at an end of their range, or void because another is."""
-        model, full = self.model, self.coordinates.full
-        mask = self._pinned.copy() if self.summit.tied else np.zeros(full.size, dtype=bool)
-        if self.summit.on_boundary.size:
-            entries = np.isin(np.arange(model.size), self.summit.on_boundary)
+        """The reported parameters at an end of their range, or undefined because another is."""
+        model, full = self.model, self.full_model
+        mask = self._pinned.copy() if self.tied else np.zeros(full.size, dtype=bool)
+        if self.diagnosis.on_boundary.size:
+            entries = np.isin(np.arange(model.size), self.diagnosis.on_boundary)
             mask[full.layout.family] = entries[model.layout.family]
-            random, is_sd = self.estimates[full.layout.random], np.equal(*model.factor_entries)
-            mask[full.layout.random] = np.where(is_sd, random == 0, ~(np.abs(random) < 1))
+            random = self.estimates[full.layout.random]
+            mask[full.layout.random] = np.where(
+                model.cov_diagonal, random == 0, ~(np.abs(random) < 1)
+            )
         return mask
+
+    @property
+    def singular_effects(self) -> Indices:
+        """The random effects that have an entry of Λ at zero: their covariance is singular."""
+        entries = self.diagnosis.on_boundary - self.model.layout.random.start
+        return self.model.cov_entries[0][entries[entries >= 0]]
 
     @cached_property
     def _pinned(self) -> Mask:
         """The threshold parameters, such as a spacing, that tied cut-points hold at zero."""
-        covariance, thresholds = self.summit.covariance, self.coordinates.full.layout.thresholds
+        covariance, thresholds = self.model_covariance, self.full_model.layout.thresholds
         free = np.hstack([covariance.root, covariance.flat])
         moves, ordinary = (
-            np.abs(self.coordinates.push(self.x, directions)[thresholds]).sum(axis=1)
+            np.abs(self.jvp(directions)[thresholds]).sum(axis=1)
             for directions in (free / np.linalg.norm(free, axis=0), np.eye(self.x.size))
         )
-        mask = np.zeros(self.coordinates.full.size, dtype=bool)
+        mask = np.zeros(self.full_model.size, dtype=bool)
         mask[thresholds] = moves < 1e-12 * ordinary
         return mask
 
     @cached_property
     def undetermined(self) -> Mask:
         """The reported parameters that move along a direction in which the likelihood is flat."""
-        drift, ordinary = self._drifts
-        still = np.abs(drift).sum(axis=1) <= 1e-4 * np.abs(ordinary).mean(axis=1)
-        return ~(still | self.on_boundary | self.coordinates.aliased)
+        along_flat, typical = self._moves
+        unmoved = np.abs(along_flat).sum(axis=1) <= _UNMOVED * np.abs(typical).mean(axis=1)
+        return ~(unmoved | self.on_boundary | self.aliased)
 
     def determines(self, matrix: Floats) -> Mask:
         """Mark the lines of a matrix whose product with the reported parameters is determined."""
-        drift, ordinary = (np.abs(matrix @ np.nan_to_num(moves)) for moves in self._drifts)
-        return drift.sum(axis=1) <= 1e-4 * ordinary.mean(axis=1)
+        along_flat, typical = (np.abs(matrix @ np.nan_to_num(moves)) for moves in self._moves)
+        return along_flat.sum(axis=1) <= _UNMOVED * typical.mean(axis=1)
 
     @cached_property
-    def _drifts(self) -> tuple[Floats, Floats]:
+    def _moves(self) -> tuple[Floats, Floats]:
         """How the reported parameters move along the flat directions, and along random ones."""
         flat = self.covariance.flat
         if not flat.size:
-            return (still := np.zeros((self.coordinates.full.size, 1))), still
-        probes = np.random.default_rng(0).standard_normal((self.x.size, 8))
-        return self.coordinates.push(self.x, flat), self.coordinates.push(self.x, probes)
+            return (still := np.zeros((self.full_model.size, 1))), still
+        return self.jvp(flat), self.jvp(np.random.default_rng(0).standard_normal((self.x.size, 8)))
 
     @cached_property
     def has_error(self) -> Mask:
         """The reported parameters that have a standard error."""
-        return ~(self.coordinates.aliased | self.on_boundary | self.undetermined)
+        return ~(self.aliased | self.on_boundary | self.undetermined)
 
     @cached_property
     def reported_covariance(self) -> Covariance:
         """The covariance of the reported parameters, with zeros for those that have none."""
-        root = self.coordinates.push(self.x, self.covariance.root)
+        root = self.jvp(self.covariance.root)
         root[self.on_boundary] = 0
         band = self.covariance.band
         if band:
-            factor = self.coordinates.unit(self.x)[0] ** -2
+            factor = self.latent_unit[0] ** -2
             band = Tridiagonal(band.diagonal * factor, band.beside * factor)
         return Covariance(root, root[:, :0], band)
 
@@ -144,55 +313,55 @@ class Fit:
         """The reported parameters' standard errors; NaN where there is none."""
         return np.where(self.has_error, np.sqrt(self.reported_covariance.variances()), np.nan)
 
+    def in_standard_errors(self, step: Floats) -> float:
+        """Return the largest move of a reported parameter under a small internal step."""
+        moves = self.jvp(step[:, None])[:, 0]
+        measured = self.standard_errors > 0
+        return float(np.abs(moves[measured] / self.standard_errors[measured]).max(initial=0))
+
+    @cached_property
+    def shift_by_quadrature(self) -> float | None:
+        """How far quadrature would move a Laplace estimate at most, in standard errors."""
+        if not self.grouping or self.rule != Laplace() or not self.converged:
+            return None
+        rule = AdaptiveQuadrature({1: 7, 2: 5}.get(self.model.n_effects, 3))
+        if rule.obstacle(self.model, self.grouping):
+            return None
+        gradient = self.likelihood(rule)(self.x).gradient
+        return self.in_standard_errors(self.model_covariance.times(gradient))
+
+    # The groups' effects
+
     @cached_property
     def group_effects(self) -> list[GroupEffects]:
-        """Each grouping factor's conditional modes, inside."""
-        objective = replace(self.task, nodes=1).objective()
-        assert isinstance(objective, MarginalLikelihood)
-        return objective.group_effects(self.x, list(self.problem.rows.groups.max(axis=1) + 1))
+        """Each grouping factor's conditional modes, in internal units."""
+        assert self.grouping
+        n_groups, threads = list(self.rows.groups.max(axis=1) + 1), self.options.control.threads
+        return group_effects(self.model, self.scaled_rows, self.grouping, self.x, n_groups, threads)
 
     @property
     def reported_effects(self) -> list[GroupEffects]:
         """Each grouping factor's conditional modes, in the caller's units."""
         return [
             GroupEffects(modes @ block, block.T @ covariances @ block)
-            for block, (modes, covariances) in zip(self._back, self.group_effects, strict=True)
+            for block, (modes, covariances) in zip(self._units, self.group_effects, strict=True)
         ]
 
     @cached_property
-    def mode_slopes(self) -> list[Floats]:
-        """For each factor, the (groups, q, parameters) derivatives of its reported modes in x."""
-        task, x, unit = self.task, self.x, self.coordinates.unit
-        assert task.grouping
+    def mode_jacobians(self) -> list[Floats]:
+        """For each factor, the (groups, q, p) derivatives of its reported modes in `x`."""
+        assert self.grouping
         modes = [part.modes for part in self.group_effects]
         with np.errstate(all="ignore"):
-            inside = mode_slopes(self.model, task.rows, task.grouping, x, modes)
-        growth = self.coordinates.push(x, np.eye(x.size), unit) / unit(x)
+            internal = mode_jacobians(self.model, self.scaled_rows, self.grouping, self.x, modes)
+        growth = self.jvp(np.eye(self.x.size), self.scaling.unit) / self.latent_unit
         return [
-            block.T @ (slopes + values[..., None] * growth)
-            for block, values, slopes in zip(self._back, modes, inside, strict=True)
+            block.T @ (jacobian + values[..., None] * growth)
+            for block, values, jacobian in zip(self._units, modes, internal, strict=True)
         ]
 
     @property
-    def _back(self) -> list[Floats]:
+    def _units(self) -> list[Floats]:
         """For each factor, the matrix that brings its effects to the caller's units."""
-        back = self.coordinates.effects * self.coordinates.unit(self.x)
-        return [back[own][:, own] for own in self.model.effects_of]
-
-    @cached_property
-    def shift_by_quadrature(self) -> float | None:
-        """How far quadrature would move a Laplace estimate at most, in standard errors."""
-        task = self.task
-        if not task.grouping or task.nodes != 1 or not self.converged:
-            return None
-        nodes = {1: 7, 2: 5}.get(self.model.n_effects, 3)
-        if obstacle_to_quadrature(self.model, task.grouping, nodes):
-            return None
-        gradient = replace(task, nodes=nodes).objective()(self.x).gradient
-        return self.in_standard_errors(self.summit.covariance.times(gradient))
-
-    def in_standard_errors(self, step: Floats) -> float:
-        """Give the largest move of a reported parameter under a small step inside."""
-        moves = self.coordinates.push(self.x, step[:, None])[:, 0]
-        measured = self.standard_errors > 0
-        return float(np.abs(moves[measured] / self.standard_errors[measured]).max(initial=0))
+        matrix = self.scaling.effects * self.latent_unit
+        return [matrix[own][:, own] for own in self.model.effects_of]

@@ -1,107 +1,147 @@
-"""What to fit: arrays in the caller's units, and the choices that make a model of them."""
+"""What to fit: as the caller states it, and scaled for the optimizer."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
-from clmpy.fitting.coordinates import Coordinates
-from clmpy.fitting.task import Task
+from clmpy.fitting.data import Data, InMemory
+from clmpy.fitting.scaling import Scaling
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Block, Model
 from clmpy.likelihood.rows import Rows
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.links import Link
 from clmpy.mixed.grouping import Grouping
-from clmpy.numerics.arrays import Codes, Indices
+from clmpy.mixed.rules import AdaptiveQuadrature, Laplace, Rule
+from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.objective import Objective
 
-MAX_NODES, MAX_GRID, MAX_DIMENSIONS = 100, 20_000, 4
 MAX_PARAMETERS, MAX_MIXED_PARAMETERS, MAX_STRUCTURED_LEVELS = 5_000, 2_000, 2_000
 
 CovType = Literal["nonrobust", "robust", "cluster"]
 
 
 @dataclass(frozen=True)
-class Choices:
+class ModelOptions:
     """A model's options apart from its terms."""
 
     link: Link
     threshold: str = "flexible"
     guessing: float | None = 0.0  # None if estimated
-    nodes: int | Literal["auto"] = 1
+    rule: Rule | Literal["auto"] = Laplace()
     cov_type: CovType = "nonrobust"
     control: Control = Control()
 
 
 @dataclass(frozen=True)
+class ScaledProblem:
+    """A problem as the optimizer sees it.
+
+    Its columns are standardized, and it has no aliased column and no row of zero weight. Under
+    flexible thresholds it has no unused response level either.
+    """
+
+    model: Model
+    data: Data
+    counts: Floats  # the weight at each of the model's levels
+    scaling: Scaling  # the map to the parameters that are reported
+    placed_levels: Indices  # the declared levels that the model's levels stand for
+    grouping: Grouping | None = None  # this and the rule are None without random effects
+    rule: Rule | None = None
+
+    @property
+    def may_have_two_modes(self) -> bool:
+        """Whether a group's effect can have two modes, which breaks a rule centred on one."""
+        return bool(self.rule and self.rule.needs_mode and not self.model.family.log_concave)
+
+    def likelihood(self) -> Objective:
+        """Make the log-likelihood."""
+        return self.data.likelihood(self.model, self.grouping, self.rule)
+
+    def on_rows(self, rows: Rows) -> "ScaledProblem":
+        """Scale other rows in the same way. They may use only the levels that have a place."""
+        data = InMemory(self.scaling.scale_rows(_placed(self.placed_levels, rows)), threads=1)
+        return replace(self, data=data, grouping=self.grouping and data.grouping(self.model))
+
+    def without_random(self) -> "ScaledProblem":
+        """Set the random effects to zero."""
+        return replace(self, model=replace(self.model, blocks=()), grouping=None, rule=None)
+
+    def without_scale(self) -> "ScaledProblem":
+        """Set the scale effects to zero."""
+        data = self.data.transform(lambda rows: replace(rows, scale=rows.scale[:0]))
+        return replace(self, model=replace(self.model, n_scale=0), data=data)
+
+    def with_family(self, family: Family) -> "ScaledProblem":
+        """Use another link or guessing rate."""
+        return replace(self, model=replace(self.model, family=family))
+
+
+@dataclass(frozen=True)
 class Problem:
-    """Rows, some of which may have no weight, and the model for them."""
+    """Data in the caller's units, and the model for them."""
 
-    rows: Rows
+    data: Data
     n_levels: int  # used or not
-    choices: Choices
+    options: ModelOptions
     blocks: tuple[Block, ...] = ()
-    cluster: Codes | None = None
 
-    def prepare(self) -> tuple[Task, Coordinates, Indices]:
-        """Give the optimiser's task, the way back from it, and the levels that have a place."""
-        rows, choices = self.rows.counted(), self.choices
-        used = np.zeros(self.n_levels, dtype=bool)
-        used[rows.level] = True
-        if used.sum() < 2:
-            raise ClmError("Every answer is at the same level, so there is nothing to model.")
-        if choices.threshold != "flexible":
-            used[:] = True
-        elif not used.all():
-            rows = replace(rows, level=(used.cumsum(dtype=np.int32) - np.int32(1))[rows.level])
+    @classmethod
+    def of(
+        cls, rows: Rows, n_levels: int, options: ModelOptions, blocks: tuple[Block, ...] = ()
+    ) -> "Problem":
+        """State a problem for rows in memory."""
+        return cls(InMemory(rows, options.control.threads), n_levels, options, blocks)
+
+    def with_rows(self, rows: Rows) -> "Problem":
+        """State the same model for other rows in memory."""
+        return self.of(rows, self.n_levels, self.options, self.blocks)
+
+    def scaled(self) -> ScaledProblem:
+        """Check the problem's size, and scale it."""
+        options, template = self.options, self.data.template
+        counts = self.data.level_counts(self.n_levels)
+        if np.count_nonzero(counts) < 2:
+            raise ClmError("Every response is at the same level, so there is nothing to model.")
+        placed = (
+            np.flatnonzero(counts) if options.threshold == "flexible" else np.arange(counts.size)
+        )
+        data = self.data.transform(partial(_placed, placed))
         full = Model(
-            Thresholds(choices.threshold, int(used.sum()) - 1),
-            Family(choices.link, choices.guessing, self.n_levels),
-            len(rows.nominal),
-            len(rows.location),
-            len(rows.scale),
+            Thresholds(options.threshold, placed.size - 1),
+            Family(options.link, options.guessing, self.n_levels),
+            len(template.nominal),
+            len(template.location),
+            len(template.scale),
             self.blocks,
         )
         check_size(full)
-        grouping, nodes = None, 1
-        if self.blocks:
-            grouping = Grouping.of(rows.groups, [len(effects) for effects in full.effects_of])
-            nodes = 1 if choices.nodes == "auto" else choices.nodes
-            check_nodes(full, grouping, choices.nodes)
-        threads = choices.control.threads
-        coordinates = Coordinates.of(full, rows, threads)
-        task = Task(coordinates.model, coordinates.rows(rows), grouping, nodes, threads)
-        return task, coordinates, np.flatnonzero(used)
+        grouping = data.grouping(full) if self.blocks else None
+        rule = _first_rule(options.rule, full, grouping) if grouping else None
+        scaling = Scaling.of(full, data, float(counts.sum()))
+        data = data.transform(scaling.scale_rows)
+        return ScaledProblem(scaling.model, data, counts[placed], scaling, placed, grouping, rule)
 
 
-def check_nodes(model: Model, grouping: Grouping, nodes: int | Literal["auto"]) -> None:
-    """Refuse quadrature where it cannot be used."""
-    count = 1 if nodes == "auto" else min(abs(nodes), 10**9)
-    if nodes != 1 and (reason := obstacle_to_quadrature(model, grouping, count)):
-        raise ClmError(f"nAGQ={nodes!r} is not possible: {reason}.")
+def _placed(levels: Indices, rows: Rows) -> Rows:
+    """Drop the rows of zero weight, and number the others' levels by their place in `levels`."""
+    rows = rows.weighted()
+    if levels[-1] == levels.size - 1:
+        return rows
+    return replace(rows, level=np.searchsorted(levels, rows.level).astype(np.int32))
 
 
-def obstacle_to_quadrature(model: Model, grouping: Grouping, nodes: int) -> str | None:
-    """Say why a rule with this many nodes in each dimension cannot be used, if it cannot."""
-    if grouping.crossed:
-        return (
-            "the grouping factors are crossed, so the likelihood does not split into small "
-            "integrals. Use nAGQ=1 (Laplace)"
-        )
-    if model.n_effects > MAX_DIMENSIONS:
-        return (
-            f"a row has {model.n_effects} random effects, and quadrature takes at most "
-            f"{MAX_DIMENSIONS}. Use nAGQ=1 (Laplace)"
-        )
-    if abs(nodes) > (most := min(MAX_NODES, int(MAX_GRID ** (1 / model.n_effects)))):
-        grid = abs(nodes) ** model.n_effects
-        return (
-            f"that is {grid:,} nodes and {24e-6 * model.n_effects * grid:,.2f} MB for each group. "
-            f"This model allows at most {most}; nAGQ='auto' finds how many are needed"
-        )
-    return None
+def _first_rule(wanted: Rule | Literal["auto"], model: Model, grouping: Grouping) -> Rule:
+    """Return the rule to start with, or refuse one that cannot be used."""
+    needed = AdaptiveQuadrature(1) if wanted == "auto" else wanted
+    if reason := needed.obstacle(model, grouping):
+        shown = wanted if wanted == "auto" else needed.nAGQ
+        raise ClmError(f"nAGQ={shown!r} is not possible: {reason}.")
+    return Laplace() if wanted == "auto" else wanted
 
 
 def check_size(model: Model) -> None:
@@ -113,10 +153,8 @@ def check_size(model: Model) -> None:
             f"Structured thresholds allow {MAX_STRUCTURED_LEVELS // model.n_nominal:,} levels "
             f"here, and the response has {levels:,}. Round it, or use threshold='flexible'."
         )
-    # With guessing, cut-points may meet, and a search that ties them writes the band out in full.
-    stays_banded = model.banded and model.family.guessing == 0
     most = MAX_MIXED_PARAMETERS if model.blocks else MAX_PARAMETERS
-    if model.size > most and not stays_banded:
+    if model.size > most and not model.banded:
         raise ClmError(
             f"With {levels:,} response levels, this model has {model.size:,} parameters and would "
             f"need {40e-9 * model.size**2:,.1f} GB; the limit is {most:,}. Drop terms or random "

@@ -1,56 +1,110 @@
-"""Starting values."""
+"""Starting values: from the response's shares, from nested models, and for multi-start."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from clmpy.fitting.task import Task
+from clmpy.fitting.problem import ScaledProblem
+from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
+from clmpy.links import Logit
 from clmpy.numerics.arrays import Floats
 
-_OFF_BOUNDARY = 0.15
+# At a boundary the gradient is zero whatever the data say, so a start this near it is moved.
+_NEAR_BOUNDARY, _OFF_BOUNDARY = 0.02, 0.15
 
 
-def thresholds_only(task: Task) -> Floats:
-    """Fit the cut-points to the answers' shares, with slopes that cancel any offset."""
-    model, rows = task.model, task.rows
-    x, thresholds = np.zeros(model.size), model.thresholds
-    if model.family.shaped:
-        x[model.layout.family.start] = next(iter(model.family.shaped.named_members))
-    counts = np.bincount(rows.level, rows.weights, thresholds.n_cuts + 1)
-    counts = np.maximum(counts, counts.sum() * (1e-12 if thresholds.flexible else 1e-3))
+def thresholds_only(problem: ScaledProblem) -> Floats:
+    """Fit the cut-points to the levels' shares, with slopes that cancel any offset."""
+    model, thresholds = problem.model, problem.model.thresholds
+    x = model.by_parameter("start")
+    counts = np.maximum(
+        problem.counts, problem.counts.sum() * (1e-12 if thresholds.flexible else 1e-3)
+    )
     cuts = model.family.link_at(x[model.layout.family]).ppf(counts.cumsum()[:-1] / counts.sum())
-    if rows.offset is not None:
-        absorbs = thresholds.shift is not None
-        columns = np.vstack([rows.nominal[: int(absorbs)], rows.location])
-        weighted = columns * rows.weights
-        fit = np.linalg.lstsq(weighted @ columns.T, weighted @ rows.offset, rcond=None)[0]
-        x[model.layout.location] = -fit[int(absorbs) :]
-        cuts += fit[0] if absorbs else 0
+    if problem.data.template.offset is not None:
+        intercept = int(thresholds.shift is not None)
+        products = problem.data.sum(partial(_offset_products, intercept))
+        slopes = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=None)[0]
+        x[model.layout.location] = -slopes[intercept:]
+        cuts += slopes[0] if intercept else 0
     x[: thresholds.size] = thresholds.nearest(cuts)
-    x[model.layout.random] = _spread(model, 1.0)
-    return off_boundaries(model, x)
+    return interior(model, x)
+
+
+def _offset_products(intercept: int, rows: Rows) -> Floats:
+    """Return [X′WX, X′W offset], the normal equations of the offset on the location columns."""
+    assert rows.offset is not None
+    columns = np.vstack([rows.nominal[:intercept], rows.location, rows.offset])
+    return (columns[:-1] * rows.weights) @ columns.T
+
+
+def nested_problems(problem: ScaledProblem) -> list[ScaledProblem]:
+    """List the next simpler problems, on the way down to one whose likelihood is concave.
+
+    Random effects go first, then the link's shape, guessing and scale effects. A heavy-tailed link
+    or a fixed guessing rate gives way to the logit model, which is not nested but is a good start.
+    """
+    model, family = problem.model, problem.model.family
+    if model.blocks:
+        return [problem.without_random()]
+    if family.shaped:
+        members = family.shaped.named_members.values()
+        return [problem.with_family(replace(family, link=link)) for link in members]
+    if family.guessing is None:
+        return [problem.with_family(replace(family, guessing=0.0))]
+    if model.n_scale:
+        return [problem.without_scale()]
+    if not family.log_concave:
+        return [problem.with_family(Family(Logit(), 0.0, family.n_choices))]
+    return []
+
+
+def embedded(model: Model, nested: Model, x: Floats) -> Floats:
+    """Return a nested model's parameters as the same distribution in a larger model."""
+    result, places = np.zeros(model.size), {block.role: block.at for block in model.parameters}
+    for block in nested.parameters:
+        result[places[block.role]] = x[block.at]
+    if (link := model.family.shaped) and not nested.family.shaped:
+        free = {member: value for value, member in link.named_members.items()}
+        result[places["link"]] = free[nested.family.link]
+    return result
 
 
 def with_random_effects(model: Model, x: Floats) -> Floats:
-    """Give middling variances to a fit that had none, and undo their dilution of the rest."""
-    variance = model.family.link_at(x[model.layout.family]).variance
-    sd = min(variance, 4.0) ** 0.5
-    x = x.copy()
-    x[model.layout.random] = entries = _spread(model, sd)
-    x[: model.layout.location.stop] *= np.sqrt(1 + entries @ entries / sd**2)
-    return off_boundaries(model, x)
-
-
-def off_boundaries(model: Model, x: Floats) -> Floats:
-    """Move away from the boundaries, where the gradient is zero whatever the data say."""
-    layout, x = model.layout, x.copy()
-    if layout.family.start < x.size:
-        bounded = np.zeros(x.size, dtype=bool)
-        bounded[layout.family], bounded[layout.random] = True, np.equal(*model.factor_entries)
-        if model.family.shaped:
-            bounded[layout.family.start] = model.family.shaped.has_boundary
-        x[bounded & (np.abs(x) < 0.02)] = _OFF_BOUNDARY
+    """Add variances to a fit that had none, and undo their attenuation of the other effects."""
+    sd = min(model.family.link_at(x[model.layout.family]).variance, 4.0) ** 0.5
+    x, entries = x.copy(), model.parameters[-1].start
+    x[model.layout.random] = sd * entries
+    x[: model.n_linear] *= np.sqrt(1 + np.sum(np.square(entries)))
     return x
 
 
-def _spread(model: Model, sd: float) -> Floats:
-    return np.equal(*model.factor_entries) * (0.55 * sd / max(model.n_effects, 1) ** 0.5)
+def dispersed(problem: ScaledProblem, x: Floats) -> Iterator[Floats]:
+    """Yield further starts without end, always the same ones for the same `x`.
+
+    The first has thresholds only. The others are drawn around `x`: thresholds and slopes are
+    multiplied by 1 to 10, as when a few outliers are put down to the tails or to guessing, and each
+    slope, scale effect, shape, guessing rate and sd gets standard normal noise.
+    """
+    yield thresholds_only(problem)
+    model, rng = problem.model, np.random.default_rng(0)
+    while True:
+        other = x.copy()
+        other[model.layout.location.start :] += (
+            rng.standard_normal(x.size - model.layout.location.start) * 0.7
+        )
+        other[: model.n_linear] *= 10 ** rng.random()
+        yield other
+
+
+def interior(model: Model, x: Floats) -> Floats:
+    """Move each parameter that is at its boundary a little way inside."""
+    if model.layout.family.start == x.size:
+        return x
+    return np.where(
+        model.by_parameter("folded", bool) & (np.abs(x) < _NEAR_BOUNDARY), _OFF_BOUNDARY, x
+    )

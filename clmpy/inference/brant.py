@@ -7,24 +7,24 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError
+from clmpy.fitting.estimation import estimate
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.problem import MAX_PARAMETERS, Choices, Problem
-from clmpy.fitting.robust import independent_units
-from clmpy.fitting.solve import solve
+from clmpy.fitting.problem import MAX_PARAMETERS, ModelOptions, Problem
+from clmpy.fitting.sandwich import independent_units
 from clmpy.inference.tests import Test, chi_square_tail, tabulated, wald_note
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.indexed import scatter
+from clmpy.numerics.products import scatter
 from clmpy.report.tables import Table
 
 
 def brant_test(analysis: Analysis) -> pd.DataFrame:
     """Compare the slopes of separate binary fits, one at each threshold (Brant 1990)."""
-    fit, model, rows = analysis.fit, analysis.fit.model, analysis.fit.task.rows
+    fit, model, rows = analysis.fit, analysis.fit.model, analysis.fit.scaled_rows
     _check_brant(fit)
     cuts = np.unique(rows.level)[:-1]
-    choices = Choices(fit.link, control=fit.problem.choices.control)
+    choices = ModelOptions(fit.link, control=fit.options.control)
     splits = [
-        solve(Problem(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, choices))
+        estimate(Problem.of(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, choices))
         for cut in cuts
     ]
     # From each split to the next: the slopes' changes, and their covariance in (p, p) blocks.
@@ -32,7 +32,7 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
     blocks = _joint_covariance(fit, splits).reshape(cuts.size, model.n_location, cuts.size, -1)
     covariance = np.diff(np.diff(blocks, axis=0), axis=2).transpose(0, 2, 1, 3)
     # The binary fits ran on the fit's inner columns; this turns their slopes into the caller's.
-    to_caller = fit.coordinates.mean.forward[1:, 1:].T
+    to_caller = fit.scaling.mean.forward[1:, 1:].T
 
     def test(lines: Floats) -> Test:
         lines = lines[lines.any(axis=1)]
@@ -63,14 +63,14 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
 
 
 def _check_brant(fit: Fit) -> None:
-    model, full = fit.model, fit.coordinates.full
-    scaled = full.n_scale or fit.task.rows.scale_offset is not None
+    model, full = fit.model, fit.full_model
+    scaled = full.n_scale or fit.scaled_rows.scale_offset is not None
     if model.blocks or scaled or full.n_nominal > 1 or model.family.guessing != 0:
         raise ClmError(
             "Brant's test rests on plain binary fits of independent answers, so it cannot keep "
             "random, scale or nominal terms, or guessing. Use nominal_test(), which keeps them."
         )
-    if np.unique(fit.task.rows.level).size < 3 or not model.n_location:
+    if np.unique(fit.scaled_rows.level).size < 3 or not model.n_location:
         raise ClmError("Brant's test needs a location term and at least three response levels.")
     if model.thresholds.n_cuts > 100 or model.thresholds.n_cuts * model.n_location > MAX_PARAMETERS:
         raise ClmError("Brant's test takes too many binary fits here. Round the response.")
@@ -78,7 +78,7 @@ def _check_brant(fit: Fit) -> None:
 
 def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
     """Give the covariance of all the slopes, from that of the binary fits' scores."""
-    rows = fit.task.rows
+    rows = fit.scaled_rows
     columns = np.concatenate([-rows.nominal, rows.location])
     higher, lower, influence = [], [], []
     for split in splits:
@@ -89,7 +89,7 @@ def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
         influence.append(np.linalg.pinv(information, 1e-10, hermitian=True)[1:] @ (columns * gain))
         higher.append(above)
         lower.append(below)
-    if fit.problem.choices.cov_type == "nonrobust":
+    if fit.options.cov_type == "nonrobust":
         # Two splits covary by P(below the earlier) P(above the later).
         earlier, later = (
             np.concatenate([line * p for line, p in zip(influence, shares, strict=True)])
@@ -97,9 +97,9 @@ def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
         )
         products = earlier @ later.T
         return np.triu(products) + np.triu(products, 1).T
-    residuals = (s.problem.rows.level - above for s, above in zip(splits, higher, strict=True))
+    residuals = (s.rows.level - above for s, above in zip(splits, higher, strict=True))
     scores = np.concatenate([line * r for line, r in zip(influence, residuals, strict=True)])
-    if (clusters := independent_units(fit.problem, fit.task)) is None:
+    if (clusters := independent_units(fit.scaled_rows, fit.grouping)) is None:
         return (scores * rows.weights) @ scores.T
     scatter(clusters, scores, rows.weights, sums := np.zeros((clusters.max() + 1, len(scores))))
     return sums.T @ sums

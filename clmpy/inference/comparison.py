@@ -10,7 +10,6 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.observations import distinct_rows
 from clmpy.errors import ClmError
-from clmpy.fitting.whitening import whiten
 from clmpy.inference.tests import Test, likelihood_ratio, require_likelihood, tabulated
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.rows import Rows
@@ -18,6 +17,7 @@ from clmpy.links import Link
 from clmpy.links.shaped import ShapedLink
 from clmpy.mixed.grouping import is_nested
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.whitening import whiten
 from clmpy.report.tables import Table
 
 _NOT_NESTED = "The fit above is not nested in this one, so there is no test. Compare AIC or BIC."
@@ -35,7 +35,7 @@ def compare(
     """Give a row to each fit, smallest first, tested against the one before."""
     for analysis in analyses:
         require_likelihood(analysis, "Comparing fits", "wald_test() on the larger fit")
-    if len({a.fit.task.nodes for a in analyses if a.fit.model.blocks}) > 1:
+    if len({a.fit.rule for a in analyses if a.fit.model.blocks}) > 1:
         raise ClmError(
             "These mixed fits use different integration rules, so their likelihoods are not "
             "comparable. Refit them with one nAGQ."
@@ -57,7 +57,7 @@ def compare(
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     """Say whether the larger model can give every distribution that the smaller can."""
     small, large = aligned_rows(smaller, larger)
-    inner, outer = smaller.fit.coordinates.full, larger.fit.coordinates.full
+    inner, outer = smaller.fit.full_model, larger.fit.full_model
     weights, ones = small.weights, small.nominal[:1]
 
     def spans(base: Sequence[Floats], *extra: Floats, constant: bool = True) -> bool:
@@ -180,8 +180,8 @@ def _described(analysis: Analysis, everyone: Sequence[Analysis]) -> str:
     """Give the formulas, and those options in which the fits differ."""
     parts = [analysis.description]
     for option in ("link", "threshold", "guessing"):
-        if len({getattr(other.fit.problem.choices, option) for other in everyone}) > 1:
-            value = getattr(analysis.fit.problem.choices, option)
+        if len({getattr(other.fit.options, option) for other in everyone}) > 1:
+            value = getattr(analysis.fit.options, option)
             if option == "guessing":
                 value = f"guessing {'free' if value is None else value}"
             parts.append(str(value))

@@ -63,16 +63,16 @@ class Convergence(Printable):
 
 def convergence(analysis: Analysis) -> Convergence:
     """Evaluate the gradient afresh at the estimate, and see what a Newton step would do."""
-    fit, covariance = analysis.fit, analysis.fit.summit.covariance
-    objective = fit.task.objective()
+    fit, covariance = analysis.fit, analysis.fit.model_covariance
+    objective = fit.likelihood()
     objective(fit.x)  # a mixed objective is sharper on its second visit
     inner_gradient = objective(fit.x).gradient
     step = covariance.times(inner_gradient)
     measured = fit.has_error
-    error = np.where(measured, fit.coordinates.push(fit.x, step[:, None])[:, 0], np.nan)
+    error = np.where(measured, fit.jvp(step[:, None])[:, 0], np.nan)
     gradient, condition = np.full(error.size, np.nan), np.nan
     if 0 < measured.sum() <= _MOST_DENSE:
-        jacobian = fit.coordinates.push(fit.x, np.eye(fit.x.size))[measured]
+        jacobian = fit.jvp(np.eye(fit.x.size))[measured]
         values, vectors = np.linalg.eigh(jacobian @ covariance.times(jacobian.T))
         values = np.maximum(values, 1e-17 * values[-1])
         gradient[measured] = vectors @ (error[measured] @ vectors / values)
@@ -92,7 +92,7 @@ def convergence(analysis: Analysis) -> Convergence:
     return Convergence(
         fit.converged,
         failure_of(analysis) or "The fit converged to a proper maximum.",
-        fit.summit.optimum.iterations,
+        fit.iterations,
         float(table["gradient"].abs().max()),
         float(condition),
         float(inner_gradient @ step / 2),

@@ -117,11 +117,11 @@ def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
     fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
     lower, upper = wald_limits(analysis, alpha)
     note = np.select(
-        [fit.coordinates.aliased, fit.on_boundary, fit.undetermined],
+        [fit.aliased, fit.on_boundary, fit.undetermined],
         [
             "aliased",
             "on the boundary",
-            "runs to infinity" if fit.summit.runaway else "undetermined",
+            "runs to infinity" if fit.diverged else "undetermined",
         ],
         "" if fit.at_supremum else "not converged",
     )

@@ -7,8 +7,8 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.terms import Formulas
-from clmpy.fitting.solve import solve
-from clmpy.fitting.warm import projected
+from clmpy.fitting.estimation import estimate
+from clmpy.fitting.warm_starts import projected
 from clmpy.inference.patterns import TOO_SPARSE, Patterns, is_sparse
 from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, tabulated
 from clmpy.numerics.threads import even_slices, map_batches
@@ -65,16 +65,17 @@ def _lipsitz(analysis: Analysis) -> Test:
             return predictor(own).mean  # the mean score rises with it
         return Distribution(at, own, predictor(own)).above.sum(axis=1)
 
-    slices = even_slices(len(rows), max(2, 100_000 // fit.problem.n_levels))
-    score = np.concatenate(map_batches(ranking, slices, fit.task.threads))
+    slices = even_slices(len(rows), max(2, 100_000 // fit.n_levels))
+    score = np.concatenate(map_batches(ranking, slices, fit.options.control.threads))
     tied = np.unique((score / (np.abs(score).max() or 1)).round(10), return_inverse=True)[1]
     sizes = np.bincount(tied, rows.weights)
     group = (
         ((sizes.cumsum() - sizes / 2) * count / sizes.sum()).astype(int).clip(max=count - 1)[tied]
     )
     wider = replace(rows, location=np.vstack([rows.location, np.unique(group)[1:, None] == group]))
-    problem = replace(fit.problem, rows=wider, choices=analysis.settled_choices)
-    larger = solve(problem, projected(fit, range(fit.model.n_effects)), errors=False)
+    larger = estimate(
+        fit.problem_for(wider), projected(fit, range(fit.model.n_effects)), errors=False
+    )
     test = likelihood_ratio(analysis, Analysis(analysis.design, larger))
     if test.df == 0:
         return Test(0, note="The predicted scores take too few values to leave anything to test.")

@@ -8,17 +8,17 @@ import pandas as pd
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.hypotheses import linear_hypothesis
 from clmpy.errors import ClmError, quote
-from clmpy.fitting.whitening import whiten
 from clmpy.inference.estimates import ranges
 from clmpy.inference.terms import Placed, placed_terms, set_aside
 from clmpy.inference.tests import tabulated, wald, wald_note
+from clmpy.numerics.whitening import whiten
 from clmpy.report.tables import Table
 
 
 def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
     """Test all the equations jointly; naming terms says that their coefficients are zero."""
     fit, parameters = analysis.fit, analysis.parameters
-    names, aliased = parameters.names[parameters.fixed], fit.coordinates.aliased
+    names, aliased = parameters.names[parameters.fixed], fit.aliased
     texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     written = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
     label = ", ".join(texts) if written else "hypothesis"

@@ -55,7 +55,7 @@ STATISTICS = {
 def chosen_statistic(analysis: Analysis, test: str | None) -> Statistic:
     """Read `test=`; None means likelihood ratios unless the covariance is robust."""
     if test is None:
-        test = "LR" if analysis.fit.problem.choices.cov_type == "nonrobust" else "Wald"
+        test = "LR" if analysis.fit.options.cov_type == "nonrobust" else "Wald"
     check_choice("test", test, STATISTICS)
     if STATISTICS[test].by_likelihood:
         require_likelihood(analysis, "A likelihood-ratio test", "test='Wald'")

@@ -45,7 +45,7 @@ class Patterns:
             return None
         pattern, example = distinct_rows([rows.nominal[0], *columns])
         used = np.bincount(pattern, counted) > 0
-        n_levels = fit.problem.n_levels
+        n_levels = fit.n_levels
         if used.sum() > most or used.size * n_levels > _MOST_CELLS:
             return None
         if used.sum() * fit.placed_levels.size > analysis.nobs:

@@ -2,27 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, quote, warn
-from clmpy.fitting.ordering import in_order
 from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
-from clmpy.fitting.profiler import Profile, Quantity
-from clmpy.fitting.starts import off_boundaries
-from clmpy.fitting.summit import climb
+from clmpy.fitting.profile import Profile, Quantity, Refitter
+from clmpy.fitting.starts import interior
 from clmpy.inference.estimates import chosen_parameters, profiled_parameters, ranges, wald_limits
 from clmpy.inference.tests import require_likelihood
 from clmpy.likelihood.family import guessing_at
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
-from clmpy.numerics.optimiser import Search, maximise
 from clmpy.numerics.unlocked import cached_property
-from clmpy.numerics.wrappers import Penalised
 
 
 def confidence_limits(
@@ -34,11 +29,11 @@ def confidence_limits(
     limits = np.column_stack(wald_limits(analysis, alpha))[chosen]
     if method == "profile":
         require_likelihood(analysis, "A profile", "method='wald'")
-    can_profile = fit.at_supremum and fit.problem.choices.cov_type == "nonrobust"
+    can_profile = fit.at_supremum and fit.options.cov_type == "nonrobust"
     profiler, z, failed = Profiler(analysis), critical_value(alpha), []
     for row, j in enumerate(chosen):
         wanted = method == "profile" or (fit.on_boundary[j] and can_profile)
-        if wanted and not fit.coordinates.aliased[j]:
+        if wanted and not fit.aliased[j]:
             limits[row] = profiler.limits(j, z)
             if np.isnan(limits[row]).any():
                 failed.append(analysis.parameters.names[j])
@@ -62,7 +57,7 @@ def profile_table(
             raise ClmError(f"{name!r} has no estimate to profile. See its note in tidy().")
         profile, to_reported = profiler.profile(j)
         points, deepest = profile.curve(z), profiler.deepest_drop(j)
-        centre = to_reported(profile.top.value)
+        centre = to_reported(profile.centre.value)
         drops = {(to_reported(p.value), min(max(p.drop, 0), deepest)) for p in points}
         for value, drop in sorted(drops):
             root = math.copysign(math.sqrt(2 * drop), value - centre)
@@ -77,12 +72,10 @@ class Profiler:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._fit = analysis, analysis.fit
         self._limits: dict[tuple[int, float], list[float]] = {}
-        self._search = Search(1e-12, self._fit.problem.choices.control.max_iterations)
-        self._beaten = False
 
     def warn_if_beaten(self) -> None:
         """Warn if a profile has led to a higher maximum than the fit's."""
-        if self._beaten:
+        if self._refitter.found_higher:
             warn("Profiling found a higher likelihood, so the fit is a local maximum. Try start=.")
 
     def limits(self, j: int, z: float) -> list[float]:
@@ -99,12 +92,12 @@ class Profiler:
     def deepest_drop(self, j: int) -> float:
         """Give how far a correlation's profile can fall: no further than with an sd at zero."""
         profiles = (self.profile(sd)[0] for sd in self._sds_behind(j))
-        zeros = (profile.at(0.0, profile.top) for profile in profiles)
+        zeros = (profile.at(0.0, profile.centre) for profile in profiles)
         return min((max(point.drop, 0) for point in zeros if point), default=math.inf)
 
     def profile(self, j: int) -> tuple[Profile, Callable[[float], float]]:
         """Set up the profile of the reported parameter j, with the map from its working scale."""
-        fit, layout = self._fit, self._fit.coordinates.full.layout
+        fit, layout = self._fit, self._fit.full_model.layout
         if j < layout.thresholds.stop and fit.x.size > MAX_MIXED_PARAMETERS:
             raise ClmError("There are too many thresholds to profile. Name others in params=.")
         if layout.family.start <= j < layout.family.stop:
@@ -115,7 +108,7 @@ class Profiler:
             return self.of(lambda x: (float(gradient @ x), gradient), low, high), float
 
         def measure(x: Floats) -> tuple[float, Floats]:
-            return float(fit.coordinates.report(x)[j]), self._gradient(x, j)
+            return float(fit.to_reported(x)[j]), self._gradient(x, j)
 
         return self.of(measure, low, high, fit.has_error[j]), float
 
@@ -124,28 +117,28 @@ class Profiler:
         measure: Callable[[Floats], tuple[float, Floats]],
         low: float = -math.inf,
         high: float = math.inf,
-        interior: bool = True,
+        is_interior: bool = True,
         x: Floats | None = None,
     ) -> Profile:
         """Set up the profile of any function of the inner parameters, given with its gradient."""
         fit, covariance = self._fit, self._fit.covariance
         x = fit.x if x is None else x
-        value, gradient = measure(x if interior else off_boundaries(fit.model, x))
+        value, gradient = measure(x if is_interior else interior(fit.model, x))
         length = float(np.linalg.norm(gradient))
         trace: Floats | float = 0.0
         if np.abs(gradient @ covariance.flat).sum() > 1e-4 * length:
             step = max(length, abs(value) / 10)
-        elif interior and (variance := gradient @ (moves := covariance.times(gradient))) > 0:
+        elif is_interior and (variance := gradient @ (moves := covariance.times(gradient))) > 0:
             step, trace = min(math.sqrt(variance), 3 * length + abs(value)), moves / variance
         else:
             step = min(length, 1.0 if high < math.inf else math.inf) / 4
         quantity = Quantity(measure, step, low, high)
-        return Profile(self._objective, self._climb, quantity, (x, fit.loglik), trace)
+        return Profile(self._objective, self._refitter, quantity, (x, fit.loglik), trace)
 
     def _of_family(self, j: int) -> tuple[Profile, Callable[[float], float]]:
         """Work on the free number, where a boundary is an ordinary point."""
         fit, shaped = self._fit, self._fit.model.family.shaped
-        entry = j - fit.coordinates.full.layout.family.start + fit.model.layout.family.start
+        entry = j - fit.full_model.layout.family.start + fit.model.layout.family.start
         is_shape = shaped is not None and entry == fit.model.layout.family.start
         forward = shaped.shape_at if shaped and is_shape else guessing_at
         low = -math.inf if self._ranges[0][j] < 0 else 0.0
@@ -164,8 +157,8 @@ class Profiler:
         return self.of(measure, low, math.inf, fit.has_error[j]), to_reported
 
     def _sds_behind(self, j: int) -> list[int]:
-        full = self._fit.coordinates.full
-        (rows, columns), entry = full.factor_entries, j - full.layout.random.start
+        full = self._fit.full_model
+        (rows, columns), entry = full.cov_entries, j - full.layout.random.start
         if entry < 0 or rows[entry] == columns[entry]:
             return []
         sds = full.layout.random.start + np.flatnonzero(rows == columns)
@@ -173,50 +166,19 @@ class Profiler:
 
     def _gradient(self, x: Floats, j: int) -> Floats:
         fit = self._fit
-        first = (
-            0
-            if j < fit.coordinates.full.layout.thresholds.stop
-            else fit.model.layout.location.start
-        )
+        first = 0 if j < fit.full_model.layout.thresholds.stop else fit.model.layout.location.start
         gradient = np.zeros(x.size)
-        gradient[first:] = fit.coordinates.push(x, np.eye(x.size, x.size - first, -first))[j]
+        gradient[first:] = fit.scaling.jvp(x, np.eye(x.size, x.size - first, -first))[j]
         return np.nan_to_num(gradient)
 
     @cached_property
     def _objective(self) -> Objective:
-        return self._fit.task.objective()
+        return self._fit.likelihood()
+
+    @cached_property
+    def _refitter(self) -> Refitter:
+        return Refitter(self._fit)
 
     @cached_property
     def _ranges(self) -> tuple[Floats, Floats]:
         return ranges(self._analysis)
-
-    def _climb(self, objective: Penalised, x: Floats) -> tuple[Floats, float] | None:
-        task, search, known = self._fit.task, self._search, self._fit.summit.optimum.information
-        x = off_boundaries(task.model, x)
-        if task.model.blocks:  # a thousand times this ends the search, near a decrement of 1e-6
-            search = replace(search, tolerance=1e-9 / objective.size)
-        if (
-            task.model.blocks
-            and self._fit.has_error.all()
-            and self._fit.summit.optimum.x.size == x.size
-        ):
-            start = objective.with_information(x, known)
-        else:
-            start = objective(x, information=True)
-        if not start.value > -np.inf:
-            return None
-        try:
-            # Under heavy tails, Laplace's approximation has spikes that throw a search far off.
-            with np.errstate(over="ignore", invalid="ignore"):
-                optimum = maximise(objective, start, search, confirm=False)
-        except np.linalg.LinAlgError:
-            return None
-        x = optimum.x
-        if not in_order(task, x):
-            if not (summit := climb(task, objective, start.x, search, confirm=False)):
-                return None
-            x, optimum = summit.x, summit.optimum
-        if optimum.status != "converged":
-            return None
-        self._beaten |= optimum.value > self._fit.loglik + 1e-3
-        return x, optimum.value

@@ -20,14 +20,14 @@ def slice_table(
         raise ClmError(f"width= must be a positive number, not {width!r}.")
     check_count("points", points, 3)
     fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
-    objective, centre = fit.task.objective(), np.nan_to_num(fit.estimates, posinf=1e16)
+    objective, centre = fit.likelihood(), np.nan_to_num(fit.estimates, posinf=1e16)
 
     def loglik(j: int, value: float) -> float:
         moved = centre.copy()
         moved[j] = value
         try:
             with np.errstate(all="ignore"):
-                return float(objective(fit.coordinates.inside(moved)).value)
+                return float(objective(fit.to_internal(moved)).value)
         except np.linalg.LinAlgError:  # correlations that no covariance matrix has
             return -math.inf
 

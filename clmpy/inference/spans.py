@@ -7,15 +7,15 @@ from scipy.linalg import null_space
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.design.design import Design
-from clmpy.fitting.whitening import whiten
 from clmpy.inference.tests import Test, wald
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.whitening import whiten
 
 
 def wald_between(analysis: Analysis, part: str, inner: Design, outer: Design) -> Test:
     """Test that the fit has nothing in what `outer` spans, in one part, beyond `inner`."""
     rows, smaller, larger = analysis.rows_beside(inner, outer)
-    full, new = analysis.fit.coordinates.full, partial(beyond, analysis, rows.weights)
+    full, new = analysis.fit.full_model, partial(beyond, analysis, rows.weights)
     layout, shift, size = full.layout, full.thresholds.shift, full.thresholds.size
 
     def placed(lines: Floats, where: slice) -> Floats:
@@ -40,7 +40,7 @@ def wald_between(analysis: Analysis, part: str, inner: Design, outer: Design) ->
             mean_cut = full.thresholds.basis.mean(axis=0)
             shifts -= placed(np.kron(lines @ rows.nominal.T, mean_cut), layout.thresholds)
         matrix = np.vstack([matrix, shifts])
-    matrix[:, analysis.fit.coordinates.aliased] = 0
+    matrix[:, analysis.fit.aliased] = 0
     return wald(analysis, matrix)
 
 
@@ -52,5 +52,5 @@ def beyond(
     `ones` says that the first line of `base` is all ones.
     """
     parts = [*base, *added]
-    white = whiten(parts, weights, ones, True, analysis.fit.task.threads)
+    white = whiten(parts, weights, ones, True, analysis.fit.options.control.threads)
     return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights

@@ -73,7 +73,7 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     notes = [f"{statistic.note(analysis)} {_MEANING[kind]}"]
     if len({placed.part for placed in placed_terms(formulas)}) > 1:
         notes.append("A location, scale or nominal term is tested with the other parts whole.")
-    if kind == 3 and analysis.fit.coordinates.aliased.any():
+    if kind == 3 and analysis.fit.aliased.any():
         notes.append("With empty cells or aliased columns, type 3 tests only what is left over.")
     return Table.of(tabulated(tests), f"Tests of terms: {analysis.description}", notes)
 

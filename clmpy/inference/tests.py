@@ -44,7 +44,7 @@ def attempted(test: Callable[[], Test]) -> Test:
 
 def require_likelihood(analysis: Analysis, what: str, instead: str) -> None:
     """Refuse a likelihood-based method where the likelihood is doubted, or was not maximised."""
-    if (cov_type := analysis.fit.problem.choices.cov_type) != "nonrobust":
+    if (cov_type := analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"{what} takes the likelihood to be right, which cov_type={cov_type!r} does not "
             f"assume. Use {instead}, or refit with cov_type='nonrobust'."
@@ -56,13 +56,13 @@ def require_likelihood(analysis: Analysis, what: str, instead: str) -> None:
 def identified(analysis: Analysis) -> int:
     """Count the parameters that the data can tell apart."""
     fit, model = analysis.fit, analysis.fit.model
-    count = model.size - (0 if fit.summit.runaway else fit.covariance.flat.shape[1])
+    count = model.size - (0 if fit.diverged else fit.covariance.flat.shape[1])
     return min(count, model.thresholds.n_cuts) if _is_one_multinomial(fit) else count
 
 
 def _is_one_multinomial(fit: Fit) -> bool:
     """Say whether all rows are alike, so that a shape or guessing has nothing to go by."""
-    model, rows = fit.model, fit.task.rows
+    model, rows = fit.model, fit.scaled_data.template
     constant = model.n_nominal == 1 and not (model.n_location or model.n_scale or model.blocks)
     return constant and rows.offset is None and rows.scale_offset is None
 
@@ -87,9 +87,9 @@ def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
         )
     elif halves or others:
         notes.append("The smaller model is on a boundary, so this p-value is conservative.")
-    if any(fit.summit.runaway and not _is_one_multinomial(fit) for fit in fits):
+    if any(fit.diverged and not _is_one_multinomial(fit) for fit in fits):
         notes.append("Separation: some estimates are infinite, but the likelihood ratio holds.")
-    if any(fit.summit.tied for fit in fits):
+    if any(fit.tied for fit in fits):
         notes.append("Thresholds would cross and were held together, so the test is approximate.")
     return Test(df, statistic, p_value, " ".join(notes))
 
@@ -127,4 +127,4 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
 
 def wald_note(analysis: Analysis) -> str:
     """Name the covariance behind a table's Wald tests."""
-    return f"Wald tests, {analysis.fit.problem.choices.cov_type} covariance."
+    return f"Wald tests, {analysis.fit.options.cov_type} covariance."

@@ -10,6 +10,7 @@ from clmpy.analysis.analysis import Analysis
 from clmpy.design.columns import label
 from clmpy.errors import ClmError
 from clmpy.likelihood import bounds as chain
+from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 
@@ -19,7 +20,7 @@ _STEP = 1e-5
 def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:
     """Give the covariance matrix of each grouping factor's effects."""
     fit, effects = analysis.fit, analysis.design.effects
-    root, result = fit.coordinates.covariance_root(fit.x), {}
+    root, result = fit.scaling.covariance_root(fit.x), {}
     for own in fit.model.effects_of:
         terms = [effects[k].term for k in own]
         result[effects[own[0]].group] = pd.DataFrame(root[own] @ root[own].T, terms, terms)
@@ -35,10 +36,10 @@ def variance_table(analysis: Analysis) -> pd.DataFrame:
 def variance_columns(analysis: Analysis) -> dict[str, Floats]:
     """Give each random effect's variance and sd, and its correlation with each earlier one."""
     fit, effects = analysis.fit, analysis.design.effects
-    lower = fit.coordinates.full.factor(fit.estimates)
+    lower = fit.full_model.cov_factor(fit.estimates)
     sd = lower.diagonal()
     columns = {"variance": sd**2, "sd": sd}
-    for row, column in zip(*fit.model.factor_entries, strict=True):
+    for row, column in zip(*fit.model.cov_entries, strict=True):
         if row != column:
             name = f"cor({effects[column].term})"
             columns.setdefault(name, np.full(sd.size, np.nan))[row] = lower[row, column]
@@ -64,21 +65,24 @@ def conditional_modes(analysis: Analysis) -> pd.DataFrame:
 
 def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     """Give each grouping factor's share of the latent variance, averaged over the rows."""
-    fit, model, rows = analysis.fit, analysis.fit.model, analysis.fit.task.rows
+    fit, model, data = analysis.fit, analysis.fit.model, analysis.fit.scaled_data
     if not np.isfinite(fit.link.variance):
         raise ClmError(
             f"The {fit.link} link has no finite variance, so there is no intraclass correlation. "
             "See varcorr() for the sds."
         )
-    weights = rows.weights / rows.weights.sum()
-    moments = (rows.effects * weights) @ rows.effects.T
+    moments = data.sum(lambda rows: (rows.effects * rows.weights) @ rows.effects.T) / analysis.nobs
+    scaled = model.n_scale or data.template.scale_offset is not None
+
+    def total_variance(x: Floats, rows: Rows) -> Floats:
+        return rows.weights @ np.asarray(chain.inv_scale(model, rows, x)) ** -2
 
     def shares(x: Floats) -> Floats:
-        root, precision = model.factor(x), chain.precision(model, rows, x)
+        root = model.cov_factor(x)
         by_effect = ((root @ root.T) * moments).sum(axis=1)
         by_factor = np.array([by_effect[own].sum() for own in model.effects_of])
         error = model.family.link_at(x[model.layout.family]).variance
-        error *= 1 if precision is None else weights @ precision**-2
+        error *= float(data.sum(partial(total_variance, x))) / analysis.nobs if scaled else 1
         return by_factor / (by_factor.sum() + error)
 
     def slopes(function: Callable[[Floats], Floats], x: Floats) -> Floats:
@@ -97,7 +101,7 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     error[(share == 0) | loose] = np.nan
     odds = np.exp(-z * error / np.maximum(share * (1 - share), 1e-300))
     lower, upper = share * odds / (share * odds + 1 - share), share / (share + (1 - share) * odds)
-    if fit.at_supremum and fit.problem.choices.cov_type == "nonrobust":
+    if fit.at_supremum and fit.options.cov_type == "nonrobust":
         for factor in np.flatnonzero(share == 0).tolist():  # a boundary is profiled
             from clmpy.inference.profiles import Profiler  # on use: a summary does not need it
 

@@ -1,7 +1,7 @@
 """The map from parameters to each row's bounds, and the chain rule back.
 
-A row's bounds are the cut-points above and below its answer, less its location. Thresholds are
-reached through the answer's code, so no n × K matrix is ever built.
+A row's bounds are the cut-points above and below its response, less its location. Thresholds are
+reached through the response's code, so no n × K matrix is ever built.
 """
 
 from typing import NamedTuple
@@ -11,10 +11,10 @@ import numpy as np
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats
-from clmpy.numerics.indexed import gather, scatter
+from clmpy.numerics.products import gather, scatter
 
 
-class Slopes(NamedTuple):
+class RowGradient(NamedTuple):
     """The derivatives of one number per row in the things that parameters act through."""
 
     bounds: Floats  # (2, n)
@@ -23,13 +23,13 @@ class Slopes(NamedTuple):
 
 
 def location(model: Model, rows: Rows, x: Floats) -> Floats:
-    """Give x′β + offset."""
+    """Return x′β + offset."""
     shift = x[model.layout.location] @ rows.location
     return shift if rows.offset is None else shift + rows.offset
 
 
-def precision(model: Model, rows: Rows, x: Floats) -> Floats | None:
-    """Give 1 / sd, or None where it is 1 throughout."""
+def inv_scale(model: Model, rows: Rows, x: Floats) -> Floats | None:
+    """Return 1 / sd, or None where it is 1 throughout."""
     if not model.n_scale and rows.scale_offset is None:
         return None
     log_scale = x[model.layout.scale] @ rows.scale
@@ -37,7 +37,7 @@ def precision(model: Model, rows: Rows, x: Floats) -> Floats | None:
 
 
 def bounds(model: Model, rows: Rows, x: Floats) -> Floats:
-    """Give the (2, n) upper and lower bounds, not yet divided by the scale."""
+    """Return the (2, n) upper and lower bounds, not yet divided by the scale."""
     table = np.zeros((model.thresholds.n_cuts + 2, model.n_nominal))
     table[1:-1] = model.cut_table(x).T
     table[0, 0], table[-1, 0] = -np.inf, np.inf
@@ -59,34 +59,34 @@ def log_scale_slope(finite_bounds: Floats, by_bound: Floats) -> Floats:
 
 
 def by_cut(level: Codes, n_cuts: int, columns: Floats, by_bound: Floats) -> Floats:
-    """Sum columns × slopes into the cut-points that bound each row, as (n_cuts, columns)."""
+    """Sum columns × derivatives into the cut-points that bound each row, as (n_cuts, columns)."""
     table = np.zeros((n_cuts + 2, len(columns)))
     scatter(level, columns, by_bound[0], table[1:])
     scatter(level, columns, by_bound[1], table)
     return table[1:-1]
 
 
-def gradient(model: Model, rows: Rows, slopes: Slopes) -> Floats:
+def gradient(model: Model, rows: Rows, by_row: RowGradient) -> Floats:
     """Sum over rows the derivatives in the parameters; those of Λ are left at zero."""
     layout, thresholds = model.layout, model.thresholds
     result = np.zeros(model.size)
-    cuts = by_cut(rows.level, thresholds.n_cuts, rows.nominal, slopes.bounds)
+    cuts = by_cut(rows.level, thresholds.n_cuts, rows.nominal, by_row.bounds)
     result[layout.thresholds] = thresholds.pull_back(cuts.T).ravel()
-    result[layout.location] = -(rows.location @ (slopes.bounds[0] + slopes.bounds[1]))
+    result[layout.location] = -(rows.location @ (by_row.bounds[0] + by_row.bounds[1]))
     if model.n_scale:
-        result[layout.scale] = rows.scale @ slopes.log_scale
+        result[layout.scale] = rows.scale @ by_row.log_scale
     if model.family.n_free:
-        result[layout.family] = slopes.family.sum(axis=1)
+        result[layout.family] = by_row.family.sum(axis=1)
     return result
 
 
 def gradient_by_group(
-    model: Model, rows: Rows, slopes: Slopes, group: Codes, n_groups: int, factor: Floats
+    model: Model, rows: Rows, by_row: RowGradient, group: Codes, n_groups: int, multiplier: Floats
 ) -> Floats:
-    """As `gradient`, with each row multiplied by `factor` and summed within its group only."""
+    """As `gradient`, with each row multiplied by `multiplier` and summed within its group only."""
     layout, n_cuts = model.layout, model.thresholds.n_cuts
     result = np.zeros((n_groups, model.size))
-    by_bound = slopes.bounds * factor
+    by_bound = by_row.bounds * multiplier
     # Each group gets a run of n_cuts + 2 cut-points, infinite ones included.
     cells = group * np.int32(n_cuts + 2) + rows.level + np.int32(1)
     cuts = by_cut(cells, n_groups * (n_cuts + 2), rows.nominal, by_bound)
@@ -94,7 +94,7 @@ def gradient_by_group(
     result[:, layout.thresholds] = model.thresholds.pull_back(cuts).reshape(n_groups, -1)
     scatter(group, rows.location, -(by_bound[0] + by_bound[1]), result[:, layout.location])
     if model.n_scale:
-        scatter(group, rows.scale, slopes.log_scale * factor, result[:, layout.scale])
+        scatter(group, rows.scale, by_row.log_scale * multiplier, result[:, layout.scale])
     if model.family.n_free:
-        scatter(group, slopes.family, factor, result[:, layout.family])
+        scatter(group, by_row.family, multiplier, result[:, layout.family])
     return result

@@ -6,15 +6,14 @@ from functools import partial
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.bounds import Slopes
+from clmpy.likelihood.bounds import RowGradient
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import CROSS, FIRST, LOG_P, SECOND
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.compiled import CODES, MATRIX, OUT_MATRIX, STRIDED_MATRIX, kernel
-from clmpy.numerics.indexed import scatter
 from clmpy.numerics.information import Bordered, Information, Tridiagonal
-from clmpy.numerics.moments import moments
+from clmpy.numerics.products import moments, scatter
 
 _FEW_CUTS = 12
 
@@ -28,34 +27,42 @@ class Conditional:
         rows: Rows,
         x: Floats,
         bounds: Floats,
-        precision: Floats | None,
+        inv_scale: Floats | None,
         terms: Floats | None = None,
     ) -> None:
-        self.model, self.rows = model, rows
-        arguments = x[model.layout.family], bounds, precision, rows.weights
+        self.model, self.rows, self.bounds = model, rows, bounds
+        arguments = x[model.layout.family], bounds, inv_scale, rows.weights
         self.terms = model.family.terms(*arguments) if terms is None else terms
         self.finite_bounds = chain.finite(bounds) if model.n_scale else None
         self.by_family, self._family_hessian = model.family.sensitivities(*arguments, self.terms)
+
+    @classmethod
+    def at(cls, model: Model, rows: Rows, x: Floats, shift: Floats | None = None) -> "Conditional":
+        """Run the row kernel at `x`, with each row's location moved by a random `shift`."""
+        bounds = chain.bounds(model, rows, x)
+        if shift is not None:
+            bounds -= shift
+        return cls(model, rows, x, bounds, chain.inv_scale(model, rows, x))
 
     @property
     def value(self) -> float:
         """The log-likelihood."""
         return float(self.terms[LOG_P].sum())
 
-    def slopes(self, order: int = 0) -> Slopes:
+    def row_gradient(self, order: int = 0) -> RowGradient:
         """Differentiate each row's Dᵏℓ for k = `order`, up to 2; D moves both bounds."""
         line = (LOG_P, FIRST, SECOND)[order]
         by_bound = self.terms[(FIRST, SECOND, slice(CROSS + 1, None))[order]]
         by_family = self.by_family[:, line].sum(axis=1) if order else self.by_family[:, line]
         if self.finite_bounds is None:
-            return Slopes(by_bound, np.empty(0), by_family)
+            return RowGradient(by_bound, np.empty(0), by_family)
         by_scale = chain.log_scale_slope(self.finite_bounds, by_bound)
         if order:  # each D brings a factor 1 / sd of its own
             by_scale -= order * self.terms[line].sum(axis=0)
-        return Slopes(by_bound, by_scale, by_family)
+        return RowGradient(by_bound, by_scale, by_family)
 
     def information(self) -> Information:
-        """Give minus the Hessian in the parameters other than Λ's."""
+        """Return minus the Hessian in the parameters other than Λ's."""
         model, thresholds = self.model, self.model.thresholds
         edge, corner = self._beyond_thresholds()
         diagonal, beside = self._among_cuts()

@@ -1,4 +1,4 @@
-"""The distribution of an answer given its bounds: a link, and perhaps guessing."""
+"""The distribution of a response given its bounds: a link, and perhaps guessing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _SECOND_DIFFERENCE = {1: 16 / 12, 2: -1 / 12}
 
 
 def guessing_at(free: Any) -> Any:
-    """Map a free number to a guessing rate, so that a rate of zero is an ordinary point."""
+    """Map the unconstrained parameter to a guessing rate; a rate of zero is an interior point."""
     return free * free / (1 + free * free)
 
 
@@ -29,13 +29,13 @@ def free_at_guessing(rate: float) -> float:
 
 
 def guessing_slope(free: float) -> float:
-    """Give the derivative of `guessing_at`."""
+    """Return the derivative of `guessing_at`."""
     return 2 * free / (1 + free * free) ** 2
 
 
 @dataclass(frozen=True)
 class Family:
-    """A link and a guessing rate. Its free numbers are the shape's, then the rate's."""
+    """A link and a guessing rate. `free` holds the unconstrained shape, then the rate."""
 
     link: Link
     guessing: float | None  # None if estimated
@@ -53,8 +53,13 @@ class Family:
 
     @property
     def log_concave(self) -> bool:
-        """Whether a row's log-probability is concave in its bounds and nothing else moves."""
-        return self.link.log_concave and self.guessing == 0 and not self.n_free
+        """Whether a row's log-probability is concave in its bounds (Pratt 1981)."""
+        return self.link.log_concave and self.guessing == 0
+
+    @property
+    def unimodal(self) -> bool:
+        """Whether it is log-concave and has no parameter, so that it makes no local maxima."""
+        return self.log_concave and not self.n_free
 
     @property
     def log_odds(self) -> bool:
@@ -62,26 +67,26 @@ class Family:
         return isinstance(self.link, Logit) and self.guessing == 0
 
     def link_at(self, free: Floats) -> Link:
-        """Give the link with its shape filled in."""
+        """Return the link with its shape filled in."""
         return self.shaped.at(free[0]) if self.shaped else self.link
 
     def guessing_at(self, free: Floats) -> float:
-        """Give the guessing rate."""
+        """Return the guessing rate."""
         return guessing_at(free[-1]) if self.guessing is None else self.guessing
 
     def terms(
-        self, free: Floats, bounds: Floats, precision: Floats | None, weights: Floats
+        self, free: Floats, bounds: Floats, inv_scale: Floats | None, weights: Floats
     ) -> Floats:
         """Run the row kernel."""
         link, guessing = self.link_at(free), self.guessing_at(free)
-        return row_terms(link, bounds, precision, weights, guessing, self.n_choices)
+        return row_terms(link, bounds, inv_scale, weights, guessing, self.n_choices)
 
     def sensitivities(
-        self, free: Floats, bounds: Floats, precision: Floats | None, weights: Floats, terms: Floats
+        self, free: Floats, bounds: Floats, inv_scale: Floats | None, weights: Floats, terms: Floats
     ) -> tuple[Floats, Floats]:
-        """Differentiate in the free numbers.
+        """Differentiate in the unconstrained parameters.
 
-        Gives the derivatives of each row's LOG_P, FIRST and SECOND, as (n_free, 5, n), and the
+        Returns the derivatives of each row's LOG_P, FIRST and SECOND, as (n_free, 5, n), and the
         Hessian of the summed log-probability.
         """
         slopes = np.zeros((self.n_free, CROSS, weights.size))
@@ -89,7 +94,7 @@ class Family:
         if self.shaped:
             for steps, coefficient in SHAPE_STENCIL:
                 moved = np.concatenate([free[:1] + steps * SHAPE_STEP, free[1:]])
-                change = self.terms(moved, bounds, precision, weights)[:CROSS] - terms[:CROSS]
+                change = self.terms(moved, bounds, inv_scale, weights)[:CROSS] - terms[:CROSS]
                 slopes[0] += coefficient / SHAPE_STEP * change
                 hessian[0, 0] += _SECOND_DIFFERENCE[abs(steps)] * change[LOG_P].sum()
             hessian[0, 0] /= SHAPE_STEP**2
@@ -99,12 +104,12 @@ class Family:
             # to keep / P, whose own logarithmic derivative in the rate is -decay.
             decay = np.exp(-terms[LOG_P] / weights) / (self.n_choices * keep)
             score = decay - 1 / keep
-            rate_slope, rate_bend = guessing_slope(u), (2 - 6 * u * u) * keep**3
+            rate_slope, rate_curvature = guessing_slope(u), (2 - 6 * u * u) * keep**3
             slopes[-1, LOG_P] = weights * score
             slopes[-1, FIRST] = -decay * terms[FIRST]
             moment = terms[FIRST].sum(axis=0) / weights
             slopes[-1, SECOND] = decay * (terms[FIRST] * moment - terms[SECOND])
-            hessian[-1, -1] = weights @ (rate_bend * score - (rate_slope * score) ** 2)
+            hessian[-1, -1] = weights @ (rate_curvature * score - (rate_slope * score) ** 2)
             if self.shaped:
                 hessian[0, 1] = hessian[1, 0] = -rate_slope * (decay @ slopes[0, LOG_P])
             slopes[-1] *= rate_slope

@@ -7,16 +7,15 @@ from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.objective import Evaluation, add_up, impossible
-from clmpy.numerics.threads import even_slices, map_batches
-
-BATCH_ROWS = 32_000  # enough to hide Python's share and the waking of threads
+from clmpy.numerics.objective import Evaluation, Objective, add_up, impossible
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
 
 
-class FixedLikelihood:
+class FixedLikelihood(Objective):
     """The log-likelihood of a cumulative link model, with its exact information."""
 
     exact_information = True
+    size = 0.0
 
     def __init__(self, model: Model, rows: Rows, threads: int | None = None) -> None:
         self.model, self.threads = model, threads
@@ -29,17 +28,10 @@ class FixedLikelihood:
         """Evaluate at `x`."""
 
         def evaluate(rows: Rows) -> Evaluation:
-            batch = self.conditional(rows, x)
+            batch = Conditional.at(self.model, rows, x)
             if not math.isfinite(value := batch.value):
                 return impossible(x)
-            gradient = chain.gradient(self.model, rows, batch.slopes())
+            gradient = chain.gradient(self.model, rows, batch.row_gradient())
             return Evaluation(x, value, gradient, batch.information() if information else None)
 
         return add_up(map_batches(evaluate, self.batches, self.threads))
-
-    def conditional(self, rows: Rows, x: Floats) -> Conditional:
-        """Run the row kernel on a batch."""
-        model = self.model
-        return Conditional(
-            model, rows, x, chain.bounds(model, rows, x), chain.precision(model, rows, x)
-        )

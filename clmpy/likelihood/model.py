@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clmpy.likelihood.family import Family
+from clmpy.likelihood.parameters import ParameterBlock, family_blocks, random_block, scale_block
 from clmpy.likelihood.thresholds import Thresholds
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.unlocked import cached_property
 
 BANDED_FROM = 150  # cut-points
@@ -33,10 +34,10 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """The choices and sizes that give a parameter vector its meaning.
+    """The options and sizes that give a parameter vector its meaning.
 
     The random effects of a group are Λb with b standard normal. Λ is block-diagonal and lower
-    triangular, and its entries are free: a zero variance is an ordinary point.
+    triangular, and its entries are free: a zero variance is an interior point.
     """
 
     thresholds: Thresholds
@@ -54,9 +55,35 @@ class Model:
             self.n_location,
             self.n_scale,
             self.family.n_free,
-            self.factor_entries[0].size,
+            self.cov_entries[0].size,
         )
         return Layout(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
+
+    @cached_property
+    def parameters(self) -> list[ParameterBlock]:
+        """The blocks of the parameter vector that are not empty, in order."""
+        layout, split = self.layout, self.thresholds.size
+        blocks = [
+            ParameterBlock("threshold", slice(0, split)),
+            ParameterBlock("nominal", slice(split, layout.thresholds.stop)),
+            ParameterBlock("location", layout.location),
+            scale_block(layout.scale),
+            *family_blocks(self.family, layout.family),
+            random_block(self.cov_diagonal, layout.random),
+        ]
+        return [block for block in blocks if block.at.stop > block.at.start]
+
+    def by_parameter(self, attribute: str, dtype: type = float) -> Floats:
+        """Spread an attribute of the blocks, such as their `bound`, over the parameter vector."""
+        values: Floats = np.empty(self.size, dtype)
+        for block in self.parameters:
+            values[block.at] = getattr(block, attribute)
+        return values
+
+    @property
+    def n_linear(self) -> int:
+        """How many parameters enter a row's bounds linearly. They come first."""
+        return self.layout.location.stop
 
     @property
     def size(self) -> int:
@@ -67,7 +94,8 @@ class Model:
     def banded(self) -> bool:
         """Whether the information among the thresholds is tridiagonal, and is stored so."""
         many = self.thresholds.flexible and self.thresholds.n_cuts >= BANDED_FROM
-        return many and self.n_nominal == 1 and not self.blocks
+        # With guessing, cut-points may meet, and tying them needs the information in full.
+        return many and self.n_nominal == 1 and not self.blocks and self.family.guessing == 0
 
     @property
     def n_effects(self) -> int:
@@ -82,8 +110,13 @@ class Model:
             result[factor] += range(effects.start, effects.stop)
         return result
 
+    @property
+    def widths(self) -> list[int]:
+        """The number of effects on each grouping factor."""
+        return [len(effects) for effects in self.effects_of]
+
     @cached_property
-    def factor_entries(self) -> tuple[Indices, Indices]:
+    def cov_entries(self) -> tuple[Indices, Indices]:
         """The row and the column in Λ of each random parameter."""
         entries = [
             (row, column)
@@ -94,12 +127,17 @@ class Model:
         rows, columns = np.array(entries, dtype=np.intp).reshape(-1, 2).T
         return rows, columns
 
+    @cached_property
+    def cov_diagonal(self) -> Mask:
+        """Which random parameters are on the diagonal of Λ."""
+        return np.equal(*self.cov_entries)
+
     def cut_table(self, x: Floats) -> Floats:
-        """Give the (n_nominal, n_cuts) cut-points and nominal effects on them."""
+        """Return the (n_nominal, n_cuts) cut-points and nominal effects on them."""
         return self.thresholds.cuts(x[self.layout.thresholds].reshape(self.n_nominal, -1))
 
-    def factor(self, x: Floats) -> Floats:
-        """Give Λ, for a parameter vector or a stack of them."""
+    def cov_factor(self, x: Floats) -> Floats:
+        """Return Λ, for a parameter vector or a stack of them."""
         matrix = np.zeros((*x.shape[:-1], self.n_effects, self.n_effects), dtype=x.dtype)
-        matrix[..., *self.factor_entries] = x[..., self.layout.random]
+        matrix[..., *self.cov_entries] = x[..., self.layout.random]
         return matrix

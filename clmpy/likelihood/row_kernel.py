@@ -25,33 +25,33 @@ _UNIT = np.empty(0)
 def row_terms(
     link: Link,
     bounds: Floats,
-    precision: Floats | None,
+    inv_scale: Floats | None,
     weights: Floats,
     guessing: float = 0.0,
     n_choices: int = 1,
 ) -> Floats:
-    """Give the (8, n) terms for (2, n) bounds, which `precision`, 1 / sd, standardises.
+    """Return the (8, n) terms for (2, n) bounds, which `inv_scale`, 1 / sd, standardises.
 
     Bounds in the wrong order give a log-probability of -inf.
     """
-    standard = bounds if precision is None else bounds * precision
-    precision = _UNIT if precision is None else precision
+    standard = bounds if inv_scale is None else bounds * inv_scale
+    inv_scale = _UNIT if inv_scale is None else inv_scale
     out = np.empty((8, weights.size))
     tails = link.tails(standard.ravel(), NO_LIFT)
-    if _interval(standard, tails, precision, weights, 1 - guessing, guessing / n_choices, out):
+    if _interval(standard, tails, inv_scale, weights, 1 - guessing, guessing / n_choices, out):
         lost = np.flatnonzero(out[LOG_P] == -np.inf)
-        precision = precision[lost] if precision.size else precision
-        out[:, lost] = _lifted(link, standard.take(lost, axis=1), precision, weights[lost])
+        inv_scale = inv_scale[lost] if inv_scale.size else inv_scale
+        out[:, lost] = _lifted(link, standard.take(lost, axis=1), inv_scale, weights[lost])
     return out
 
 
-def _lifted(link: Link, standard: Floats, precision: Floats, weights: Floats) -> Floats:
+def _lifted(link: Link, standard: Floats, inv_scale: Floats, weights: Floats) -> Floats:
     """Redo rows whose probability underflowed, on a scale where their density is about one."""
     lift = -np.where(np.isinf(standard), -np.inf, link.log_pdf(standard)).max(axis=0)
     lift[~(lift > 300)] = 0  # not a far tail: the bounds have met or crossed
     out = np.empty((8, weights.size))
     tails = link.tails(standard.ravel(), np.tile(lift, 2))
-    _interval(standard, tails, precision, weights, 1.0, 0.0, out)
+    _interval(standard, tails, inv_scale, weights, 1.0, 0.0, out)
     out[LOG_P] -= weights * lift
     return out
 
@@ -60,7 +60,7 @@ def _lifted(link: Link, standard: Floats, precision: Floats, weights: Floats) ->
 def _interval(
     t: Floats,
     tails: Floats,
-    precision: Floats,
+    inv_scale: Floats,
     weights: Floats,
     keep: float,
     floor: float,
@@ -68,8 +68,8 @@ def _interval(
 ) -> int:
     """Fill `out` for the probability keep × p + floor, and count the rows where that fails."""
     n = weights.size
-    tail_u, density_u, slope_u, bend_u = tails[0, :n], tails[1, :n], tails[2, :n], tails[3, :n]
-    tail_l, density_l, slope_l, bend_l = tails[0, n:], tails[1, n:], tails[2, n:], tails[3, n:]
+    tail_u, density_u, slope_u, curvature_u = tails[0, :n], tails[1, :n], tails[2, :n], tails[3, :n]
+    tail_l, density_l, slope_l, curvature_l = tails[0, n:], tails[1, n:], tails[2, n:], tails[3, n:]
     lost = 0
     for i in range(n):
         upper, lower, w = t[0, i], t[1, i], weights[i]
@@ -80,7 +80,7 @@ def _interval(
         p = keep * p + floor
         sound = (p > _UNDERFLOW) & (upper >= lower)
         lost += not sound
-        unit = precision[i] if precision.size else 1.0
+        unit = inv_scale[i] if inv_scale.size else 1.0
         ratio = keep * unit / p
         first_u, first_l = density_u[i] * ratio, -density_l[i] * ratio
         moment1 = first_u + first_l
@@ -91,6 +91,10 @@ def _interval(
         out[1, i], out[2, i] = w * first_u, w * first_l
         out[3, i], out[4, i] = w * second_u, w * second_l
         out[5, i] = -w * first_u * first_l
-        out[6, i] = w * (first_u * (bend_u[i] * unit * unit - moment2) - 2 * moment1 * second_u)
-        out[7, i] = w * (first_l * (bend_l[i] * unit * unit - moment2) - 2 * moment1 * second_l)
+        out[6, i] = w * (
+            first_u * (curvature_u[i] * unit * unit - moment2) - 2 * moment1 * second_u
+        )
+        out[7, i] = w * (
+            first_l * (curvature_l[i] * unit * unit - moment2) - 2 * moment1 * second_l
+        )
     return lost

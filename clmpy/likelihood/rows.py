@@ -11,7 +11,7 @@ from clmpy.numerics.arrays import Codes, Floats, Indices
 class Rows:
     """A batch of n rows. Designs hold one predictor to a line, so each is contiguous."""
 
-    level: Codes  # (n,) the answer, from 0
+    level: Codes  # (n,) the response level, from 0
     weights: Floats  # (n,)
     nominal: Floats  # (1 + r, n): ones for the thresholds themselves, then the nominal columns
     location: Floats  # (p, n)
@@ -20,11 +20,12 @@ class Rows:
     scale_offset: Floats | None
     effects: Floats  # (Q, n): what each random effect multiplies
     groups: Codes  # (F, n): the row's group under each grouping factor
+    cluster: Codes | None = None  # (n,), for a clustered covariance
 
     def __len__(self) -> int:
         return self.weights.size
 
-    def counted(self) -> "Rows":
+    def weighted(self) -> "Rows":
         """Leave out the rows that have no weight."""
         return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 

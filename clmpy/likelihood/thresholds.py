@@ -89,5 +89,5 @@ class Thresholds:
         return by_cut if self.flexible else by_cut @ self.basis
 
     def nearest(self, cuts: Floats) -> Floats:
-        """Give the parameters whose cut-points come closest to these."""
+        """Return the parameters whose cut-points come closest to these."""
         return cuts if self.flexible else np.linalg.lstsq(self.basis, cuts, rcond=None)[0]

@@ -28,7 +28,7 @@ _BY_NAME = {link.name: link for link in _LINKS}
 
 
 def get(link: str | Link) -> Link:
-    """Give the link of this name, or the link itself.
+    """Return the link of this name, or the link itself.
 
     Parameters
     ----------

@@ -25,21 +25,21 @@ class Link(ABC):
     name: ClassVar[str]
 
     def cdf(self, t: ArrayLike) -> Floats:
-        """Give F(t), accurate far into the lower tail."""
+        """Return F(t), accurate far into the lower tail."""
         tail = self._row(t, 0)
         return np.where(np.less(t, 0), tail, 1 - tail)[()]
 
     def sf(self, t: ArrayLike) -> Floats:
-        """Give 1 - F(t), accurate far into the upper tail."""
+        """Return 1 - F(t), accurate far into the upper tail."""
         tail = self._row(t, 0)
         return np.where(np.less(t, 0), 1 - tail, tail)[()]
 
     def pdf(self, t: ArrayLike) -> Floats:
-        """Give the density F′(t)."""
+        """Return the density F′(t)."""
         return self._row(t, 1)[()]
 
     def ppf(self, p: ArrayLike) -> Floats:
-        """Give the t at which F(t) = p."""
+        """Return the t at which F(t) = p."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return self._quantile(np.asarray(p, dtype=float))[()]
 
@@ -55,7 +55,7 @@ class Link(ABC):
 
     @abstractmethod
     def tails(self, t: Floats, lift: Floats) -> Floats:
-        """Give the row kernel its four rows for a flat array: tail, f, f′/f and f″/f.
+        """Return the row kernel its four rows for a flat array: tail, f, f′/f and f″/f.
 
         The tail is F below zero and 1 - F from zero up. Unless `lift` is empty, the tail and f
         come multiplied by exp(lift). At ±∞ both are zero and the ratios are finite.
@@ -63,7 +63,7 @@ class Link(ABC):
 
     @abstractmethod
     def log_pdf(self, t: Floats) -> Floats:
-        """Give log f at finite t, also where f underflows."""
+        """Return log f at finite t, also where f underflows."""
 
     @abstractmethod
     def _quantile(self, p: Floats) -> Floats: ...

@@ -16,14 +16,15 @@ from clmpy.links.tabulated import TabulatedLink
 class ShapedLink(TabulatedLink):
     """A family of links, whose one field is the shape.
 
-    The optimiser moves a free number, and the shape is a power of it. With the power 1 it may be
-    any number. With 2 it has a boundary at 0, and with -2 at infinity, and either is then an
-    ordinary point, where the free number is zero.
+    The optimizer moves an unconstrained parameter, `free`, and the shape is a power of it. With the
+    power 1 it may be any number. With 2 it has a boundary at 0, and with -2 at infinity, and either
+    is then an interior point, where `free` is zero.
     """
 
     parameter: ClassVar[str]  # the shape's name
     power: ClassVar[int]
-    named_members: ClassVar[dict[float, Link]]  # by free number; a search starts from the first
+    named_members: ClassVar[dict[float, Link]]  # by `free`; a search starts from the first
+    bound: ClassVar[float] = 10.0  # on `free`; beyond it the link hardly differs from its limit
     regular_boundary: ClassVar[bool] = False  # a test of it takes an even mixture of chi-squares
     prior_mean: ClassVar[float] = 0.0  # of the shape, or of its log if it has a boundary
     _valid: ClassVar[str]  # what `_allows`, in words
@@ -46,15 +47,15 @@ class ShapedLink(TabulatedLink):
         return self.power != 1
 
     def shape_at(self, free: Any) -> Any:
-        """Map free numbers, real or complex, to shapes."""
+        """Map unconstrained parameters, real or complex, to shapes."""
         return free**self.power
 
     def free_at(self, shape: float) -> float:
-        """Map a shape to a free number."""
+        """Map a shape to the unconstrained parameter."""
         return shape ** (1 / self.power)
 
     def at(self, free: float) -> Self:
-        """Give the member of the family at a free number."""
+        """Return the member of the family at a value of the unconstrained parameter."""
         with np.errstate(divide="ignore", over="ignore"):
             return type(self)(float(self.shape_at(np.float64(free))))  # type: ignore[call-arg]
 

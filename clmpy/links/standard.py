@@ -156,7 +156,7 @@ class LogLog(Link):
 
 @dataclass(frozen=True)
 class Cauchit(Link):
-    """F(t) = ½ + arctan(t) / π, whose heavy tails tolerate stray answers."""
+    """F(t) = ½ + arctan(t) / π, whose heavy tails tolerate outliers."""
 
     name: ClassVar[str] = "cauchit"
     variance = math.inf

@@ -25,6 +25,7 @@ class StudentT(ShapedLink):
     df: float | None = None
     name: ClassVar[str] = "t"
     parameter, power = "df", -2
+    bound = 0.1**-0.5  # with fewer df than 0.1, the outer quantiles are beyond floating point
     regular_boundary, prior_mean = True, math.log(10)
     named_members: ClassVar[dict[float, Link]] = {0: Probit(), 1: Cauchit()}
     _valid = "above 0"

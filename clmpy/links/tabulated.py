@@ -37,14 +37,14 @@ class TabulatedLink(Link):
     def _direct(self, t: Floats, lift: Floats) -> Floats:
         out, finite = np.zeros((4, t.size)), np.flatnonzero(np.isfinite(t))
         t, raised = t[finite], lift[finite] if lift.size else 0.0
-        log_pdf, (slope, bend) = self.log_pdf(t), self._log_pdf_derivatives(t)
+        log_pdf, (slope, curvature) = self.log_pdf(t), self._log_pdf_derivatives(t)
         tail, density = self._tail(t), np.exp(log_pdf + raised)
         if (far := tail < 1e-290).any():  # two terms of the expansion of tail / density
-            ratio = 1 / np.abs(slope - bend / slope)
+            ratio = 1 / np.abs(slope - curvature / slope)
             tail = np.where(far, density * ratio, tail * np.exp(raised))
         elif lift.size:
             tail = tail * np.exp(raised)
-        rows = np.array([tail, density, slope, slope * slope + bend])
+        rows = np.array([tail, density, slope, slope * slope + curvature])
         rows[2:, density == 0] = 0
         rows[0, np.isnan(tail) & (density == 0)] = 0
         out[:, finite] = rows
@@ -52,11 +52,11 @@ class TabulatedLink(Link):
 
     @abstractmethod
     def _tail(self, t: Floats) -> Floats:
-        """Give F below zero, and 1 - F from zero up."""
+        """Return F below zero, and 1 - F from zero up."""
 
     @abstractmethod
     def _log_pdf_derivatives(self, t: Floats) -> tuple[Floats, Floats]:
-        """Give the first and the second."""
+        """Return the first and the second."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -78,7 +78,7 @@ def _fill_tails(t: Floats, table: Floats, rows: Floats) -> None:
             f0, f1 = table[1, k], rows[1, i]
             if f0 > 1e-200 and h * h * (table[2, k] ** 2 + abs(table[3, k])) < 0.004:
                 slopes = f0 * table[2, k] - f1 * rows[2, i]
-                bends = f0 * table[3, k] + f1 * rows[3, i]
+                curvatures = f0 * table[3, k] + f1 * rows[3, i]
                 rows[0, i] = table[0, k] - side * h * (
-                    (f0 + f1) / 2 + h * (slopes + h * bends / 12) / 10
+                    (f0 + f1) / 2 + h * (slopes + h * curvatures / 12) / 10
                 )

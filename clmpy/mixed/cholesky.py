@@ -20,14 +20,12 @@ from clmpy.numerics.compiled import (
 )
 
 
-class Factor:
-    """L, with LL′ = H. It takes over the array of H's entries.
+class Cholesky:
+    """L, with LL′ = H: the exact `Solver`. `values` holds its entries."""
 
-    `definite` is False, and the factor useless, if H is not positive definite.
-    """
-
-    def __init__(self, pattern: Pattern, values: Floats) -> None:
-        self.pattern, self.values = pattern, values
+    def __init__(self, pattern: Pattern, loadings: Floats, weights: Floats) -> None:
+        self.pattern = pattern
+        self.values = values = pattern.assemble(loadings, weights)
         self._structure = pattern.diagonal, pattern.row_of, pattern.n_sparse
         self._border: Floats | None = None
         self.definite = _eliminate(*self._structure, pattern.border is not None, values)
@@ -41,26 +39,30 @@ class Factor:
         self.definite = not lapack.dpotrf(block, lower=True, clean=False, overwrite_a=True)[1]
 
     @property
-    def pivots(self) -> Floats:
-        """The diagonal of L."""
-        return self.values[self.pattern.diagonal[:-1]]
-
-    def half_solve(self, lines: Floats) -> Floats:
-        """Overwrite each line v of a matrix with L⁻¹v."""
-        _forward(*self._structure, self.values, lines)
-        self._solve_dense(lines, transposed=False)
-        return lines
+    def log_determinant(self) -> float:
+        """See `Solver.log_determinant`."""
+        return 2 * np.log(self.values[self.pattern.diagonal[:-1]]).sum()
 
     def solve(self, vector: Floats) -> Floats:
-        """Give H⁻¹ times a vector."""
-        lines = self.half_solve(vector[None].copy())
+        """See `Solver.solve`."""
+        lines = self._half_solve(vector[None].copy())
         self._solve_dense(lines, transposed=True)
         _backward(*self._structure, self.values, lines[0])
         return lines[0]
 
-    def inverse(self, seed: Floats | None = None) -> Floats:
-        """Give the entries of H⁻¹ where H has any: the derivative of log|H| in H.
+    def inverse_form(self, lines: Floats) -> Floats:
+        """See `Solver.inverse_form`."""
+        halves = self._half_solve(lines)
+        return halves @ halves.T
 
+    def inverse_rows(self, loadings: Floats) -> Floats:
+        """See `Solver.inverse_rows`."""
+        return self.pattern.project(self.inverse(), loadings)
+
+    def inverse(self, seed: Floats | None = None) -> Floats:
+        """Return the entries of H⁻¹ where H has any: the derivative of log|H| in H.
+
+        This is reverse differentiation of the factorization (Smith 1995).
         `seed` adds a function of L to log|H| / 2, by its derivatives in the sparse columns, and
         is overwritten. The result is then twice the derivative of the sum.
         """
@@ -77,6 +79,12 @@ class Factor:
                 out[pattern.border[0]] -= product.ravel()[pattern.border[1]]
         _reverse(*self._structure, pattern.border is not None, self.values, out)
         return out
+
+    def _half_solve(self, lines: Floats) -> Floats:
+        """Overwrite each line v of a matrix with L⁻¹v."""
+        _forward(*self._structure, self.values, lines)
+        self._solve_dense(lines, transposed=False)
+        return lines
 
     def _solve_dense(self, lines: Floats, transposed: bool) -> None:
         if self.pattern.n_dense:

@@ -1,64 +1,65 @@
-"""Laplace's approximation, and how any rule centred at the mode moves with the parameters."""
+"""Laplace's approximation, and the exact gradient of any rule that is centred at the mode."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from clmpy.likelihood.bounds import Slopes
+from clmpy.likelihood.bounds import RowGradient
 from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.row_kernel import THIRD
-from clmpy.mixed.modes import Integrand, Mode
+from clmpy.mixed.modes import Integral, Integrand, Mode
 from clmpy.numerics.arrays import Floats
 
 
-class Integral(NamedTuple):
-    """A log-integral, and its derivatives with the mode and the factor L held still."""
+class Partials(NamedTuple):
+    """A log-integral's partial derivatives, with the mode and H taken as independent variables."""
 
-    value: float
-    slopes: Slopes
-    by_loading: Floats  # (Q, n)
-    by_mode: Floats
-    against_factor: Floats | None  # minus the derivative in L, leaving out that of -log|L|
+    direct: Integral  # the value, and the derivatives with both held fixed
+    by_mode: Floats  # (size,)
+    projected: Floats  # (Q, n): C aᵢ, where C = -2 ∂value/∂H
 
 
-def laplace(integrand: Integrand, mode: Mode, rows: Conditional) -> Integral:
-    """Approximate the integrand by the normal curve at its mode."""
-    # `follow_mode` adds residual′step, of which the integrand itself gains only half.
-    value = mode.point.value - np.log(mode.factor.pivots).sum() - mode.residual @ mode.step / 2
+def laplace(integrand: Integrand, mode: Mode) -> Integral:
+    """Return log f(b) - ½ log|H| at the mode b of the integrand f, with its exact gradient."""
+    rows = integrand.conditional(mode.point)
+    # `total_derivatives` adds residual′step, of which the integrand itself gains only half.
+    value = mode.point.value - (mode.solver.log_determinant + mode.residual @ mode.step) / 2
     by_loading = mode.slope * mode.point.b[integrand.pattern.column]
-    return Integral(value, rows.slopes(), by_loading, mode.residual, None)
+    direct = Integral(value, rows.row_gradient(), by_loading)
+    partials = Partials(direct, mode.residual, mode.solver.inverse_rows(integrand.loadings))
+    return total_derivatives(integrand, mode, rows, partials)
 
 
-def follow_mode(
-    integrand: Integrand, mode: Mode, rows: Conditional, held: Integral
-) -> tuple[float, Slopes, Floats]:
-    """Add what the parameters do through the mode and through H, making the gradient exact.
+def total_derivatives(
+    integrand: Integrand, mode: Mode, rows: Conditional, partials: Partials
+) -> Integral:
+    """Add what the parameters do through the mode and through H, by implicit differentiation.
 
     With C = -2 ∂value/∂H, which is H⁻¹ for Laplace,
 
         cᵢ = aᵢ′C aᵢ    tᵢ = -½ cᵢ ∂Wᵢ/∂shift    v = H⁻¹(A′t + ∂value/∂b)    s = A v
 
-    and a parameter gains Σ sᵢ ∂gᵢ - ½ cᵢ ∂Wᵢ. Gives the value, the slopes and ∂/∂A.
+    and a parameter gains Σ sᵢ ∂gᵢ - ½ cᵢ ∂Wᵢ.
     """
     pattern, loadings = integrand.pattern, integrand.loadings
-    projected = pattern.project(mode.factor.inverse(held.against_factor), loadings)
+    direct, by_mode, projected = partials
     half_c = np.einsum("xi,xi->i", loadings, projected) / 2
     t = -half_c * (rows.terms[THIRD.start] + rows.terms[THIRD.start + 1])
-    by_mode = pattern.transposed_times(loadings, t) + held.by_mode
-    v = mode.factor.solve(by_mode)
+    by_mode = pattern.transposed_times(loadings, t) + by_mode
+    v = mode.solver.solve(by_mode)
     s = pattern.times(loadings, v)
-    slopes = Slopes(
+    by_row = RowGradient(
         *(
-            direct - s * first + half_c * second if direct.size else direct
-            for direct, first, second in zip(
-                held.slopes, rows.slopes(1), rows.slopes(2), strict=True
+            own - s * first + half_c * second if own.size else own
+            for own, first, second in zip(
+                direct.by_row, rows.row_gradient(1), rows.row_gradient(2), strict=True
             )
         )
     )
     by_loading = (
-        held.by_loading
+        direct.by_loading
         + (t - mode.curvature * s) * mode.point.b[pattern.column]
         + mode.slope * v[pattern.column]
         - mode.curvature * projected
     )
-    return held.value + float(by_mode @ mode.step), slopes, by_loading
+    return Integral(direct.value + float(by_mode @ mode.step), by_row, by_loading)

@@ -1,133 +1,137 @@
 """The objective of a mixed model: a sum over batches that share no group."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from clmpy.errors import ClmError
 from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.bounds import Slopes
-from clmpy.likelihood.conditional import Conditional
-from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.cholesky import Factor
 from clmpy.mixed.grouping import Grouping
-from clmpy.mixed.laplace import follow_mode, laplace
-from clmpy.mixed.location_block import location_information
-from clmpy.mixed.modes import Integrand, Mode, find_mode
+from clmpy.mixed.information import average_information, location_information
+from clmpy.mixed.modes import Integral, Integrand, Mode, find_mode
 from clmpy.mixed.pattern import Pattern
-from clmpy.mixed.quadrature import Quadrature
-from clmpy.mixed.scoring import approximate_information
+from clmpy.mixed.rules import Laplace, Rule
+from clmpy.mixed.solver import Solver
 from clmpy.numerics.arrays import Codes, Floats
-from clmpy.numerics.indexed import scatter
-from clmpy.numerics.objective import Evaluation, add_up, impossible
-from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.numerics.objective import (
+    DIFFERENCE_STEP,
+    Evaluation,
+    Objective,
+    add_up,
+    gradient_differences,
+    impossible,
+)
+from clmpy.numerics.products import scatter
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
+from clmpy.numerics.unlocked import cached_property
 
 MAX_CROSSED = 15_000  # effects in the dense block
-_BLOCK_FROM = 4  # location columns
+_CLOSED_FORM_FROM = 4  # location columns; fewer are quicker to difference
+
+Result = TypeVar("Result")
 
 
-class GroupEffects(NamedTuple):
-    """The conditional distribution of one factor's effects, on the scale of `Rows.effects`."""
+class MarginalLikelihood(Objective):
+    """The log-likelihood under an integration rule, with its exact gradient.
 
-    modes: Floats  # (groups, q)
-    covariances: Floats  # (groups, q, q), with the parameters held fixed
-
-
-class Derivatives(NamedTuple):
-    """A batch's log-likelihood, with its derivatives row by row."""
-
-    value: float
-    slopes: Slopes
-    by_loading: Floats
-
-
-class MarginalLikelihood:
-    """The log-likelihood by Laplace's method (one node) or quadrature, with its exact gradient.
-
-    A negative count of nodes means the rule that is not adaptive. An instance remembers its last
-    modes, so one thread at a time may call it.
+    An instance remembers its last modes, so one thread at a time may call it.
     """
 
     exact_information = False
+    size = 0.0
 
     def __init__(
-        self, model: Model, rows: Rows, grouping: Grouping, nodes: int, threads: int | None = None
+        self, model: Model, rows: Rows, grouping: Grouping, rule: Rule, threads: int | None = None
     ) -> None:
-        self.model, self.threads, self._nodes = model, threads, nodes
-        self.size = float(rows.weights.sum())
-        grid = abs(nodes) ** model.n_effects
-        slices = even_slices(len(rows), max(BATCH_ROWS * 10 // max(grid, 10), 100))
-        self.batches = map_batches(
-            lambda part: Batch(model, rows.take(part), grouping, nodes),
+        self.model, self.threads, self._rule = model, threads, rule
+        self._rows, self._grouping, self.size = rows, grouping, float(rows.weights.sum())
+
+    @cached_property
+    def batches(self) -> list["Batch"]:
+        """Whole groups of rows, about as many to a batch as keep its nodes in cache."""
+        model, rows, grouping, rule = self.model, self._rows, self._grouping, self._rule
+        slices = even_slices(len(rows), max(BATCH_ROWS * 10 // max(rule.n_points(model), 10), 100))
+        return map_batches(
+            lambda part: Batch(model, rows.take(part), grouping, rule),
             grouping.batches(rows.groups, len(slices)),
-            threads,
+            self.threads,
         )
 
+    def map(self, function: Callable[["Batch"], Result]) -> list[Result]:
+        """Apply a function to each batch."""
+        return map_batches(function, self.batches, self.threads)
+
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
-        """Evaluate at `x`. The information is only a likeness."""
-        parts = map_batches(lambda b: b.evaluate(x, information), self.batches, self.threads)
-        total = add_up(parts)
+        """Evaluate at `x`, with the approximate (average) information if that is asked for."""
+        total = add_up(self.map(lambda batch: batch.evaluate(x, information)))
         if total.information is not None:
-            # The likeness vanishes with a variance; near zero, the curvature is slope / distance.
-            random = np.arange(x.size)[self.model.layout.random]
-            pivots = random[np.equal(*self.model.factor_entries)]
-            pull = -total.gradient[pivots] * x[pivots] / (x[pivots] ** 2 + 1e-12)
-            total.information[pivots, pivots] += np.maximum(pull, 0)
+            # It vanishes with an sd. The likelihood is even in that, so its curvature near zero
+            # is its slope over the distance.
+            sds = np.arange(x.size)[self.model.layout.random][self.model.cov_diagonal]
+            curvature = -total.gradient[sds] * x[sds] / (x[sds] ** 2 + 1e-12)
+            total.information[sds, sds] += np.maximum(curvature, 0)
         return total
 
-    def known_block(self, x: Floats) -> tuple[slice, Floats] | None:
-        """Give a diagonal block of the exact information, where that beats differencing."""
-        if self._nodes != 1 or self.model.n_location < _BLOCK_FROM:
-            return None
+    def observed_information(self, x: Floats) -> Floats:
+        """Return minus the Hessian, from differences of the exact gradient.
 
-        def share(batch: Batch) -> Floats | None:
-            integrand, mode = batch.settle(x)
-            return location_information(integrand, mode) if mode else None
-
-        parts = [p for p in map_batches(share, self.batches, self.threads) if p is not None]
-        complete = len(parts) == len(self.batches)
-        return (self.model.layout.location, np.sum(parts, axis=0)) if complete else None
-
-    def group_effects(self, x: Floats, n_groups: list[int]) -> list[GroupEffects]:
-        """Give each factor's conditional modes; a group without rows keeps its prior."""
-        result, root = [], self.model.factor(x)
-        parts = map_batches(lambda batch: batch.posterior(x), self.batches, self.threads)
-        for f, effects in enumerate(self.model.effects_of):
-            q = len(effects)
-            modes, spreads = np.zeros((n_groups[f], q)), np.tile(np.eye(q), (n_groups[f], 1, 1))
-            below, column = np.tril_indices(q)
-            for batch, (b, inverse) in zip(self.batches, parts, strict=True):
-                members, span = batch.pattern.members[f], batch.pattern.span[f]
-                modes[members] = b[span].reshape(-1, q)
-                slots = batch.pattern.diagonal[span].reshape(-1, q)[:, column] + (below - column)
-                spreads[members[:, None], below, column] = inverse[slots]
-                spreads[members[:, None], column, below] = inverse[slots]
-            own = root[np.ix_(effects, effects)]
-            result.append(GroupEffects(modes @ own.T, own @ spreads @ own.T))
-        return result
+        The thresholds are differenced by their gaps, each with a step in proportion to its width,
+        since a rare level makes a narrow gap with a curvature of 1 / gap².
+        """
+        model, location = self.model, self.model.layout.location
+        steps, directions = np.full(x.size, DIFFERENCE_STEP), np.eye(x.size)
+        inverse, n_cuts = directions.copy(), model.thresholds.n_cuts
+        if model.thresholds.flexible and model.family.guessing == 0:
+            for first in range(0, location.start, n_cuts):
+                own = slice(first, first + n_cuts)
+                directions[own, own] = np.tri(n_cuts).T  # each raises one threshold and all above
+                inverse[own, own] -= np.eye(n_cuts, k=1)
+                steps[own][1:] *= np.minimum(np.diff(x[:n_cuts]), 1)
+        block = self._location_information(x)
+        needed = (
+            np.arange(x.size) if block is None else np.r_[: location.start, location.stop : x.size]
+        )
+        changes = gradient_differences(self, x, (steps[:, None] * directions)[needed])
+        matrix = np.zeros_like(directions)
+        matrix[needed] = changes @ directions.T / steps[needed, None]
+        if block is not None:
+            matrix[location] = matrix[:, location].T
+            matrix[location, location] = block
+        return inverse @ (matrix + matrix.T) @ inverse.T / 2
 
     def scores(self, x: Floats, factor: int, cluster_of_group: Codes) -> Floats:
-        """Give the gradient of each cluster, a union of groups of the outermost factor."""
+        """Return the gradient of each cluster, a union of groups of the outermost factor."""
         n_clusters = int(cluster_of_group.max()) + 1
         result = np.zeros((n_clusters, self.model.size))
         for batch in self.batches:
-            found, cluster = (
-                batch.derivatives(*batch.settle(x)),
-                cluster_of_group[batch.rows.groups[factor]],
-            )
-            result += batch.gradient_by_unit(found, cluster, n_clusters)
+            integrand, mode = batch.mode_at(x)
+            assert mode is not None
+            cluster = cluster_of_group[batch.rows.groups[factor]]
+            result += batch.gradient_by_unit(batch.integrate(integrand, mode), cluster, n_clusters)
         return result
+
+    def _location_information(self, x: Floats) -> Floats | None:
+        """Return the location block in closed form, where there is one and it is quicker."""
+        if self._rule != Laplace() or self.model.n_location < _CLOSED_FORM_FROM:
+            return None
+
+        def share(batch: Batch) -> Floats | None:
+            integrand, mode = batch.mode_at(x)
+            return location_information(integrand, mode) if mode else None
+
+        parts = [part for part in self.map(share) if part is not None]
+        return np.sum(parts, axis=0) if len(parts) == len(self.batches) else None
 
 
 class Batch:
     """Whole groups of rows, with the last mode found for them."""
 
-    def __init__(self, model: Model, rows: Rows, grouping: Grouping, nodes: int) -> None:
-        self.model, self.rows, self._adaptive = model, rows, nodes > 0
-        widths = [len(effects) for effects in model.effects_of]
-        crossed = sum(np.unique(rows.groups[f]).size * widths[f] for f in grouping.crossed)
+    def __init__(self, model: Model, rows: Rows, grouping: Grouping, rule: Rule) -> None:
+        self.model, self.rows, self._needs_mode = model, rows, rule.needs_mode
+        crossed = sum(np.unique(rows.groups[f]).size * model.widths[f] for f in grouping.crossed)
         if crossed > MAX_CROSSED:
             raise ClmError(
                 f"Apart from the largest grouping factor, the crossed factors have {crossed:,} "
@@ -135,66 +139,40 @@ class Batch:
                 f"{MAX_CROSSED:,}. Drop a random slope or a factor, or fit fewer groups."
             )
         self.pattern = Pattern(rows.groups, model.effects_of, grouping)
-        chain_widths = [widths[f] for f in grouping.chain]
-        self._rule = None if nodes == 1 else Quadrature(self.pattern, chain_widths, abs(nodes))
+        self.integrate = rule.integrator(model, self.pattern, grouping)
         self._x: Floats | float = np.inf
         self._b = np.zeros(self.pattern.size)
-        self._factor: Factor | None = None
+        self._solver: Solver | None = None
 
-    def settle(self, x: Floats) -> tuple[Integrand, Mode | None]:
-        """Find the mode at `x`."""
+    def mode_at(self, x: Floats) -> tuple[Integrand, Mode | None]:
+        """Return the integrand at `x`, and its mode if that can be found."""
         integrand = Integrand.of(self.model, self.rows, self.pattern, x)
         return integrand, self.mode_of(integrand)
 
     def mode_of(self, integrand: Integrand) -> Mode | None:
         """Find the mode, starting from the last one."""
         near = bool(np.abs(integrand.x - self._x).max() < 1e-3)
-        if mode := find_mode(integrand, self._b, self._factor, near):
-            self._x, self._b, self._factor = integrand.x, mode.point.b + mode.step, mode.factor
+        if mode := find_mode(integrand, self._b, self._solver, near):
+            self._x, self._b, self._solver = integrand.x, mode.point.b + mode.step, mode.solver
         return mode
 
-    def gradient_by_unit(self, found: Derivatives, unit: Codes, n_units: int) -> Floats:
-        """Sum the gradient within units, each of which holds whole groups."""
-        model, rows, (row, column) = self.model, self.rows, self.model.factor_entries
-        result = chain.gradient_by_group(model, rows, found.slopes, unit, n_units, rows.nominal[0])
-        by_entry = rows.effects[row] * found.by_loading[column]
-        scatter(unit, by_entry, rows.nominal[0], result[:, model.layout.random])
-        return result
-
-    def derivatives(self, integrand: Integrand, mode: Mode | None) -> Derivatives:
-        """Integrate, about the mode if the rule is adaptive."""
-        if self._rule and not self._adaptive:
-            return Derivatives(*self._rule.integrate(integrand, None)[:3])
-        assert mode is not None
-        point = mode.point
-        rows = Conditional(
-            self.model, self.rows, integrand.x, point.bounds, integrand.precision, point.terms
-        )
-        rule = self._rule
-        held = rule.integrate(integrand, mode) if rule else laplace(integrand, mode, rows)
-        return Derivatives(*follow_mode(integrand, mode, rows, held))
-
     def evaluate(self, x: Floats, information: bool) -> Evaluation:
-        """Give the batch's share of the objective."""
+        """Return the batch's share of the objective."""
         model, rows = self.model, self.rows
-        if self._adaptive or information:
-            integrand, mode = self.settle(x)
-            if mode is None:
-                return impossible(x)
-        else:
-            integrand, mode = Integrand.of(model, rows, self.pattern, x), None
-        value, slopes, by_loading = self.derivatives(integrand, mode)
-        gradient = chain.gradient(model, rows, slopes)
-        gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.factor_entries]
-        likeness = approximate_information(integrand, mode) if information and mode else None
-        return Evaluation(x, value, gradient, likeness)
+        integrand, mode = Integrand.of(model, rows, self.pattern, x), None
+        if (self._needs_mode or information) and not (mode := self.mode_of(integrand)):
+            return impossible(x)
+        value, by_row, by_loading = self.integrate(integrand, mode)  # type: ignore[arg-type]
+        gradient = chain.gradient(model, rows, by_row)
+        gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.cov_entries]
+        matrix = average_information(integrand, mode) if information and mode else None
+        return Evaluation(x, value, gradient, matrix)
 
-    def posterior(self, x: Floats) -> tuple[Floats, Floats]:
-        """Give the mode of b and the stored entries of H⁻¹."""
-        _, mode = self.settle(x)
-        if mode is None:  # deep in a tail, as after a runaway: follow it out from the origin
-            for share in np.geomspace(1e-4, 1, 100):
-                _, mode = self.settle(share * x)
-        if mode is None:
-            return np.full(self.pattern.size, np.nan), np.full(self.pattern.n_stored, np.nan)
-        return self._b, mode.factor.inverse()
+    def gradient_by_unit(self, integral: Integral, unit: Codes, n_units: int) -> Floats:
+        """Sum the gradient within units, each of which holds whole groups."""
+        model, rows, (row, column) = self.model, self.rows, self.model.cov_entries
+        ones = rows.nominal[0]
+        result = chain.gradient_by_group(model, rows, integral.by_row, unit, n_units, ones)
+        by_entry = rows.effects[row] * integral.by_loading[column]
+        scatter(unit, by_entry, ones, result[:, model.layout.random])
+        return result

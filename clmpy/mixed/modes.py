@@ -1,4 +1,4 @@
-"""The conditional mode of the random effects, by Newton's method."""
+"""The integrand over the random effects, and its mode by Newton's method."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
+from clmpy.likelihood.bounds import RowGradient
+from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import FIRST, LOG_P, SECOND
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.cholesky import Factor
 from clmpy.mixed.pattern import Pattern
+from clmpy.mixed.solver import Solver, solver_for
 from clmpy.numerics.arrays import Floats
 
 # What is left of the Newton step is corrected for to first order, so its square is what counts.
@@ -22,33 +24,41 @@ _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass ove
 
 @dataclass
 class Integrand:
-    """A batch's joint log-density of answers and random effects, at given parameters."""
+    """A batch's joint log-density of responses and random effects, at given parameters."""
 
     model: Model
     rows: Rows
     pattern: Pattern
     x: Floats
     bounds: Floats  # without the random shift
-    precision: Floats | None
+    inv_scale: Floats | None
     loadings: Floats  # A
 
     @classmethod
     def of(cls, model: Model, rows: Rows, pattern: Pattern, x: Floats) -> "Integrand":
-        """Work out what the parameters mean for each row."""
-        factor = model.factor(x)
-        loadings = factor * rows.effects if factor.size == 1 else factor.T @ rows.effects
-        bounds, precision = chain.bounds(model, rows, x), chain.precision(model, rows, x)
-        return cls(model, rows, pattern, x, bounds, precision, loadings)
+        """Compute each row's bounds, scale and loadings."""
+        root = model.cov_factor(x)
+        loadings = root * rows.effects if root.size == 1 else root.T @ rows.effects
+        bounds, inv_scale = chain.bounds(model, rows, x), chain.inv_scale(model, rows, x)
+        return cls(model, rows, pattern, x, bounds, inv_scale, loadings)
 
     @property
     def free(self) -> Floats:
-        """The family's free numbers."""
+        """The family's unconstrained parameters."""
         return self.x[self.model.layout.family]
+
+    def terms(self, bounds: Floats) -> Floats:
+        """Run the row kernel on shifted bounds."""
+        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights)
+
+    def conditional(self, point: "Point") -> Conditional:
+        """Return the rows' likelihood given the random effects of a point."""
+        return Conditional(self.model, self.rows, self.x, point.bounds, self.inv_scale, point.terms)
 
     def at(self, b: Floats) -> "Point":
         """Run the row kernel with the random effects at `b`."""
         bounds = self.bounds - self.pattern.times(self.loadings, b)
-        terms = self.model.family.terms(self.free, bounds, self.precision, self.rows.weights)
+        terms = self.terms(bounds)
         return Point(b, bounds, terms, terms[LOG_P].sum() - b @ b / 2)
 
 
@@ -61,45 +71,53 @@ class Point(NamedTuple):
     value: float
 
     def slope(self) -> Floats:
-        """Give each row's g."""
+        """Return each row's g."""
         return -self.terms[FIRST.start] - self.terms[FIRST.start + 1]
 
     def curvature(self) -> Floats:
-        """Give each row's W."""
+        """Return each row's W."""
         return -self.terms[SECOND.start] - self.terms[SECOND.start + 1]
+
+
+class Integral(NamedTuple):
+    """A batch's log-likelihood, with its derivatives row by row."""
+
+    value: float
+    by_row: RowGradient
+    by_loading: Floats  # (Q, n): the derivatives in A
 
 
 @dataclass(frozen=True)
 class Mode:
-    """The top of the integrand, but for a last tiny `step` = H⁻¹ `residual`."""
+    """The maximum of the integrand, but for a last tiny `step` = H⁻¹ `residual`."""
 
     point: Point
-    factor: Factor
+    solver: Solver
     slope: Floats
     curvature: Floats
     residual: Floats
     step: Floats
 
 
-def find_mode(integrand: Integrand, b: Floats, factor: Factor | None, near: bool) -> Mode | None:
-    """Climb from `b`, or give None if that fails.
+def find_mode(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) -> Mode | None:
+    """Maximize from `b`, or return None if that fails.
 
-    `factor` is from an earlier search, at parameters that may be `near` these; it serves for as
+    `solver` is from an earlier search, at parameters that may be `near` these; it serves for as
     long as it shrinks the steps quickly.
     """
-    mode = _climb(integrand, b, factor, near)
-    if mode or factor is not None:
+    mode = _newton(integrand, b, solver, near)
+    if mode or solver is not None:
         return mode
     # A first search can start too deep in a steep tail. Widen the error, and narrow it by stages.
-    precision = np.ones(len(integrand.rows)) if integrand.precision is None else integrand.precision
+    inv_scale = np.ones(len(integrand.rows)) if integrand.inv_scale is None else integrand.inv_scale
     for share in 2.0 ** np.arange(-_STAGES, 1):
-        if not (mode := _climb(replace(integrand, precision=precision * share), b, None, False)):
+        if not (mode := _newton(replace(integrand, inv_scale=inv_scale * share), b, None, False)):
             return None
         b = mode.point.b
     return mode
 
 
-def _climb(integrand: Integrand, b: Floats, factor: Factor | None, near: bool) -> Mode | None:
+def _newton(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
     point = integrand.at(b)
     if not point.value > -np.inf and not (point := integrand.at(0 * b)).value > -np.inf:
@@ -110,19 +128,19 @@ def _climb(integrand: Integrand, b: Floats, factor: Factor | None, near: bool) -
         slope = point.slope()
         residual = pattern.transposed_times(loadings, slope) - point.b
         exact = False
-        if refactor or factor is None:
+        if refactor or solver is None:
             curvature = point.curvature()
-            factor = Factor(pattern, pattern.assemble(loadings, curvature))
-            if not (exact := factor.definite):  # heavy tails: keep to an uphill direction
-                factor = Factor(pattern, pattern.assemble(loadings, np.maximum(curvature, 0)))
-        step = factor.solve(residual)
+            solver = solver_for(pattern, loadings, curvature)
+            if not (exact := solver.definite):  # heavy tails: keep to an ascent direction
+                solver = solver_for(pattern, loadings, np.maximum(curvature, 0))
+        step = solver.solve(residual)
         length = np.abs(step).max()
-        if not (factor.definite and length < np.inf):
+        if not (solver.definite and length < np.inf):
             return None
         # One step is always taken, so that a small move in the parameters is followed exactly.
         if refactor and iteration and length < _TOLERANCE:
             if exact:
-                return Mode(point, factor, slope, curvature, residual, step)
+                return Mode(point, solver, slope, curvature, residual, step)
             point = integrand.at(point.b + 0.1 * np.cos(np.arange(pattern.size)))  # off a saddle
             continue
         floor, shortened = point.value - 1e-12 * (1 + abs(point.value)), False

@@ -1,4 +1,4 @@
-"""Where the entries of H are stored: settled once, and refilled at every step.
+"""Where the entries of H are stored: worked out once, and refilled at every step.
 
 One flat array holds the lower triangle. First come the columns of the nested chain, each with
 its non-zero rows only, then the crossed block in full, column by column.
@@ -84,24 +84,24 @@ class Pattern:
         self.border = self._dense_border() if self.n_dense else None
 
     def times(self, loadings: Floats, b: Floats) -> Floats:
-        """Give A b."""
+        """Return A b."""
         _times(self.column, loadings, b, out := np.zeros(loadings.shape[1]))
         return out
 
     def transposed_times(self, loadings: Floats, by_row: Floats) -> Floats:
-        """Give A′ times a vector."""
+        """Return A′ times a vector."""
         _transposed_times(self.column, loadings, by_row, out := np.zeros(self.size))
         return out
 
     def assemble(self, loadings: Floats, curvature: Floats) -> Floats:
-        """Give the stored entries of H = A′WA + I."""
+        """Return the stored entries of H = A′WA + I."""
         values = np.zeros(self.n_stored)
         values[self.diagonal[:-1]] = 1
         _assemble(*self._addresses, loadings, curvature, values)
         return values
 
     def project(self, values: Floats, loadings: Floats) -> Floats:
-        """Give C aᵢ at each row's own effects, for a symmetric C stored like H."""
+        """Return C aᵢ at each row's own effects, for a symmetric C stored like H."""
         _project(*self._addresses, values, loadings, out := np.zeros_like(loadings))
         return out
 
@@ -123,7 +123,7 @@ class Pattern:
 
 
 def _renumber(codes: Codes) -> tuple[Indices, Indices]:
-    """Give the codes that occur, and each row's place among them."""
+    """Return the codes that occur, and each row's place among them."""
     lowest = codes.min()
     occurs = np.bincount(codes - lowest) > 0
     return np.flatnonzero(occurs) + lowest, (occurs.cumsum() - 1)[codes - lowest]

@@ -1,35 +1,129 @@
-"""How uncertain the random effects of known groups are, given the answers."""
+"""The random effects of known groups given the responses: their modes and uncertainty."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import Conditional
-from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.likelihood.model import Model
-from clmpy.likelihood.row_kernel import SECOND
+from clmpy.likelihood.row_kernel import FIRST, SECOND
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.cholesky import Factor
+from clmpy.mixed.cholesky import Cholesky
 from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.pattern import Pattern
+from clmpy.mixed.rules import Laplace
+from clmpy.mixed.solver import solver_for
 from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.threads import BATCH_ROWS
+
+
+class GroupEffects(NamedTuple):
+    """The conditional distribution of one factor's effects, on the scale of `Rows.effects`."""
+
+    modes: Floats  # (groups, q)
+    covariances: Floats  # (groups, q, q), with the parameters held fixed
+
+
+def group_effects(
+    model: Model,
+    rows: Rows,
+    grouping: Grouping,
+    x: Floats,
+    n_groups: list[int],
+    threads: int | None,
+) -> list[GroupEffects]:
+    """Return each factor's conditional modes; a group without rows keeps its prior."""
+    likelihood = MarginalLikelihood(model, rows, grouping, Laplace(), threads)
+    parts = likelihood.map(lambda batch: _mode_and_inverse(batch, x))
+    result, root = [], model.cov_factor(x)
+    for f, effects in enumerate(model.effects_of):
+        q = len(effects)
+        modes, spreads = np.zeros((n_groups[f], q)), np.tile(np.eye(q), (n_groups[f], 1, 1))
+        below, column = np.tril_indices(q)
+        for batch, (b, inverse) in zip(likelihood.batches, parts, strict=True):
+            members, span = batch.pattern.members[f], batch.pattern.span[f]
+            modes[members] = b[span].reshape(-1, q)
+            slots = batch.pattern.diagonal[span].reshape(-1, q)[:, column] + (below - column)
+            spreads[members[:, None], below, column] = inverse[slots]
+            spreads[members[:, None], column, below] = inverse[slots]
+        own = root[np.ix_(effects, effects)]
+        result.append(GroupEffects(modes @ own.T, own @ spreads @ own.T))
+    return result
+
+
+def _mode_and_inverse(batch: Batch, x: Floats) -> tuple[Floats, Floats]:
+    """Return the mode of b and the stored entries of H⁻¹."""
+    _, mode = batch.mode_at(x)
+    if mode is None:  # deep in a tail, as where estimates diverged: continue from the origin
+        for share in np.geomspace(1e-4, 1, 100):
+            _, mode = batch.mode_at(share * x)
+    if mode is None:
+        return np.full(batch.pattern.size, np.nan), np.full(batch.pattern.n_stored, np.nan)
+    assert isinstance(mode.solver, Cholesky)
+    return mode.point.b + mode.step, mode.solver.inverse()
 
 
 def given_modes(model: Model, rows: Rows, x: Floats, modes: Sequence[Floats]) -> Conditional:
-    """Give the rows' likelihood with each factor's groups at their modes."""
+    """Return the rows' likelihood with each factor's groups at their modes."""
     shift = sum(
         np.einsum("xi,ix->i", rows.effects[own], table[codes])
         for own, table, codes in zip(model.effects_of, modes, rows.groups, strict=True)
     )
-    bounds, precision = chain.bounds(model, rows, x) - shift, chain.precision(model, rows, x)
-    return Conditional(model, rows, x, bounds, precision)
+    return Conditional.at(model, rows, x, np.asarray(shift))
+
+
+def separated_within_groups(model: Model, x: Floats, rows: Rows) -> bool:
+    """Say whether, at the modes, every row's location lies between its two cut-points."""
+    grouping = Grouping.of(rows.groups, model.widths)
+
+    def separated(batch: Batch) -> bool:
+        mode = batch.mode_at(x)[1]
+        return bool(mode and (mode.point.bounds[0] > 0).all() and (mode.point.bounds[1] < 0).all())
+
+    return all(MarginalLikelihood(model, rows, grouping, Laplace()).map(separated))
+
+
+def mode_jacobians(
+    model: Model, rows: Rows, grouping: Grouping, x: Floats, modes: Sequence[Floats]
+) -> list[Floats]:
+    """Return each factor's (groups, q, parameters) derivatives of its `modes`, which are Λb.
+
+    A mode solves A′g = b, so it moves by H⁻¹ times the derivative of A′g with b held fixed.
+    """
+    root, pattern = model.cov_factor(x), Pattern(rows.groups, model.effects_of, grouping)
+    loadings, given = root.T @ rows.effects, given_modes(model, rows, x, modes)
+    slope, curvature = (-given.terms[order].sum(axis=0) for order in (FIRST, SECOND))
+    b, by_row = pattern.transposed_times(loadings, slope), given.row_gradient(1)
+    crossed = np.zeros((model.size, pattern.size))
+    for column, loading in zip(pattern.column, loadings, strict=True):
+        crossed -= chain.gradient_by_group(model, rows, by_row, column, pattern.size, loading).T
+    entries = list(enumerate(zip(*model.cov_entries, strict=True), model.layout.random.start))
+    for j, (row, column) in entries:
+        effect, places = rows.effects[row], pattern.column[column]
+        crossed[j] = np.bincount(places, effect * slope, pattern.size)
+        crossed[j] -= pattern.transposed_times(loadings, curvature * effect * b[places])
+    solver = solver_for(pattern, loadings, curvature)
+    moves = np.array([solver.solve(line) for line in crossed]).T
+
+    result = []
+    for f, (own, table) in enumerate(zip(model.effects_of, modes, strict=True)):
+        span, jacobian = pattern.span[f], np.zeros((*table.shape, model.size))
+        found = root[np.ix_(own, own)] @ moves[span].reshape(-1, len(own), model.size)
+        for j, (row, column) in entries:
+            if row in own:
+                found[:, own.index(row), j] += b[span][own.index(column) :: len(own)]
+        jacobian[pattern.members[f]] = found
+        result.append(jacobian)
+    return result
 
 
 def shift_variances(
     model: Model, rows: Rows, x: Floats, modes: Sequence[Floats], groups: Codes, effects: Floats
 ) -> Floats:
-    """Give a′H⁻¹a for new rows, whose groups may never have met in the fit's `rows`.
+    """Return a′H⁻¹a for new rows, whose groups may never have met in the fit's `rows`.
 
     The new rows join the old with no curvature, which makes room in H for what they need. A
     group code of -1 must come with effects of zero.
@@ -37,23 +131,23 @@ def shift_variances(
     with np.errstate(all="ignore"):
         terms = given_modes(model, rows, x, modes).terms
     curvature = np.concatenate([-terms[SECOND].sum(axis=0), np.zeros(effects.shape[1])])
-    loadings = model.factor(x).T @ np.hstack([rows.effects, effects])
+    loadings = model.cov_factor(x).T @ np.hstack([rows.effects, effects])
     joined = np.hstack([rows.groups, _filled_in(groups, rows.groups)])
-    grouping = Grouping.of(joined, [len(own) for own in model.effects_of])
+    grouping = Grouping.of(joined, model.widths)
     result, position = np.zeros(curvature.size), np.arange(curvature.size)
     for part in grouping.batches(joined, 1 + curvature.size // BATCH_ROWS):
         if position[part].max() >= len(rows):
             pattern = Pattern(joined[:, part], model.effects_of, grouping)
             a = np.ascontiguousarray(loadings[:, part])
-            inverse = Factor(pattern, pattern.assemble(a, curvature[part])).inverse()
-            result[part] = np.einsum("xi,xi->i", a, pattern.project(inverse, a))
+            projected = solver_for(pattern, a, curvature[part]).inverse_rows(a)
+            result[part] = np.einsum("xi,xi->i", a, projected)
     return result[len(rows) :]
 
 
 def _filled_in(groups: Codes, known: Codes) -> Codes:
     """Replace each -1 by a group that goes with the row's others, so that nesting is kept."""
     example = np.zeros(groups.shape[1], dtype=np.intp)
-    for f in np.argsort(known.max(axis=1)):  # the finest known factor has the last word
+    for f in np.argsort(known.max(axis=1)):  # the finest known factor decides
         row_in_group = np.zeros(max(known[f].max(), groups[f].max()) + 1, dtype=np.intp)
         row_in_group[known[f]] = np.arange(known.shape[1])
         example = np.where(groups[f] >= 0, row_in_group[groups[f]], example)

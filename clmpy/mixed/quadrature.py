@@ -13,13 +13,14 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.bounds import Slopes
+from clmpy.likelihood.bounds import RowGradient
 from clmpy.likelihood.row_kernel import FIRST, LOG_P
-from clmpy.mixed.laplace import Integral
-from clmpy.mixed.modes import Integrand, Mode
+from clmpy.mixed.cholesky import Cholesky
+from clmpy.mixed.laplace import Partials, total_derivatives
+from clmpy.mixed.modes import Integral, Integrand, Mode
 from clmpy.mixed.pattern import Pattern
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.indexed import scatter
+from clmpy.numerics.products import scatter
 
 _SLAB = 16_000  # rows × nodes in one call of the row kernel
 _KEPT = 4_000_000  # up to this many rows × nodes, the first pass is kept for the second
@@ -30,7 +31,7 @@ _PLAIN_SPREAD = 0.5**0.5
 
 @functools.cache
 def normal_grid(n_nodes: int, dimensions: int) -> tuple[Floats, Floats]:
-    """Give the product rule for a standard normal vector; the first coordinate runs fastest."""
+    """Return the product rule for a standard normal vector; the first coordinate runs fastest."""
     nodes, weights = hermegauss(n_nodes)
     index = np.indices((n_nodes,) * dimensions).reshape(dimensions, -1)[::-1].T
     return nodes[index], np.log(weights / weights.sum())[index].sum(axis=1)
@@ -61,11 +62,29 @@ class Quadrature:
                 self._parents.append(np.empty(group.max() + 1, dtype=np.int32))
                 self._parents[-1][group], group = outer, outer
 
-    def integrate(self, integrand: Integrand, mode: Mode | None) -> Integral:
-        """Apply the rule about the mode, or about the prior if there is none."""
+    def adaptive(self, integrand: Integrand, mode: Mode) -> Integral:
+        """Apply the rule about the mode."""
+        cholesky = mode.solver
+        assert isinstance(cholesky, Cholesky)  # nested factors always have an exact factor
+        direct, by_mode, by_cholesky = self._sum(integrand, mode, cholesky)
+        projected = self._pattern.project(cholesky.inverse(by_cholesky), integrand.loadings)
+        rows = integrand.conditional(mode.point)
+        return total_derivatives(integrand, mode, rows, Partials(direct, by_mode, projected))
+
+    def plain(self, integrand: Integrand, _mode: Mode | None) -> Integral:
+        """Apply the rule about the prior."""
+        return self._sum(integrand, None, None)[0]
+
+    def _sum(
+        self, integrand: Integrand, mode: Mode | None, cholesky: Cholesky | None
+    ) -> tuple[Integral, Floats, Floats]:
+        """Return the integral with the nodes held fixed, and its derivatives in their placement.
+
+        Those are the derivative in the mode, and minus that in L, leaving out that of -log|L|.
+        """
         model, rows, z, leaf = integrand.model, integrand.rows, self._nodes, self._leaf
         loadings = integrand.loadings[self._path]
-        centre, spread, log_volume = self._placement(mode)
+        centre, spread, log_volume = self._placement(mode, cholesky)
         bounds = integrand.bounds if mode is None else mode.point.bounds
         spread_by_row = spread.transpose(1, 2, 0).take(leaf, axis=2)
         reach = np.einsum("xyi,xi->yi", spread_by_row, loadings)  # shift per unit of z
@@ -104,20 +123,22 @@ class Quadrature:
         for x, loading in enumerate(loadings):
             scatter(leaf, moment, loading, by_spread[:, x])
         against = (spread @ by_spread.transpose(0, 2, 1) @ spread)[:, *self._lower]
-        against_factor = np.bincount(self._slots.ravel(), against.ravel(), self._pattern.n_stored)
-        held = Slopes(means[:2], by_scale, means[2:])
-        return Integral(value + log_volume, held, by_loading, by_mode, against_factor)
+        by_cholesky = np.bincount(self._slots.ravel(), against.ravel(), self._pattern.n_stored)
+        by_row = RowGradient(means[:2], by_scale, means[2:])
+        return Integral(value + log_volume, by_row, by_loading), by_mode, by_cholesky
 
-    def _placement(self, mode: Mode | None) -> tuple[Floats, Floats, float]:
+    def _placement(
+        self, mode: Mode | None, cholesky: Cholesky | None
+    ) -> tuple[Floats, Floats, float]:
         """Each leaf's centre and U, and the log-determinant of all the spreads together."""
         n_leaves, depth = self._columns.shape
-        if mode is None:
+        if mode is None or cholesky is None:
             spread = np.tile(_PLAIN_SPREAD * np.eye(depth), (n_leaves, 1, 1))
             return np.zeros((n_leaves, depth)), spread, self._pattern.size * np.log(_PLAIN_SPREAD)
         upper = np.zeros((n_leaves, depth, depth))
-        upper[:, *self._lower[::-1]] = mode.factor.values[self._slots]
+        upper[:, *self._lower[::-1]] = cholesky.values[self._slots]
         spread = 1 / upper if depth == 1 else np.linalg.inv(upper)
-        return mode.point.b[self._columns], spread, -np.log(mode.factor.pivots).sum()
+        return mode.point.b[self._columns], spread, -cholesky.log_determinant / 2
 
     def _slabs(
         self, integrand: Integrand, bounds: Floats, reach: Floats, with_family: bool
@@ -126,14 +147,14 @@ class Quadrature:
         family, n = integrand.model.family, bounds.shape[1]
         step = min(max(1, _SLAB // n), len(self._nodes))
         weights = np.tile(integrand.rows.weights, step)
-        precision = None if integrand.precision is None else np.tile(integrand.precision, step)
+        inv_scale = None if integrand.inv_scale is None else np.tile(integrand.inv_scale, step)
         for start in range(0, len(self._nodes), step):
             nodes = slice(start, start + step)
             shift = np.einsum("zx,xi->zi", self._nodes[nodes], reach)
             arguments = (
                 integrand.free,
                 (bounds[:, None] - shift).reshape(2, -1),
-                None if precision is None else precision[: shift.size],
+                None if inv_scale is None else inv_scale[: shift.size],
                 weights[: shift.size],
             )
             terms = family.terms(*arguments)
@@ -145,7 +166,7 @@ class Quadrature:
             yield nodes, terms[LOG_P].reshape(-1, n), slopes.reshape(len(slopes), -1, n)
 
     def _sum_over_nodes(self, joint: Floats) -> tuple[float, Floats]:
-        """Sum out each factor in turn, from the leaves outward; give the nodes' posterior too."""
+        """Sum out each factor in turn, from the leaves outward; return the nodes' posterior too."""
         conditionals = []
         for depth, log_weights in enumerate(self._log_weights):
             terms = joint.reshape(len(joint), -1, log_weights.size) + log_weights

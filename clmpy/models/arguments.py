@@ -11,11 +11,12 @@ import numpy as np
 from clmpy import links
 from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.control import Control
-from clmpy.fitting.problem import Choices
+from clmpy.fitting.problem import ModelOptions
 from clmpy.likelihood.thresholds import Thresholds
+from clmpy.mixed.rules import rule_for
 
 
-def read_choices(
+def read_options(
     *,
     link: Any,
     threshold: Any,
@@ -24,7 +25,7 @@ def read_choices(
     cov_type: Any,
     control: Any,
     clustered: bool,
-) -> Choices:
+) -> ModelOptions:
     """Check the options, before any data are read."""
     Thresholds(threshold, 2)
     if guessing is None or isinstance(guessing, bool | np.bool_):
@@ -48,8 +49,8 @@ def read_choices(
         )
     if not isinstance(control, Control | None):
         raise ClmError("control= must be a clmpy.Control(...).")
-    nodes = int(nAGQ) if is_count else nAGQ
-    return Choices(links.get(link), threshold, guessing, nodes, cov_type, control or Control())
+    rule = rule_for(int(nAGQ)) if is_count else nAGQ
+    return ModelOptions(links.get(link), threshold, guessing, rule, cov_type, control or Control())
 
 
 def callers_namespace() -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.links import Link
-from clmpy.models.arguments import callers_namespace, read_choices
+from clmpy.models.arguments import callers_namespace, read_options
 from clmpy.models.results import CLMMResult, CLMResult, result_of
 
 
@@ -157,7 +157,7 @@ def _fit(
     start: Any,
     **options: Any,
 ) -> CLMResult | CLMMResult:
-    choices = read_choices(clustered=cluster is not None, **options)
+    choices = read_options(clustered=cluster is not None, **options)
     random = read_formulas(formula, scale, nominal).location.random
     if random and not mixed:
         raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")

@@ -10,11 +10,12 @@ from clmpy.analysis.findings import notes_of
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError
-from clmpy.fitting.problem import Choices
+from clmpy.fitting.problem import ModelOptions
 from clmpy.models.arguments import callers_namespace
 from clmpy.models.results import CLMMResult, CLMResult, Result
 from clmpy.models.updating import revised
-from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in, refuse
+from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in
+from clmpy.partitioned.data import refuse
 from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.prediction import gathered_modes, lazily, predicted
 from clmpy.partitioned.survey import read_again, read_frame
@@ -79,7 +80,7 @@ class PartitionedResult(Result):
         analysis = self._analysis
         seen, partitions = read_again(analysis.partitions, wide, data, namespace, {})
         design = make_design(seen, analysis.formulas)
-        again = analyse_partitions(design, partitions, analysis.settled_choices, errors=False)
+        again = analyse_partitions(design, partitions, analysis.fit.refit_options, errors=False)
         if data is not None and abs(again.fit.loglik - analysis.fit.loglik) > _SAME_FIT:
             raise ClmError(
                 "The model fits data= differently, so its rows differ from the fit's. Pass the "
@@ -117,7 +118,7 @@ def fit_partitions(
     texts: tuple[str, str | None, str | None],
     frame: Any,
     namespace: Mapping[str, Any],
-    choices: Choices,
+    choices: ModelOptions,
     *,
     start: Any,
     **reading: Any,
@@ -128,7 +129,7 @@ def fit_partitions(
 
 
 def _fitted(
-    design: Design, partitions: Partitions, choices: Choices, start: Any
+    design: Design, partitions: Partitions, choices: ModelOptions, start: Any
 ) -> CLMResult | CLMMResult:
     starter = None if start is None else given_start(design, start)
     analysis = analyse_partitions(design, partitions, choices, starter)

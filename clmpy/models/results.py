@@ -101,9 +101,10 @@ class CLMMResult(Result):
     """A fitted cumulative link mixed model, from `clmm`."""
 
     @property
-    def nAGQ(self) -> int:
+    def nAGQ(self) -> int | str:
         """The number of nodes that was used: the one chosen, if "auto" was asked for."""
-        return self._analysis.fit.task.nodes
+        assert self._analysis.fit.rule
+        return self._analysis.fit.rule.nAGQ
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:

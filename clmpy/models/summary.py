@@ -59,15 +59,9 @@ def _signs(analysis: Analysis) -> str:
     return f"A positive location effect {up}." + (nominal if analysis.formulas.nominal else "")
 
 
-def integration_rule(nodes: int) -> str:
-    """Name the rule that `nAGQ` stands for."""
-    kind = "adaptive" if nodes > 0 else "plain"
-    return "Laplace approximation" if nodes == 1 else f"{kind} Gauss-Hermite, {abs(nodes)} nodes"
-
-
 def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     fit, formulas, seen = analysis.fit, analysis.formulas, analysis.design.observations
-    choices, labels = fit.problem.choices, seen.response.labels
+    choices, labels = fit.options, seen.response.labels
     yield "Formula", str(formulas)
     for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
         if side:
@@ -81,8 +75,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
-        rule = integration_rule(fit.task.nodes)
-        yield "Integration", f"{rule} (auto)" if choices.nodes == "auto" else rule
+        yield "Integration", f"{fit.rule} (auto)" if choices.rule == "auto" else str(fit.rule)
     yield "", ""
     yield "Link", str(choices.link)
     yield "Thresholds", choices.threshold
@@ -122,7 +115,7 @@ def _coefficients(analysis: Analysis, alpha: float) -> Grid:
             rows.append(
                 [
                     "  " + parameters.names[j],
-                    "aliased" if fit.coordinates.aliased[j] else number(estimate),
+                    "aliased" if fit.aliased[j] else number(estimate),
                     number(error),
                     number(statistic, "statistic"),
                     number(p, "p_value"),

@@ -8,8 +8,8 @@ from clmpy.design.design import make_design
 from clmpy.design.reading import observe_again, read_formulas
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
-from clmpy.fitting.problem import Choices
-from clmpy.models.arguments import read_choices
+from clmpy.fitting.problem import ModelOptions
+from clmpy.models.arguments import read_options
 
 
 def updated(
@@ -40,18 +40,18 @@ def updated(
 
 def revised(
     analysis: Analysis, formula: str | None, changes: Mapping[str, Any]
-) -> tuple[Formulas, Choices]:
+) -> tuple[Formulas, ModelOptions]:
     """Apply the changes to a fit's formulas and options."""
     if not isinstance(formula, str | None):
         raise ClmError(
             "update() takes a formula first, such as '. ~ . + x'. Pass a frame as data=."
         )
-    old, seen = analysis.settled_choices, analysis.design.observations
+    old, seen = analysis.fit.refit_options, analysis.design.observations
     options = {
         "link": old.link,
         "threshold": old.threshold,
         "guessing": True if old.guessing is None else old.guessing,
-        "nAGQ": old.nodes,
+        "nAGQ": old.rule if isinstance(old.rule, str) else old.rule.nAGQ,
         "cov_type": None if "cluster" in changes else old.cov_type,
         "control": old.control,
     }
@@ -62,7 +62,7 @@ def revised(
     options |= {name: changes[name] for name in options if name in changes}
     keeps_clusters = seen.cluster is not None and options["cov_type"] in (None, "cluster")
     clustered = changes["cluster"] is not None if "cluster" in changes else keeps_clusters
-    choices = read_choices(clustered=clustered, **options)
+    choices = read_options(clustered=clustered, **options)
 
     formulas = read_formulas(
         ". ~ ." if formula is None else formula,

@@ -64,7 +64,7 @@ def polynomial(_context: Any, x: Any, coefficients: Any) -> Any:
 
 @inlined
 def exp(x: float) -> float:
-    """Give eˣ for x < 709, and 0 where it would be subnormal."""
+    """Return eˣ for x < 709, and 0 where it would be subnormal."""
     shifted = x * (1 / math.log(2)) + _ROUNDER
     k = shifted - _ROUNDER
     remainder = x - k * _LN2_HIGH - k * _LN2_LOW
@@ -74,7 +74,7 @@ def exp(x: float) -> float:
 
 @inlined
 def log(x: float) -> float:
-    """Give log x for a positive, finite x that is not subnormal."""
+    """Return log x for a positive, finite x that is not subnormal."""
     biased = (_bits(x) - _SQRT_HALF_BITS + (1023 << 52)) & (0x7FF << 52)
     mantissa = _from_bits(_bits(x) - biased + (1023 << 52))  # in [√½, √2)
     k = _from_bits(biased >> 52 | 0x433 << 52) - (2.0**52 + 1023)
@@ -84,6 +84,6 @@ def log(x: float) -> float:
 
 @inlined
 def mills_ratio(t: float) -> float:
-    """Give Φ(-t) / φ(t) for a finite t ≥ 0."""
+    """Return Φ(-t) / φ(t) for a finite t ≥ 0."""
     inverse = 1 / (t + 5)
     return polynomial((t - 5) * inverse, _MILLS_SERIES) * inverse

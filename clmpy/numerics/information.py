@@ -29,7 +29,7 @@ class Tridiagonal:
         return lapack.dptsv(self.diagonal, self.beside, right)[2]
 
     def inverse_band(self) -> "Tridiagonal":
-        """Give the three middle diagonals of the inverse, from a sweep in each direction."""
+        """Return the three middle diagonals of the inverse, from a sweep in each direction."""
         down, multipliers, _ = lapack.dpttrf(self.diagonal, self.beside)
         up = lapack.dpttrf(self.diagonal[::-1], self.beside[::-1])[0][::-1]
         diagonal = 1 / (down + up - self.diagonal)
@@ -55,7 +55,7 @@ class Bordered:
         return Bordered(band, self.border + other.border, self.corner + other.corner)
 
     def eliminate(self, right: Floats) -> tuple[Tridiagonal, Floats]:
-        """Solve with the band, its diagonal raised if need be; give the band used as well."""
+        """Solve with the band, its diagonal raised if need be; return the band used as well."""
         band, raise_by = self.band, 1e-8
         while not band.definite:
             floor = np.abs(self.band.diagonal) + np.abs(self.band.diagonal).mean() * raise_by
@@ -75,11 +75,21 @@ def dense(information: Information) -> Floats:
     return np.block([[band, border], [border.T, information.corner]])
 
 
-def newton_step(information: Information, gradient: Floats) -> tuple[Floats, bool]:
-    """Give an uphill step, and whether the information is positive definite.
+def restricted(information: Information, basis: Floats | None) -> Information:
+    """Return the information in the span of the columns of `basis`; None is the whole space."""
+    return information if basis is None else basis.T @ dense(information) @ basis
 
-    Where it is not, each negative curvature counts by its size.
+
+def newton_step(
+    information: Information, gradient: Floats, basis: Floats | None = None
+) -> tuple[Floats, bool]:
+    """Return an ascent step in the span of `basis`, and whether the information is definite there.
+
+    Where it is not, each negative eigenvalue counts by its size.
     """
+    if basis is not None:
+        step, definite = newton_step(restricted(information, basis), gradient @ basis)
+        return basis @ step, definite
     if isinstance(information, Bordered):
         border, size = information.border, len(information.border)
         band, solved = information.eliminate(np.column_stack([gradient[:size], border]))
@@ -95,18 +105,18 @@ def newton_step(information: Information, gradient: Floats) -> tuple[Floats, boo
 
 
 def made_definite(matrix: Floats) -> Floats:
-    """Turn each negative curvature over, and lift those that vanish."""
+    """Replace each eigenvalue by its absolute value, and raise those that vanish."""
     if _cholesky(matrix) is not None:
         return matrix
     values, vectors = _eigen(matrix)
     return vectors * np.maximum(np.abs(values), 1e-6 * np.abs(values).max()) @ vectors.T
 
 
-def upward_curve(information: Information) -> Floats | None:
-    """Give a direction in which the objective curves upward, if there is one."""
+def negative_curvature(information: Information) -> Floats | None:
+    """Return the direction of the most negative eigenvalue, if there is one."""
     if isinstance(information, Bordered):
         _, solved = information.eliminate(information.border)
-        rest = upward_curve(information.corner - information.border.T @ solved)
+        rest = negative_curvature(information.corner - information.border.T @ solved)
         return None if rest is None else np.concatenate([-solved @ rest, rest])
     values, vectors = _spectrum(information)
     return vectors[:, 0] if values.size and values[0] < -1e-6 else None
@@ -124,7 +134,7 @@ class Covariance:
     band: Tridiagonal | None = None
 
     def variances(self) -> Floats:
-        """Give the diagonal."""
+        """Return the diagonal."""
         result = np.einsum("ij,ij->i", self.root, self.root)
         if self.band:
             result[: self.band.diagonal.size] += self.band.inverse_band().diagonal
@@ -139,13 +149,15 @@ class Covariance:
         return result
 
 
-def invert(information: Information, floor: float = 0.0, noise: float = _NOISE) -> Covariance:
+def invert(information: Information, floor: float = 0.0, noise: Floats | float = 0.0) -> Covariance:
     """Invert, setting aside the flat directions.
 
-    Their curvature is at most `floor`, plus `noise` times what the diagonal alone would give.
+    Their curvature is at most `floor`, plus what the diagonal times `noise` alone would give.
+    `noise` is the relative error of the information, and may differ by parameter.
     """
     if isinstance(information, Bordered):
         band, solved = information.eliminate(information.border)
+        noise = noise[len(solved) :] if isinstance(noise, np.ndarray) else noise
         rest = invert(information.corner - information.border.T @ solved, floor, noise)
         root, flat = (np.vstack([-solved @ part, part]) for part in (rest.root, rest.flat))
         return Covariance(root, flat / np.linalg.norm(flat, axis=0), band)
@@ -178,7 +190,7 @@ def _cholesky(matrix: Floats) -> Floats | None:
 
 
 def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
-    """Decompose. Entries overflow only far along a slope without end, so they count as flat."""
+    """Decompose. Entries overflow only where an estimate diverges, so they count as flat."""
     values, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0))
     return values, vectors
 

@@ -1,12 +1,18 @@
-"""What the optimiser climbs: one protocol for every likelihood."""
+"""The function that the optimizer maximizes: one protocol for every likelihood."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.information import Information, plus_trailing
+
+DIFFERENCE_STEP = 1e-6  # for parameters of order 1, whose gradient is good to about 1e-12
+
+# A function of x: its value, its gradient, and minus its Hessian in the last so many entries.
+Penalty = Callable[[Floats], tuple[float, Floats, Floats]]
 
 
 class Evaluation(NamedTuple):
@@ -19,11 +25,11 @@ class Evaluation(NamedTuple):
 
 
 class Objective(Protocol):
-    """A function to maximise, with its exact gradient."""
+    """A function to maximize, with its exact gradient."""
 
     @property
     def exact_information(self) -> bool:
-        """Whether the information is minus the Hessian, and not a cheap likeness of it."""
+        """Whether an evaluation's information is minus the Hessian, or only approximates it."""
 
     @property
     def size(self) -> float:
@@ -31,6 +37,59 @@ class Objective(Protocol):
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
         """Evaluate at `x`."""
+
+    def observed_information(self, x: Floats) -> Information:
+        """Return minus the Hessian, by differences of the gradient if it has no closed form."""
+        if self.exact_information:
+            return self(x, information=True).information
+        changes = gradient_differences(self, x, DIFFERENCE_STEP * np.eye(x.size))
+        return (changes + changes.T) / (2 * DIFFERENCE_STEP)
+
+
+class Penalized(Objective):
+    """An objective plus a log-prior or a penalty."""
+
+    def __init__(self, objective: Objective, penalty: Penalty) -> None:
+        self._objective, self._penalty = objective, penalty
+
+    @property
+    def exact_information(self) -> bool:
+        """See `Objective.exact_information`."""
+        return self._objective.exact_information
+
+    @property
+    def size(self) -> float:
+        """See `Objective.size`."""
+        return self._objective.size
+
+    def __call__(self, x: Floats, information: bool = False) -> Evaluation:
+        """Evaluate the sum."""
+        value, gradient, matrix = self._penalty(x)
+        if not value > -np.inf:
+            return impossible(x)
+        point = self._objective(x, information)
+        total = None if point.information is None else plus_trailing(point.information, matrix)
+        return Evaluation(x, point.value + value, point.gradient + gradient, total)
+
+    def observed_information(self, x: Floats) -> Information:
+        """See `Objective.observed_information`."""
+        return self.with_penalty(self._objective.observed_information(x), x)
+
+    def with_penalty(self, information: Information, x: Floats) -> Information:
+        """Add the penalty's information at `x` to the objective's."""
+        return plus_trailing(information, self._penalty(x)[2])
+
+
+def gradient_differences(objective: Objective, x: Floats, steps: Floats) -> Floats:
+    """Return `steps` @ information, from one forward difference of the gradient for each row."""
+    point = objective(x)  # afresh: an objective with an inner iteration is closer the second time
+    changes = np.zeros(steps.shape)
+    for change, step in zip(changes, steps, strict=True):
+        for sign in (1, -1):  # backward at the edge of the model
+            if (beside := objective(x + sign * step)).value > -np.inf:
+                change[:] = sign * (point.gradient - beside.gradient)
+                break
+    return changes
 
 
 def impossible(x: Floats) -> Evaluation:

@@ -14,6 +14,8 @@ import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+BATCH_ROWS = 32_000  # enough to hide Python's share and the waking of threads
+
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
@@ -23,7 +25,7 @@ def map_batches(
 ) -> list[Result]:
     """Apply a function to each batch, in order, with NumPy's floating-point warnings off.
 
-    A trial step may overflow; the optimiser rejects it by its value.
+    A trial step may overflow; the optimizer rejects it by its value.
     """
 
     def quietly(batch: Batch) -> Result:
@@ -64,16 +66,6 @@ def idle_blas(wanted: bool) -> contextlib.AbstractContextManager[None]:
     return _blas().on_one_thread() if wanted else contextlib.nullcontext()
 
 
-@functools.cache
-def keep_freed_memory() -> None:
-    """Stop glibc from handing a batch's temporaries back to the system after every pass.
-
-    It keeps blocks up to the size of the largest yet freed. Faulting them in anew doubles the
-    time of a middling fit. This block is never touched, so it costs nothing.
-    """
-    np.empty(30_000_000, dtype=np.uint8)
-
-
 def _next(waiting: deque[tuple[int, Batch]]) -> tuple[int, Batch] | None:
     with contextlib.suppress(IndexError):
         return waiting.popleft()
@@ -87,7 +79,7 @@ def even_slices(length: int, most: int) -> list[slice]:
 
 
 def _default_threads() -> int:
-    """Give one thread for each core, or just one in a worker, whose siblings have the others."""
+    """Return one thread for each core, or just one in a worker, whose siblings have the others."""
     multiprocessing = sys.modules.get("multiprocessing")  # a worker has imported it
     # Another thread may be importing it just now, and then the function is not there yet.
     in_worker = getattr(multiprocessing, "parent_process", lambda: None)()

@@ -10,10 +10,9 @@ from dask.dataframe.utils import make_meta
 
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError
-from clmpy.fitting.robust import CUTS_THROUGH
+from clmpy.fitting.sandwich import CUTS_THROUGH
 from clmpy.numerics.threads import idle_blas
 from clmpy.numerics.unlocked import cached_property
-from clmpy.partitioned.memory import reusing_memory
 from clmpy.partitioned.reader import Reader
 
 _KEY = "clmpy.group"
@@ -95,5 +94,5 @@ class Partitions:
 
 def _visit(frame: pd.DataFrame, call: tuple[Any, ...]) -> Any:
     reader, function, arguments = call
-    with reusing_memory(), idle_blas(True):  # Dask supplies the parallelism
+    with idle_blas(True):  # Dask supplies the parallelism
         return function(reader, frame, *arguments)

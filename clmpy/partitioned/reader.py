@@ -17,7 +17,14 @@ from clmpy.design.source import Source
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Codes, Mask
-from clmpy.partitioned.memory import pieces
+
+PIECE_ROWS = 64_000
+
+
+def pieces(frame: pd.DataFrame, at_least: int = 0) -> Iterator[pd.DataFrame]:
+    """Cut a partition into views, so that no copy of it is ever whole."""
+    step = max(PIECE_ROWS, at_least)
+    return (frame.iloc[start : start + step] for start in range(0, len(frame), step))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A few made-up rows with the same weighted moments and level counts as all the partitions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +9,14 @@ import pandas as pd
 
 from clmpy.design.design import Design
 from clmpy.errors import ClmError
-from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.grouping import Grouping, count_groups
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.numerics.moments import moments
-from clmpy.numerics.threads import even_slices
+from clmpy.numerics.products import moments
+from clmpy.numerics.threads import BATCH_ROWS, even_slices
 from clmpy.partitioned.frames import Partitions
 from clmpy.partitioned.reader import Reader
 
 _FIELDS = ("nominal", "location", "scale", "offset", "scale_offset", "effects")
-MAX_PATTERNS = 10_000
 
 
 class _Share(NamedTuple):
@@ -28,32 +25,6 @@ class _Share(NamedTuple):
     counts: Floats  # by level
     mean: Floats
     root: Floats  # root′root is the weighted sum of squares about the mean
-    nominal: Floats
-    n_groups: Indices
-    grouping: Grouping | None
-
-
-@dataclass(frozen=True)
-class Sketch:
-    """Stand-in rows, and what they cannot show."""
-
-    rows: Rows
-    counts: Floats  # by level
-    nominal: Floats  # real nominal columns, the extreme ones among them
-    n_groups: list[int]
-    grouping: Grouping | None
-
-    @classmethod
-    def of(cls, partitions: Partitions, skeleton: Design) -> "Sketch":
-        """Take one pass over the partitions."""
-        whole = _gathered(partitions, [skeleton])
-        return cls(
-            _rows([skeleton], whole)[0],
-            whole.counts,
-            whole.nominal,
-            whole.n_groups.tolist(),
-            whole.grouping,
-        )
 
 
 def side_by_side(partitions: Partitions, skeletons: Sequence[Design]) -> list[Rows]:
@@ -73,26 +44,22 @@ def _merged(shares: Sequence[_Share]) -> _Share:
     mean = means[0] + totals @ (means - means[0]) / totals.sum()  # exact for a constant
     between = (means - mean) * np.sqrt(totals)[:, None]
     root = np.linalg.qr(np.vstack([between, *(share.root for share in shares)]), mode="r")
-    groupings = [share.grouping for share in shares if share.grouping]
     return _Share(
         np.sum([share.counts for share in shares], axis=0),
         mean,
         np.asarray(root),
-        _extremes(np.hstack([share.nominal for share in shares])),
-        np.sum([share.n_groups for share in shares], axis=0),
-        max(groupings, key=lambda grouping: len(grouping.crossed), default=None),
     )
 
 
 def _sketch(reader: Reader, frame: pd.DataFrame, skeletons: Sequence[Design]) -> _Share | None:
     first, *others = skeletons
-    shares = [_share(d, others) for d in reader.designs(first, frame, whole=bool(first.blocks))]
+    shares = [_share(d, others) for d in reader.designs(first, frame, whole=False)]
     return _merged(shares) if shares else None
 
 
 def _share(design: Design, others: Sequence[Design]) -> _Share:
     beside = [replace(d, observations=design.observations, groups=design.groups) for d in others]
-    rows, *more = (d.rows.counted() for d in (design, *beside))
+    rows, *more = (d.rows.weighted() for d in (design, *beside))
     parts = [np.atleast_2d(part) for each in (rows, *more) for part in _fields(each).values()]
     shares = rows.weights / rows.weights.sum()
     mean = np.concatenate([part @ shares for part in parts])
@@ -116,16 +83,10 @@ def _share(design: Design, others: Sequence[Design]) -> _Share:
             np.linalg.qr((centred(s) * rows.weights[s] ** 0.5).T, mode="r") for s in slices
         )
         root = np.asarray(np.linalg.qr(np.vstack(list(triangles)), mode="r"))
-    widths = np.bincount(
-        [f for f, own in design.blocks for _ in range(own.start, own.stop)]
-    ).tolist()
     return _Share(
         np.bincount(rows.level, rows.weights, len(design.observations.response.levels)),
         mean,
         root,
-        _extremes(rows.nominal),
-        np.array(count_groups(rows.groups), dtype=int),
-        Grouping.of(rows.groups, widths) if design.blocks else None,
     )
 
 
@@ -141,19 +102,6 @@ def _root(gram: Floats, varies: Indices) -> Floats | None:
     except np.linalg.LinAlgError:
         return None
     return root if (factor.diagonal() ** 2 > 1e-6 * own.diagonal()).all() else None
-
-
-def _extremes(nominal: Floats) -> Floats:
-    """Keep enough nominal patterns to tell whether thresholds cross on any row."""
-    if len(nominal) <= 2:
-        return nominal[:, [nominal[-1].argmin(), nominal[-1].argmax()]]
-    distinct = pd.DataFrame(nominal.T).drop_duplicates().to_numpy().T
-    if distinct.shape[1] > MAX_PATTERNS:
-        raise ClmError(
-            f"On a Dask frame, several nominal columns may have {MAX_PATTERNS:,} distinct rows, "
-            "since the thresholds' order is checked on each. Round them."
-        )
-    return distinct
 
 
 def _rows(skeletons: Sequence[Design], whole: _Share) -> list[Rows]:

@@ -19,8 +19,7 @@ from clmpy.design.source import Source, is_partitioned
 from clmpy.design.terms import Formulas, Side, Variable
 from clmpy.errors import ClmError, check_choice
 from clmpy.partitioned.frames import Partitions
-from clmpy.partitioned.memory import pieces
-from clmpy.partitioned.reader import Reader, hashed
+from clmpy.partitioned.reader import Reader, hashed, pieces
 
 MAX_LEVELS = 100_000
 _PROBES = 8

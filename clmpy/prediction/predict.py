@@ -221,11 +221,11 @@ def by_row(
         def fill(part: slice) -> None:
             values[part], crossed[part] = compute(part)
 
-        map_batches(fill, slices, fit.task.threads)
+        map_batches(fill, slices, fit.options.control.threads)
     reasons = {
         "the nominal effects put the thresholds out of order there": crossed,
         "they depend on a parameter that is not estimable, as an empty cell does": (
-            ~fit.coordinates.estimable(rows)
+            ~fit.estimable(rows)
         ),
     }
     for reason, mask in reasons.items():

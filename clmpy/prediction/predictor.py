@@ -14,7 +14,6 @@ import numpy as np
 
 from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.task import Task
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.posterior import shift_variances
 from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
@@ -63,17 +62,17 @@ class Linearised:
     @classmethod
     def of(cls, fit: Fit, tangents: bool = True) -> "Linearised":
         """Linearise; without `tangents` there are no directions, and values cost nothing extra."""
-        coordinates, covariance, x = fit.coordinates, fit.covariance, fit.x
-        full, layout = coordinates.full, coordinates.full.layout
+        covariance, x = fit.covariance, fit.x
+        full, layout = fit.full_model, fit.full_model.layout
         directions = np.empty((x.size, 0))
         if tangents:
             directions = np.concatenate([covariance.root, covariance.flat], axis=1)
         value = np.where(np.isnan(fit.estimates), 0, fit.estimates)
-        moved = coordinates.push(x, directions) if tangents else np.empty((value.size, 0))
+        moved = fit.jvp(directions) if tangents else np.empty((value.size, 0))
         root = Dual(np.empty((0, 0)), np.empty((0, 0, directions.shape[1])))
         if full.blocks:
-            root_at = coordinates.covariance_root
-            root = Dual(root_at(x), coordinates.push(x, directions, root_at))
+            root_at = fit.scaling.covariance_root
+            root = Dual(root_at(x), fit.jvp(directions, root_at))
         shape = full.n_nominal, full.thresholds.size, directions.shape[1]
         by_threshold = moved[layout.thresholds].reshape(shape).transpose(0, 2, 1)
         family = fit.model.layout.family
@@ -83,7 +82,7 @@ class Linearised:
             directions,
             covariance.flat.shape[1] * tangents,
             Dual(full.cut_table(value), full.thresholds.cuts(by_threshold).transpose(0, 2, 1)),
-            fit.placed_levels.searchsorted(np.arange(fit.problem.n_levels), side="right"),
+            fit.placed_levels.searchsorted(np.arange(fit.n_levels), side="right"),
             Dual(value[layout.location], moved[layout.location]),
             Dual(value[layout.scale], moved[layout.scale]),
             Dual(x[family], directions[family]),
@@ -99,16 +98,16 @@ class Linearised:
     @property
     def unit(self) -> float:
         """The optimiser's latent unit, in the caller's units."""
-        return self.fit.coordinates.unit(self.fit.x)[0]
+        return self.fit.latent_unit[0]
 
     @property
     def threads(self) -> int | None:
         """The number of threads that the fit was allowed."""
-        return self.fit.task.threads
+        return self.fit.options.control.threads
 
     def estimable(self, rows: Rows) -> Mask:
         """Mark the rows whose prediction does not depend on an aliased parameter."""
-        return self.fit.coordinates.estimable(rows)
+        return self.fit.estimable(rows)
 
     def variance(self, tangents: Floats) -> Floats:
         """Return the variance, by the delta method."""
@@ -224,11 +223,11 @@ class LinearPredictor:
         fit = self.at.fit
         if not self._conditional:
             return np.zeros(len(rows))
-        effects = fit.coordinates.effects @ self._known_effects(rows)
+        effects = fit.scaling.effects @ self._known_effects(rows)
         modes = [part.modes for part in fit.group_effects]
-        related = _related_rows(rows.groups, fit.task)
+        related = _related_rows(rows.groups, fit)
         variances = shift_variances(fit.model, related, fit.x, modes, rows.groups, effects)
-        return variances * fit.coordinates.unit(fit.x) ** 2
+        return variances * fit.latent_unit**2
 
     def _known_effects(self, rows: Rows) -> Floats:
         known = np.empty_like(rows.effects)
@@ -243,17 +242,17 @@ class LinearPredictor:
         modes = [part.modes for part in fit.reported_effects]
         if not directions.size:
             return [Dual(value, np.empty((*value.shape, 0))) for value in modes]
-        slopes = fit.mode_slopes
+        slopes = fit.mode_jacobians
         return [Dual(value, s @ directions) for value, s in zip(modes, slopes, strict=True)]
 
 
-def _related_rows(groups: Codes, task: Task) -> Rows:
+def _related_rows(groups: Codes, fit: Fit) -> Rows:
     """Return the rows of the outermost groups that hold these; the rest are independent."""
-    assert task.grouping
-    rows = task.rows
-    if task.grouping.outermost is None:
+    assert fit.grouping
+    rows = fit.scaled_rows
+    if fit.grouping.outermost is None:
         return rows
-    outer = rows.groups[task.grouping.outermost]
+    outer = rows.groups[fit.grouping.outermost]
     wanted = np.zeros(outer.max() + 1, dtype=bool)
     wanted[outer[0]] = True  # so that there are rows, even if no group is known
     for asked, known in zip(groups, rows.groups, strict=True):

@@ -167,7 +167,7 @@ class Distribution:
 
 def inverse_scale(at: Linearised, rows: Rows) -> Floats | None:
     """Return 1 / sd for rows in the caller's units, or None where it is 1 throughout."""
-    return chain.precision(at.fit.coordinates.full, rows, at.estimates)
+    return chain.inv_scale(at.fit.full_model, rows, at.estimates)
 
 
 def observed_bounds(at: Linearised, rows: Rows, location: Location) -> Floats:

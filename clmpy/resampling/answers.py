@@ -82,7 +82,7 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
     level = fit.placed_levels[np.searchsorted(at.cuts.value[0], latent)].astype(np.intp)
     if rate := fit.model.family.guessing_at(at.free.value):
         guessed = rng.random(row.size) < rate
-        level = np.where(guessed, rng.integers(fit.problem.n_levels, size=row.size), level)
+        level = np.where(guessed, rng.integers(fit.n_levels, size=row.size), level)
     kept = rows.weights[row] > 0
     return row[kept], level[kept].astype(np.int32), np.ones(np.count_nonzero(kept))
 

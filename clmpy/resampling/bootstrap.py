@@ -1,7 +1,7 @@
 """The bootstrap of a fit's parameters."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,10 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError, warn
-from clmpy.fitting import together
+from clmpy.fitting.batched import batched_refits, can_batch
+from clmpy.fitting.estimation import estimate
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.problem import Problem
-from clmpy.fitting.solve import solve
-from clmpy.fitting.warm import same_estimates
+from clmpy.fitting.warm_starts import same_estimates
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
@@ -97,25 +96,16 @@ def left_out(failures: dict[str, int]) -> str:
     return f"Resamples left out: {causes or 'none'}."
 
 
-def quiet_problem(analysis: Analysis) -> Problem:
-    """Give the fit's problem as a refit should solve it."""
-    choices = analysis.settled_choices
-    choices = replace(
-        choices, cov_type="nonrobust", control=replace(choices.control, progress=False)
-    )
-    return replace(analysis.fit.problem, choices=choices, cluster=None)
-
-
 def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | None) -> Bootstrap:
     """Resample, refit, and keep the proper fits."""
     fit, parameters = analysis.fit, analysis.parameters
     answer_counts(analysis, "The bootstrap")
     if not fit.converged:
         raise ClmError("The bootstrap needs a fit that converged. See convergence().")
-    stacked = together.suits(fit.task) and fit.placed_levels.size == fit.problem.n_levels
-    work = partial(_refits, fit, quiet_problem(analysis), scheme_for(fit, kind), stacked)
-    size = max(1, min(_STACKED_ROWS // len(fit.task.rows), 250 if stacked else 10))
-    chunks = in_chunks(work, n, size, seed, n_jobs, fit.problem.choices.control.progress)
+    stacked = can_batch(fit)
+    work = partial(_refits, fit, scheme_for(fit, kind), stacked)
+    size = max(1, min(_STACKED_ROWS // len(fit.scaled_rows), 250 if stacked else 10))
+    chunks = in_chunks(work, n, size, seed, n_jobs, fit.options.control.progress)
     causes = [cause for _, own in chunks for cause in own]
     draws = pd.DataFrame(np.concatenate([values for values, _ in chunks]), columns=parameters.names)
     draws = draws.iloc[[not cause for cause in causes], parameters.order]
@@ -132,21 +122,19 @@ def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | No
 
 
 def _refits(
-    fit: Fit, problem: Problem, scheme: Scheme, stacked: bool, count: int, rng: np.random.Generator
+    fit: Fit, scheme: Scheme, stacked: bool, count: int, rng: np.random.Generator
 ) -> tuple[Floats, list[str]]:
     stack = scheme(count, rng)
     values, causes = np.full((count, fit.estimates.size), np.nan), [""] * count
     if stacked:
-        task = replace(fit.task, rows=fit.coordinates.rows(stack.rows))
         with np.errstate(all="ignore"):
-            values = fit.coordinates.report(together.refit_together(task, fit.x, stack.resample))
-        values[:, fit.coordinates.aliased] = np.nan
+            values = batched_refits(fit, stack.rows, stack.resample)
     for k in np.flatnonzero(np.isnan(values[:, 0])).tolist():
-        values[k], causes[k] = _refit(fit, problem, stack.part(k))
+        values[k], causes[k] = _refit(fit, stack.part(k))
     return values, causes
 
 
-def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]:
+def _refit(fit: Fit, rows: Rows) -> tuple[Floats | float, str]:
     placed, thresholds, used = fit.placed_levels, fit.model.thresholds, np.unique(rows.level)
     # Without an end level, a flexible threshold is infinite. Most resamples of a measurement
     # lack one, so those are kept.
@@ -154,7 +142,7 @@ def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]
     if used.size < 2 or (needs_ends and (used[0] > placed[0] or used[-1] < placed[-1])):
         return np.nan, "lost a response level"
     try:
-        refit = solve(replace(problem, rows=rows), same_estimates(fit), errors=False)
+        refit = estimate(fit.problem_for(rows), same_estimates(fit), errors=False)
     except ClmError:
         return np.nan, "could not be fitted"
     places, infinite = np.arange(refit.estimates.size), np.zeros(fit.estimates.size)
@@ -162,13 +150,13 @@ def _refit(fit: Fit, problem: Problem, rows: Rows) -> tuple[Floats | float, str]
         if not (thresholds.flexible and np.isin(refit.placed_levels, placed).all()):
             return np.nan, "used another set of levels"
         # An inner level that nobody chose has its two cut-points in one place.
-        cuts, others = np.split(places, [refit.coordinates.full.layout.thresholds.stop])
+        cuts, others = np.split(places, [refit.full_model.layout.thresholds.stop])
         own = np.searchsorted(refit.placed_levels, placed[:-1], side="right") - 1
         last = refit.placed_levels.size - 2
         infinite[: own.size] = np.select([own < 0, own > last], [-np.inf, np.inf])
         places = np.append(cuts.reshape(len(rows.nominal), -1)[:, own.clip(0, last)], others)
-    if (refit.coordinates.aliased[places] > fit.coordinates.aliased).any():
+    if (refit.aliased[places] > fit.aliased).any():
         return np.nan, "lost a predictor's level or variation"
     if not refit.converged:
-        return np.nan, "were separated" if refit.summit.runaway else "did not converge"
+        return np.nan, "were separated" if refit.diverged else "did not converge"
     return refit.estimates[places] + infinite, ""

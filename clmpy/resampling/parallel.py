@@ -1,6 +1,5 @@
 """Running resamples on joblib, with the same result for any number of workers."""
 
-import sys
 from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from clmpy.errors import ClmError, check_count
-from clmpy.fitting.control import QUIET_SECONDS
+from clmpy.fitting.control import QUIET_SECONDS, is_interactive
 from clmpy.resampling.answers import generator
 
 Result = TypeVar("Result")
@@ -44,9 +43,3 @@ def in_chunks(
                 bar.update(count)
 
         return Parallel(n_jobs)(tasks())
-
-
-def is_interactive() -> bool:
-    """Return whether stderr is a terminal or a notebook, where a progress bar can be redrawn."""
-    stream = sys.stderr
-    return type(stream).__module__.startswith("ipykernel") or (bool(stream) and stream.isatty())

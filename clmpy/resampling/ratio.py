@@ -10,13 +10,13 @@ import pandas as pd
 
 from clmpy.analysis.analysis import Analysis
 from clmpy.errors import ClmError
+from clmpy.fitting.estimation import estimate
 from clmpy.fitting.problem import Problem
-from clmpy.fitting.solve import solve
 from clmpy.inference.comparison import aligned_rows, compare, is_nested_in
 from clmpy.prediction.predictor import Linearised
 from clmpy.report.tables import Table
 from clmpy.resampling.answers import answer_counts, draw
-from clmpy.resampling.bootstrap import left_out, quiet_problem
+from clmpy.resampling.bootstrap import left_out
 from clmpy.resampling.parallel import in_chunks
 
 
@@ -30,11 +30,11 @@ def bootstrap_ratio(
         raise ClmError(f"These fits have no likelihood ratio to bootstrap. {table['note'].iloc[1]}")
     answer_counts(smaller, "The bootstrap")
     problems = [
-        replace(quiet_problem(analysis), rows=rows, n_levels=smaller.fit.problem.n_levels)
+        replace(analysis.fit.problem_for(rows), n_levels=smaller.fit.n_levels)
         for analysis, rows in zip((smaller, larger), aligned_rows(smaller, larger), strict=True)
     ]
     work = partial(_ratios, Linearised.of(smaller.fit, tangents=False), problems)
-    progress = smaller.fit.problem.choices.control.progress
+    progress = smaller.fit.options.control.progress
     ratios = np.concatenate(in_chunks(work, n, 10, seed, n_jobs, progress))
     count = int(np.isfinite(ratios).sum())
     p_value = (1 + np.sum(ratios >= observed - 1e-6)) / (1 + count) if count else np.nan
@@ -48,13 +48,13 @@ def _ratios(
     at: Linearised, problems: list[Problem], count: int, rng: np.random.Generator
 ) -> list[float]:
     def ratio() -> float:
-        row, level, weights = draw(at, problems[0].rows, rng)
+        row, level, weights = draw(at, problems[0].data.rows, rng)
         resampled = (
-            replace(p, rows=replace(p.rows.take(row), level=level, weights=weights))
+            p.with_rows(replace(p.data.rows.take(row), level=level, weights=weights))
             for p in problems
         )
         try:
-            small, large = (solve(problem, errors=False) for problem in resampled)
+            small, large = (estimate(problem, errors=False) for problem in resampled)
         except ClmError:
             return np.nan
         # A lost level or a separated fit still has a likelihood, and so a ratio.

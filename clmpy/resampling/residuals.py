@@ -26,7 +26,7 @@ def residuals(analysis: Analysis, kind: str, seed: Any) -> pd.Series:
     ends = fit.link.cdf(bounds if precision is None else bounds * precision)
     if rate := fit.model.family.guessing_at(at.free.value):
         levels_below = np.array([rows.level + 1, rows.level])
-        ends = (1 - rate) * ends + rate * levels_below / fit.problem.n_levels
+        ends = (1 - rate) * ends + rate * levels_below / fit.n_levels
     upper, lower = (ends if seen.row_of is None else ends[:, seen.row_of]).repeat(counts, axis=1)
     share = (lower + (upper - lower) * generator(seed).random(upper.size)).clip(1e-300, 1 - 1e-16)
     values = (

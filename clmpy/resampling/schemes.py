@@ -9,7 +9,7 @@ import numpy as np
 
 from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.robust import independent_units
+from clmpy.fitting.sandwich import independent_units
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Indices
 from clmpy.prediction.predictor import Linearised
@@ -34,21 +34,21 @@ Scheme = Callable[[int, np.random.Generator], Stack]
 def scheme_for(fit: Fit, kind: str) -> Scheme:
     """Choose how to resample."""
     check_choice("kind", kind, ["parametric", "case", "cluster"])
-    rows = fit.problem.rows.counted()
-    clustered = fit.problem.choices.cov_type == "cluster"
+    rows = fit.rows.weighted()
+    clustered = fit.options.cov_type == "cluster"
     if clustered and kind != "cluster":
         raise ClmError(f"kind={kind!r} would ignore this fit's clusters. Use kind='cluster'.")
     if kind == "parametric":
         return partial(
             _parametric, Linearised.of(fit, tangents=False), _merged(rows, by_level=False)
         )
-    if fit.task.grouping and fit.task.grouping.outermost is None:
+    if fit.grouping and fit.grouping.outermost is None:
         raise ClmError(
             "Crossed groups leave no independent units to resample. Use kind='parametric'."
         )
     # In a mixed model, the independent case is an outermost group.
     grouped = clustered or fit.model.blocks
-    if grouped and (clusters := independent_units(fit.problem, fit.task)) is not None:
+    if grouped and (clusters := independent_units(fit.scaled_rows, fit.grouping)) is not None:
         return partial(
             _clusters, rows.take(np.argsort(clusters, kind="stable")), np.bincount(clusters)
         )

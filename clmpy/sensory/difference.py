@@ -16,7 +16,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.sensory.counts import read_groups
 from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand
 from clmpy.sensory.figures import Percept, Scene, with_d_prime
-from clmpy.sensory.multinomial import NormalAreas, climb
+from clmpy.sensory.multinomial import NormalAreas, maximum
 from clmpy.sensory.results import ThurstonianResult
 
 MAX_RATINGS = 200
@@ -110,9 +110,9 @@ def _fit(counts: Floats) -> tuple[list[Estimand], float]:
     null = np.append(ROOT_2 * NORMAL.ppf((1 + pooled[:-1] / pooled[-1]) / 2), 0.0)
     x, llf = null, areas(null).value
     for start in _STARTS:  # d′ = 0 is always stationary, and need not be the only maximum
-        found = climb(areas, np.append(null[:-1] + start / 4, start))
-        if found and found[1] > llf + 1e-12 * areas.size:
-            x, llf = np.abs(found[0]), found[1]
+        found = maximum(areas, np.append(null[:-1] + start / 4, start))
+        if found and found.value > llf + 1e-12 * areas.size:
+            x, llf = np.abs(found.x), found.value
     # If no different pair is rated below any same pair, the criteria above the same pairs'
     # highest rating follow d′ to infinity.
     highest = np.flatnonzero(counts[0])[-1]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clmpy.fitting.profiler import Profile
+from clmpy.fitting.profile import Profile
 from clmpy.links import Probit
 from clmpy.numerics.unlocked import cached_property
 
@@ -77,11 +77,11 @@ class Estimand:
             on_edge = null == self.scale.low  # where z is not normal
             return math.nan if on_edge else (self.value - null) / self.error
         profile = self._profile
-        point, step = profile.top, profile.quantity.step
+        point, step = profile.centre, profile.quantity.step
         for _ in range(_PULLS):
             if abs(gap := null - point.value) < 1e-4 * step:
                 root = math.sqrt(2 * max(point.drop + gap * point.slope, 0))
-                return math.copysign(root, profile.top.value - null)
+                return math.copysign(root, profile.centre.value - null)
             # A refit that fails may succeed from nearer by.
             aims = (point.value + gap * share for share in (0.5, 0.1))
             found = (profile.at(aim, point, point.slope) for aim in (null, *aims))

@@ -56,10 +56,10 @@ class ProbitFit:
                 f"The response has {count:,} levels, and the limit for d-prime is "
                 f"{MAX_LEVELS:,}. Round the response."
             )
-        self.layout = self.fit.coordinates.full.layout
+        self.layout = self.fit.full_model.layout
         self.linearised = Linearised.of(self.fit)
         self._profiler = Profiler(analysis)
-        self.robust = self.fit.problem.choices.cov_type != "nonrobust"
+        self.robust = self.fit.options.cov_type != "nonrobust"
 
     def estimand(
         self, function: Function, scale: Scale = LINE, null: float | None = None
@@ -68,13 +68,13 @@ class ProbitFit:
         fit, measure = self.fit, partial(self._measure, function)
         value = float(function(fit.x))
         on_edge = value <= scale.low + 1e-8
-        profiler = cache(lambda: self._profiler.of(measure, scale.low, interior=not on_edge))
+        profiler = cache(lambda: self._profiler.of(measure, scale.low, is_interior=not on_edge))
         found = Estimand(value, math.nan, None if self.robust else profiler, scale, null)
         if on_edge:
             return replace(found, value=scale.low, note="on the boundary")
         if not math.isnan(error := self.error(function)):
             return replace(found, error=error)
-        if fit.summit.runaway and not self.robust:
+        if fit.diverged and not self.robust:
             # It runs off to infinity if its profile falls on the other side alone.
             ends = [profiler().limit(1.0, side) for side in (-1, 1)]
             if len(open_ends := [end for end in ends if math.isinf(end)]) == 1:
@@ -91,7 +91,7 @@ class ProbitFit:
     def linear(self, part: str, weights: Floats) -> Function:
         """Give a weighted sum of the location, scale or threshold parameters."""
         block = getattr(self.layout, part)
-        return lambda x: self.fit.coordinates.report(x)[..., block] @ weights
+        return lambda x: self.fit.to_reported(x)[..., block] @ weights
 
     def condition(self, given: Mapping[Variable, int]) -> Condition:
         """Take some predictors from the given rows of the data, and the rest at their origin."""
@@ -127,7 +127,7 @@ class ProbitFit:
             yield "The weights are fractional, yet errors, limits and tests take them for counts."
 
     def _measure(self, function: Function, x: Floats) -> tuple[float, Floats]:
-        return float(function(x)), self.fit.coordinates.push(x, np.eye(x.size), function)
+        return float(function(x)), self.fit.scaling.jvp(x, np.eye(x.size), function)
 
     def _described(self, variable: Variable) -> str:
         column = self.design.observations.predictors[variable]

@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clmpy.fitting.profiler import Profile, Quantity
+from clmpy.fitting.profile import Profile, Quantity
 from clmpy.links.base import NO_LIFT
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.newton import OptimizeResult, OptimizerOptions, maximize
 from clmpy.numerics.objective import Evaluation, Objective, impossible
-from clmpy.numerics.optimiser import Search, maximise
 from clmpy.sensory.estimands import LINE, NORMAL, Estimand, Scale
 
-_SEARCH = Search(tolerance=1e-14, max_iterations=200)
+_OPTIONS = OptimizerOptions(tolerance=1e-14, max_iterations=200)
 _UNDERFLOW = 1e-250
 
 
 @dataclass(frozen=True)
-class NormalAreas:
+class NormalAreas(Objective):
     """Counts with the probabilities constants + signs @ Φ(bounds @ x)."""
 
     counts: Floats  # (cells,)
@@ -59,7 +59,7 @@ class NormalAreas:
         gradient = np.eye(x.size)[j]
         step = min(error, 1.0) if error > 0 else step
         quantity = Quantity(lambda y: (float(y[j]), gradient), step, scale.low, math.inf)
-        profile = Profile(self, climb, quantity, (x, self(x).value))
+        profile = Profile(self, maximum, quantity, (x, self(x).value))
         return Estimand(float(x[j]), error, lambda: profile, scale)
 
     def errors(self, x: Floats) -> Floats:
@@ -67,10 +67,7 @@ class NormalAreas:
         return np.sqrt(np.linalg.inv(self(x).information).diagonal())
 
 
-def climb(objective: Objective, x: Floats) -> tuple[Floats, float] | None:
-    """Maximise from x: the point and the value, or None for a failure."""
-    start = objective(x, information=True)
-    if not start.value > -np.inf:
-        return None
-    optimum = maximise(objective, start, _SEARCH)
-    return (optimum.x, optimum.value) if optimum.status == "converged" else None
+def maximum(objective: Objective, x: Floats) -> OptimizeResult | None:
+    """Maximize from `x`; return None for a failure."""
+    result = maximize(objective, x, _OPTIONS)
+    return result if result and result.status == "converged" else None

@@ -177,7 +177,7 @@ def _effects(probit: ProbitFit, weights: Floats, taken: set[str]) -> Iterator[tu
 
     def row(name: str, part: str, line: Floats) -> tuple[str, Estimand]:
         name = f"`{name}`" if name in taken else name
-        if probit.fit.coordinates.aliased[getattr(probit.layout, part)][line != 0].any():
+        if probit.fit.aliased[getattr(probit.layout, part)][line != 0].any():
             return name, Estimand(math.nan, note="aliased")
         return name, probit.estimand(probit.linear(part, line), LINE, 0.0)
 

@@ -49,7 +49,7 @@ class Panel:
         self.traits[name] = trait._replace(loading=loading)
 
         def sd(x: Any) -> Any:
-            spread = loading @ self._probit.fit.coordinates.covariance_root(x)[..., self._own, :]
+            spread = loading @ self._probit.fit.scaling.covariance_root(x)[..., self._own, :]
             return trait.unit(x) * np.sqrt((spread * spread).sum(axis=-1))
 
         # With more effects than one, a zero sd takes correlations with it: `anova` tests that.
@@ -72,14 +72,17 @@ class Panel:
     def _own_values(self, name: str, z: float) -> pd.DataFrame:
         fit, at, trait = self._probit.fit, self._probit.linearised, self.traits[name]
         effects = fit.reported_effects[self._factor]
-        modes, slopes = effects.modes @ trait.loading, trait.loading @ fit.mode_slopes[self._factor]
+        modes, slopes = (
+            effects.modes @ trait.loading,
+            trait.loading @ fit.mode_jacobians[self._factor],
+        )
 
         def own(x: Any) -> Any:
             moved = modes + (x - fit.x) @ slopes.T
             return np.expand_dims(trait.mean(x), -1) + np.expand_dims(trait.unit(x), -1) * moved
 
         unknown = trait.unit(fit.x) ** 2 * (effects.covariances @ trait.loading @ trait.loading)
-        tangents = fit.coordinates.push(fit.x, at.directions, own)
+        tangents = fit.jvp(at.directions, own)
         value = np.where(at.undetermined(tangents, 1.0), np.nan, own(fit.x))
         if np.isnan(value).all():
             raise ClmError(f"The fit does not determine {name}, so nor each respondent's own.")

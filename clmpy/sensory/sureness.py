@@ -199,7 +199,7 @@ def _compared(
     gap = Condition(*(own - other for own, other in zip(test, origin, strict=True)))
     lines = {part: getattr(gap, part)[:, None] for part in ("location", "scale", "nominal")}
     row = replace(probit.design.rows.take(slice(1)), **lines)
-    if not probit.fit.coordinates.estimable(row).all():
+    if not probit.fit.estimable(row).all():
         raise ClmError(
             f"The fit cannot tell {name!r} from the reference, as other terms are confounded "
             "with the product. Drop those terms, or name the product with product=."

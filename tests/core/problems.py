@@ -39,7 +39,7 @@ def problem(
     x = rng.uniform(-0.1, 0.1, model.size)
     x[: thresholds.size] += thresholds.nearest(np.array([-1.5, -0.5, 0.5, 1.5]))
     x[model.layout.family] += 0.4
-    x[model.layout.random] += 0.2 + 0.3 * np.equal(*model.factor_entries)
+    x[model.layout.random] += 0.2 + 0.3 * model.cov_diagonal
     return model, rows, x
 
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from clmpy.likelihood import bounds, fixed
+from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.fixed import FixedLikelihood
 from clmpy.numerics import information
 from tests import oracles
@@ -50,7 +51,7 @@ def test_crossed_thresholds_are_impossible():
 def test_gradient_by_group_is_each_groups_own_gradient():
     model, rows, x = problem(link="t", threshold="symmetric", guessing=None)
     group = np.arange(len(rows), dtype=np.int32) % 3
-    slopes = FixedLikelihood(model, rows).conditional(rows, x).slopes()
+    slopes = Conditional.at(model, rows, x).row_gradient()
     found = bounds.gradient_by_group(model, rows, slopes, group, 3, np.ones(len(rows)))
     for g in range(3):
         alone = FixedLikelihood(model, rows.take(np.flatnonzero(group == g)))

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from clmpy.mixed import marginal, pattern, quadrature
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
-from clmpy.numerics.optimiser import differenced_information
+from clmpy.mixed.posterior import group_effects
+from clmpy.mixed.rules import rule_for
 from tests import oracles
 from tests.core.problems import LINKS, as_oracle, problem
 
@@ -36,12 +37,12 @@ STRUCTURES = NESTED | {
 
 
 def likelihood(model, rows, nodes=1):
-    grouping = Grouping.of(rows.groups, [len(effects) for effects in model.effects_of])
-    return MarginalLikelihood(model, rows, grouping, nodes)
+    grouping = Grouping.of(rows.groups, model.widths)
+    return MarginalLikelihood(model, rows, grouping, rule_for(nodes))
 
 
 def dense_laplace(model, rows, x):
-    covariance = model.factor(x) @ model.factor(x).T
+    covariance = model.cov_factor(x) @ model.cov_factor(x).T
     terms = [
         (rows.groups[f], rows.effects[own].T, covariance[np.ix_(own, own)])
         for f, own in enumerate(model.effects_of)
@@ -67,7 +68,8 @@ def test_laplace_for_each_structure(structure, blas_advantage, monkeypatch):
     objective, expected = likelihood(model, rows), dense_laplace(model, rows, x)
     assert_allclose(objective(x).value, expected.loglik, atol=1e-8)
     assert_exact_gradient(objective, x)
-    effects = objective.group_effects(x, [codes.max() + 1 for codes in rows.groups])
+    grouping, counts = Grouping.of(rows.groups, model.widths), list(rows.groups.max(axis=1) + 1)
+    effects = group_effects(model, rows, grouping, x, counts, None)
     modes = np.concatenate([part.modes.ravel() for part in effects])
     variances = np.concatenate([np.einsum("gxx->gx", part[1]).ravel() for part in effects])
     assert_allclose(modes, expected.modes, atol=1e-8)
@@ -98,7 +100,7 @@ def test_quadrature_equals_brute_force(link):
 
 def test_vector_quadrature_equals_brute_force():
     model, rows, x = problem(**STRUCTURES["slope"])
-    covariance = model.factor(x) @ model.factor(x).T
+    covariance = model.cov_factor(x) @ model.cov_factor(x).T
     exact = oracles.integrate_pair(*as_oracle(model, rows, x), INNER, rows.effects.T, covariance)
     assert_allclose(likelihood(model, rows, 15)(x).value, exact, atol=1e-7, rtol=0)
 
@@ -128,13 +130,12 @@ def test_batches_and_slabs_change_nothing(structure, nodes, monkeypatch):
 @pytest.mark.parametrize("link", ["logit", "cloglog", "t"])
 @pytest.mark.parametrize("structure", ["intercept", "nested slopes", "partly crossed"])
 def test_location_block_equals_differences_of_the_gradient(structure, link, monkeypatch):
-    monkeypatch.setattr(marginal, "_BLOCK_FROM", 1)
+    monkeypatch.setattr(marginal, "_CLOSED_FORM_FROM", 1)
     model, rows, x = problem(link, **STRUCTURES[structure])
     objective = likelihood(model, rows)
     hessian = oracles.gradient(lambda x: exact_gradient(objective, x), x)
-    assert objective.known_block(x)
-    assert_allclose(differenced_information(objective, x), -hessian, rtol=1e-4, atol=1e-3)
-    place, block = objective.known_block(x)
+    assert_allclose(objective.observed_information(x), -hessian, rtol=1e-4, atol=1e-3)
+    place, block = model.layout.location, objective._location_information(x)
     assert_allclose(block, -hessian[place, place], rtol=1e-5, atol=1e-5)
 
 

@@ -85,7 +85,7 @@ class Anchoring:
     @cached_property
     def places(self) -> Places:
         """The slices of an anchored vector."""
-        full = self.analysis.fit.coordinates.full
+        full = self.analysis.fit.full_model
         rest = full.size - full.layout.family.start
         sizes = 1 + full.n_location, 1 + full.n_scale, full.thresholds.n_cuts, rest
         return Places(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
@@ -93,7 +93,7 @@ class Anchoring:
     @cached_property
     def sources(self) -> Indices:
         """Each entry's place among the fit's parameters; -1 for intercept, sigma and cut-points."""
-        full = self.analysis.fit.coordinates.full
+        full = self.analysis.fit.full_model
         layout, cuts = full.layout, np.full(full.thresholds.n_cuts, -1)
         rest = self.analysis.parameters.order[layout.family.start :]
         return np.r_[-1, layout.location, -1, layout.scale, cuts, rest].astype(np.intp)
@@ -134,7 +134,7 @@ class Anchoring:
 
     def __call__(self, reported: Floats) -> Floats:
         """Map the fit's parameters, or a stack of them, real or complex."""
-        full, places = self.analysis.fit.coordinates.full, self.places
+        full, places = self.analysis.fit.full_model, self.places
         cuts = full.thresholds.cuts(reported[..., full.layout.thresholds])
         first = cuts[..., :1]
         sigma = (self.high - self.low) / (cuts[..., -1:] - first)
@@ -158,7 +158,7 @@ class Anchoring:
                 f"On this metric the levels {response.labels[first]} to {response.labels[last]} "
                 f"count as {self.position(first):g} to {self.position(last):g}."
             )
-        if np.ptp(fit.placed_levels) < fit.problem.n_levels - 1:
+        if np.ptp(fit.placed_levels) < fit.n_levels - 1:
             notes.append("Nobody chose an end level, so it has no cut-point to pin.")
         if (link := fit.model.family.link.name) != "probit":
             notes.append(f"With the {link} link, sigma is the latent error's scale, not its sd.")

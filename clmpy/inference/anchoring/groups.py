@@ -54,7 +54,7 @@ class Groups:
     @cached_property
     def void(self) -> Mask:
         """The results that involve a group which is not estimable, such as an empty cell."""
-        estimable = self.anchoring.analysis.fit.coordinates.estimable(self.rows)
+        estimable = self.anchoring.analysis.fit.estimable(self.rows)
         ones = np.where(estimable, 1.0, np.nan)
         return np.isnan(self.compare(ones, ones))
 

@@ -6,10 +6,10 @@ from scipy import special
 from scipy.linalg import orth
 
 from clmpy.errors import ClmError
-from clmpy.fitting.whitening import whiten
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import Groups
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.whitening import whiten
 
 COLUMNS = ["estimate", "std_error", "statistic", "df", "p_value"]
 

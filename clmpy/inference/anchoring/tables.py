@@ -30,7 +30,7 @@ def parameter_table(anchoring: Anchoring, metric: bool, alpha: float) -> Table:
     analysis, roles, sources = anchoring.analysis, anchoring.roles, anchoring.sources
     fit = analysis.fit
     linear = _linearised(analysis, anchoring)
-    aliased = anchoring.inherited(fit.coordinates.aliased)
+    aliased = anchoring.inherited(fit.aliased)
     reasons = {
         "aliased": aliased,
         "pinned": anchoring.pinned,
@@ -72,7 +72,7 @@ def group_table(groups: Groups, metric: bool, alpha: float) -> Table:
 
 def _linearised(analysis: Analysis, function: Callable[[Floats], Floats]) -> _Linear:
     estimates = np.nan_to_num(analysis.fit.estimates, posinf=0)
-    jacobian = analysis.fit.coordinates.push(estimates, np.eye(estimates.size), function)
+    jacobian = analysis.fit.scaling.jvp(estimates, np.eye(estimates.size), function)
     return _Linear(function(estimates), jacobian)
 
 

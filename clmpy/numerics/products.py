@@ -1,18 +1,44 @@
-"""Weighted cross-products of long, thin matrices.
-
-BLAS takes over twice as long on these shapes: it has no weights, and it repacks its operands.
-"""
+"""Products with long, thin design matrices, which hold one column to a line."""
 
 import numpy as np
 
-from clmpy.numerics.arrays import Floats
-from clmpy.numerics.compiled import OUT_MATRIX, STRIDED_MATRIX, VECTOR, kernel
+from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.compiled import (
+    CODES,
+    OUT_MATRIX,
+    OUT_STRIDED_MATRIX,
+    OUT_VECTOR,
+    STRIDED_MATRIX,
+    VECTOR,
+    kernel,
+    unsigned,
+)
 
 _BLOCK = 512  # rows copied into cache at a time
 
 
+@kernel(CODES, STRIDED_MATRIX, STRIDED_MATRIX, OUT_VECTOR)
+def gather(codes: Codes, columns: Floats, table: Floats, out: Floats) -> None:
+    """Add Σⱼ columns[j, i] table[codes[i], j] to out[i]."""
+    for j in range(columns.shape[0]):
+        for i in range(codes.size):
+            out[i] += columns[j, i] * table[unsigned(codes[i]), j]
+
+
+@kernel(CODES, STRIDED_MATRIX, VECTOR, OUT_STRIDED_MATRIX)
+def scatter(codes: Codes, columns: Floats, values: Floats, table: Floats) -> None:
+    """Add columns[j, i] values[i] to table[codes[i], j]: the transpose of `gather`."""
+    for i in range(codes.size):
+        code, value = unsigned(codes[i]), values[i]
+        for j in range(columns.shape[0]):
+            table[code, j] += columns[j, i] * value
+
+
 def moments(columns: Floats, weights: Floats, others: Floats) -> tuple[Floats, Floats]:
-    """Give (columns × weights) @ columns′ and others @ columns′, reading the columns once."""
+    """Return (columns × weights) @ columns′ and others @ columns′, reading the columns once.
+
+    BLAS takes over twice as long on these shapes: it has no weights, and it repacks its operands.
+    """
     k, extra = len(columns), len(others)
     out = np.zeros((extra + k + 2, k + 2))  # with room for the last tiles to overhang
     _moments(columns, weights, others, out)

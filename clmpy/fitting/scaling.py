@@ -1,23 +1,25 @@
-"""The optimiser's coordinates, and the map from them to the parameters that are reported.
+"""Scaling: the map between the optimizer's internal parameters and those that are reported.
 
-Inside, columns are orthonormal and aliased ones are gone. A reported vector has the layout of the
-full model in the caller's units; the places of Λ hold sds (diagonal) and correlations.
+Internally, columns are orthonormal and aliased ones are gone. A reported vector has the layout of
+the full model in the caller's units; the places of Λ hold sds (diagonal) and correlations.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from clmpy.errors import ClmError
-from clmpy.fitting.whitening import Whitening, whiten
-from clmpy.likelihood.family import free_at_guessing, guessing_at
+from clmpy.fitting.data import Columns, Data
 from clmpy.likelihood.model import Model
+from clmpy.likelihood.parameters import ParameterBlock
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.unlocked import cached_property
+from clmpy.numerics.whitening import Whitening
 
 _IMAGINARY_STEP = 1e-30
 _LARGEST_EXPONENT = 250
@@ -32,8 +34,8 @@ class CollinearEffectsError(ClmError):
 
 
 @dataclass(frozen=True)
-class Coordinates:
-    """A change of coordinates that leaves the likelihood as it is."""
+class Scaling:
+    """A change of variables that leaves the likelihood as it is."""
 
     full: Model
     mean: Whitening  # of the nominal and location columns together
@@ -42,27 +44,32 @@ class Coordinates:
     effects: Floats  # white effects = this @ effects
 
     @classmethod
-    def of(cls, full: Model, rows: Rows, threads: int | None) -> "Coordinates":
-        """Choose coordinates for rows of positive weight."""
+    def of(cls, full: Model, data: Data, total: float) -> "Scaling":
+        """Choose the scaling for rows whose weights are positive, and sum to `total`."""
+        template = data.template
 
-        def whitened(*parts: Floats, constant: bool) -> Whitening:
-            return whiten(parts, rows.weights, constant, bool(full.blocks), threads)
+        def whitened(
+            columns: Columns, constant: bool, always: bool = bool(full.blocks)
+        ) -> Whitening:
+            return data.whiten(columns, total, constant, always)
 
         if full.thresholds.shift is None:  # nothing absorbs a shift, so the origin must stay
-            nominal = whitened(rows.nominal, constant=True)
-            mean = _side_by_side(nominal, whitened(rows.location, constant=False))
+            nominal = whitened(lambda rows: [rows.nominal], True)
+            mean = _side_by_side(nominal, whitened(lambda rows: [rows.location], False))
         else:
-            mean = whitened(rows.nominal, rows.location, constant=True)
-        spread, log_unit = whitened(rows.nominal[:1], rows.scale, constant=True), 0.0
-        if rows.offset is not None and not spread.identity:  # the offset fixes the latent unit
-            uncentred = whitened(rows.scale * spread.kept[1:, None], constant=False)
+            mean = whitened(lambda rows: [rows.nominal, rows.location], True)
+        # The bound on scale effects needs standardized columns, even if they are well scaled.
+        spread, log_unit = whitened(lambda rows: [rows.nominal[:1], rows.scale], True, True), 0.0
+        if template.offset is not None and not spread.identity:  # the offset fixes the latent unit
+            kept = spread.kept[1:, None]
+            uncentred = whitened(lambda rows: [rows.scale * kept], False, True)
             spread = _side_by_side(Whitening.none(1), uncentred)
-        elif rows.offset is None and rows.scale_offset is not None:
-            log_unit = float(np.average(rows.scale_offset, weights=rows.weights))
+        elif template.offset is None and template.scale_offset is not None:
+            log_unit = float(data.sum(lambda rows: rows.weights @ rows.scale_offset) / total)
         effects = np.zeros((full.n_effects, full.n_effects))
         for _, block in full.blocks:
-            columns = rows.effects[block]
-            white = whitened(columns, constant=bool((columns[0] == 1).all()))
+            intercept = all(data.map(partial(_is_intercept, block.start)))
+            white = whitened(partial(_effects, block), intercept)
             if not white.kept.all():
                 raise CollinearEffectsError(block.start + int(white.kept.argmin()))
             effects[block, block] = white.forward
@@ -91,8 +98,8 @@ class Coordinates:
             mask[full.layout.location], mask[full.layout.scale] = location, ~self.spread.kept[1:]
         return mask
 
-    def rows(self, rows: Rows) -> Rows:
-        """Bring rows in the caller's units inside."""
+    def scale_rows(self, rows: Rows) -> Rows:
+        """Bring rows in the caller's units to the internal columns."""
         changes: dict[str, Any] = {}
         if not self.mean.identity:
             nominal, coupling, location = self._mean_blocks(self.mean.forward)
@@ -126,7 +133,7 @@ class Coordinates:
         return result
 
     def unit(self, x: Floats) -> Floats:
-        """Give the caller's latent units per unit inside, with a last axis of length one.
+        """Return the caller's latent units per internal unit, with a last axis of length one.
 
         It is NaN where it, or its square, would be beyond floating point.
         """
@@ -135,11 +142,11 @@ class Coordinates:
         return np.exp(np.where(np.abs(exponent.real) < _LARGEST_EXPONENT, exponent, np.nan))
 
     def covariance_root(self, x: Floats) -> Floats:
-        """Give a square root of the random effects' covariance, in the caller's units."""
-        return self.effects.T @ self.model.factor(x) * self.unit(x)[..., None]
+        """Return a square root of the random effects' covariance, in the caller's units."""
+        return self.effects.T @ self.model.cov_factor(x) * self.unit(x)[..., None]
 
-    def report(self, x: Floats) -> Floats:
-        """Map a vector inside, or a stack of them, real or complex. Aliased places get zero."""
+    def to_reported(self, x: Floats) -> Floats:
+        """Map an internal vector, or a stack of them, real or complex. Aliased places get zero."""
         inner, outer, model = self.model.layout, self.full.layout, self.model
         if self.mean.identity and self.spread.identity and not self.log_unit:
             result = x.copy()
@@ -149,53 +156,54 @@ class Coordinates:
             table, slopes = self._mix(x, model, *self._mean_blocks(self.mean.forward))
             result[..., outer.thresholds], result[..., outer.location] = table * unit, slopes * unit
             result[..., outer.scale] = x[..., inner.scale] @ self.spread.forward[1:, 1:]
-        with np.errstate(all="ignore"):  # on a boundary, df is infinite and a correlation void
-            if model.family.shaped:
-                shape = model.family.shaped.shape_at(x[..., inner.family.start])
-                result[..., outer.family.start] = shape
-            if model.family.guessing is None:
-                result[..., outer.family.stop - 1] = guessing_at(x[..., inner.family.stop - 1])
+        with np.errstate(all="ignore"):  # on a boundary, df is infinite and a correlation undefined
+            for block, place in self._transformed:
+                result[..., place] = block.to_reported(x[..., block.at.start])
             if model.blocks:
-                root, (row, column) = self.covariance_root(x), model.factor_entries
+                root, (row, column) = self.covariance_root(x), model.cov_entries
                 sd = np.sqrt((root * root).sum(axis=-1))
                 unit_rows = root / sd[..., None]
                 correlation = (unit_rows[..., row, :] * unit_rows[..., column, :]).sum(axis=-1)
                 result[..., outer.random] = np.where(row == column, sd[..., row], correlation)
         return result
 
-    def push(
+    def jvp(
         self, x: Floats, directions: Floats, function: Callable[[Any], Any] | None = None
     ) -> Floats:
-        """Differentiate `report`, or a function like it, along each column, onto a last axis.
+        """Differentiate `to_reported`, or a function like it, along each column, onto a last axis.
 
-        A complex step is exact to rounding, so each map is written once.
+        The complex-step derivative (Squire and Trapp 1998) is exact to rounding, so each map is
+        written once.
         """
-        moved = (function or self.report)(x + (_IMAGINARY_STEP * 1j) * directions.T)
+        moved = (function or self.to_reported)(x + (_IMAGINARY_STEP * 1j) * directions.T)
         return np.moveaxis(moved.imag, 0, -1) / _IMAGINARY_STEP
 
-    def inside(self, reported: Floats) -> Floats:
-        """Invert `report`."""
-        inner, outer, family = self.model.layout, self.full.layout, self.model.family
+    def to_internal(self, reported: Floats) -> Floats:
+        """Invert `to_reported`."""
+        inner, outer = self.model.layout, self.full.layout
         x = np.empty(self.model.size)
         x[inner.scale] = self.spread.backward[1:, 1:] @ reported[outer.scale]
         unit = self.unit(x)
         blocks = self._mean_blocks(self.mean.backward, transposed=True)
         table, slopes = self._mix(reported, self.full, *blocks)
         x[inner.thresholds], x[inner.location] = table / unit, slopes / unit
-        if family.shaped:
-            x[inner.family.start] = family.shaped.free_at(reported[outer.family.start])
-        if family.guessing is None:
-            rate = reported[outer.family.stop - 1]
-            x[inner.family.stop - 1] = free_at_guessing(rate)
+        for block, place in self._transformed:
+            x[block.at] = block.to_internal(reported[place])
         if self.model.blocks:
-            lower = self.full.factor(reported)
+            lower = self.full.cov_factor(reported)
             sd, below = lower.diagonal() / unit, np.tril(lower, -1)
             white = np.linalg.solve(self.effects.T, np.diag(sd))
             identity = np.eye(sd.size)
             covariance = white @ (below + below.T + identity) @ white.T
             root = np.linalg.cholesky(covariance + 1e-12 * (1 + covariance.max()) * identity)
-            x[inner.random] = root[self.model.factor_entries]
+            x[inner.random] = root[self.model.cov_entries]
         return x
+
+    @cached_property
+    def _transformed(self) -> list[tuple[ParameterBlock, int]]:
+        """The lone parameters that have a transform of their own, with their reported places."""
+        offset = self.full.size - self.model.size  # aliased columns all come before them
+        return [(block, block.at.start + offset) for block in self.model.parameters if block.name]
 
     def _mean_blocks(self, matrix: Floats, transposed: bool = False) -> tuple[Floats, ...]:
         """Split into the nominal block, the one that ties location to it, and location's."""
@@ -206,7 +214,7 @@ class Coordinates:
 
     @staticmethod
     def _mix(x: Floats, model: Model, *blocks: Floats) -> tuple[Floats, Floats]:
-        """Rewrite thresholds and slopes for other columns; thresholds absorb what slopes shed."""
+        """Rewrite thresholds and slopes for other columns; the thresholds absorb any shift."""
         nominal, coupling, location = blocks
         stack, slopes = x.shape[:-1], x[..., model.layout.location]
         table = x[..., model.layout.thresholds].reshape(*stack, len(nominal), model.thresholds.size)
@@ -214,6 +222,14 @@ class Coordinates:
         if (shift := model.thresholds.shift) is not None:
             table -= (slopes @ coupling)[..., None] * shift
         return table.reshape(*stack, table.shape[-2] * table.shape[-1]), slopes @ location
+
+
+def _is_intercept(effect: int, rows: Rows) -> bool:
+    return bool((rows.effects[effect] == 1).all())
+
+
+def _effects(block: slice, rows: Rows) -> list[Floats]:
+    return [rows.effects[block]]
 
 
 def _side_by_side(first: Whitening, second: Whitening) -> Whitening:

@@ -1,19 +1,20 @@
-"""Refitting many small resamples together.
+"""Batched refits: many small resamples at once.
 
 A small refit is nearly all interpreter overhead. Stacked end to end, each with its own parameters,
 hundreds share every pass of the kernels. The steps are plain Newton steps with no line search, so
-a resample that does not settle at a clear peak is left for the ordinary route.
+a resample that does not settle at an isolated maximum is left to the ordinary search.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from clmpy.fitting.starts import off_boundaries
-from clmpy.fitting.task import Task
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.starts import interior
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import Conditional
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
 from clmpy.mixed.marginal import Batch
 from clmpy.mixed.modes import Integrand
 from clmpy.numerics.arrays import Codes, Floats
@@ -22,31 +23,36 @@ _SMALL = 4_000  # rows × parameters; beyond this, differencing costs more than 
 _ITERATIONS, _DIFFERENCE, _LONGEST_STEP = 14, 1e-6, 1.0
 
 
-def suits(task: Task) -> bool:
-    """Say whether resamples of this task gain by being refitted together."""
-    model, grouping = task.model, task.grouping
-    nested = grouping is None or (not grouping.crossed and task.nodes > 0)
-    small = len(task.rows) * (model.size + 1) * task.nodes**model.n_effects <= _SMALL * task.nodes
-    return small and nested and model.family.log_concave and model.n_nominal == 1
+def can_batch(fit: Fit) -> bool:
+    """Say whether resamples of this fit gain by being refitted at once."""
+    model, rule, points = fit.model, fit.rule, 1.0
+    if rule and fit.grouping:
+        if fit.grouping.crossed or not rule.needs_mode:
+            return False
+        points = rule.n_points(model) ** (1 - 1 / model.n_effects)
+    small = len(fit.scaled_rows) * (model.size + 1) * points <= _SMALL
+    plain = model.family.unimodal and model.n_nominal == 1
+    return small and plain and fit.placed_levels.size == fit.n_levels
 
 
-def refit_together(task: Task, x: Floats, resample: Codes) -> Floats:
-    """Give each resample's maximum, or NaN; `task.rows` are the stacked rows."""
-    model, count = task.model, int(resample[-1]) + 1
+def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
+    """Return each resample's reported estimates, or NaN, from their rows stacked end to end."""
+    model, x, count = fit.model, fit.x, int(resample[-1]) + 1
+    rows = fit.scaling.scale_rows(rows)
     current, result = (
-        np.tile(off_boundaries(model, x), (count, 1)),
+        np.tile(interior(model, x), (count, 1)),
         np.full((count, x.size), np.nan),
     )
     seen = np.zeros((count, model.thresholds.n_cuts + 1), dtype=bool)
-    seen[resample, task.rows.level] = True
-    active, kept, size = np.asarray(seen.all(axis=1)), np.arange(0), task.rows.weights.sum() / count
+    seen[resample, rows.level] = True
+    active, kept, size = np.asarray(seen.all(axis=1)), np.arange(0), rows.weights.sum() / count
     for _ in range(_ITERATIONS):
         if not active.any():
             break
-        if not 0 < kept.size < 1.5 * active.sum():  # shed the finished ones, now and then
-            kept, rows = np.flatnonzero(active), np.flatnonzero(active[resample])
-            unit = (active.cumsum(dtype=np.int32) - np.int32(1))[resample[rows]]
-            gradients = _gradients(replace(task, rows=task.rows.take(rows)), unit)
+        if not 0 < kept.size < 1.5 * active.sum():  # drop the finished ones, now and then
+            kept, own = np.flatnonzero(active), np.flatnonzero(active[resample])
+            unit = (active.cumsum(dtype=np.int32) - np.int32(1))[resample[own]]
+            gradients = _gradients(fit, rows.take(own), unit)
         points = current[kept]
         if model.blocks:
             gradients(points)  # a second visit sharpens the modes
@@ -60,27 +66,29 @@ def refit_together(task: Task, x: Floats, resample: Codes) -> Floats:
         step = np.einsum("bij,bj->bi", vectors, along)
         length = np.abs(step).max(axis=1)
         current[kept] = _advanced(
-            task, points, step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
+            model, points, step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
         )
         done = active[kept] & (length < 1e-4)
-        peak = kept[done & (values[:, 0] > 1e-5 * size)]
-        result[peak], active[kept[done]] = current[peak], False
+        isolated = kept[done & (values[:, 0] > 1e-5 * size)]
+        result[isolated], active[kept[done]] = current[isolated], False
     random = result[:, model.layout.random]
     random[np.abs(random) < 1e-7] = 0
-    return result
+    estimates = fit.to_reported(result)
+    estimates[:, fit.aliased] = np.nan
+    return estimates
 
 
-def _advanced(task: Task, points: Floats, step: Floats) -> Floats:
+def _advanced(model: Model, points: Floats, step: Floats) -> Floats:
     """Take each step, shortened so that no gap between cut-points loses more than two thirds."""
-    thresholds = task.model.thresholds
+    thresholds = model.thresholds
     gaps, changes = (np.diff(thresholds.cuts(v[:, : thresholds.size])) for v in (points, step))
     return points + step / np.maximum(1.5 * (-changes / gaps).max(axis=1, initial=0), 1)[:, None]
 
 
-def _gradients(task: Task, unit: Codes) -> Callable[[Floats], Floats]:
+def _gradients(fit: Fit, rows: Rows, unit: Codes) -> Callable[[Floats], Floats]:
     """Make the function from a parameter vector for each unit to a gradient for each."""
-    model, rows, layout = task.model, task.rows, task.model.layout
-    batch = task.grouping and Batch(model, rows, task.grouping, task.nodes)
+    model, layout = fit.model, fit.model.layout
+    batch = fit.grouping and fit.rule and Batch(model, rows, fit.grouping, fit.rule)
     # Each unit has a run of cut-points, infinite ones included.
     lower = unit * (model.thresholds.n_cuts + 2) + rows.level
 
@@ -95,20 +103,20 @@ def _gradients(task: Task, unit: Codes) -> Callable[[Floats], Floats]:
         bounds = cuts.take([lower + 1, lower]) - linear(
             points[:, layout.location], rows.location, rows.offset
         )
-        precision = None
+        inv_scale = None
         if model.n_scale or rows.scale_offset is not None:
-            precision = np.exp(-linear(points[:, layout.scale], rows.scale, rows.scale_offset))
+            inv_scale = np.exp(-linear(points[:, layout.scale], rows.scale, rows.scale_offset))
         if not batch:
-            slopes = Conditional(model, rows, points[0], bounds, precision).slopes()
-            return chain.gradient_by_group(model, rows, slopes, unit, len(points), rows.nominal[0])
+            by_row = Conditional(model, rows, points[0], bounds, inv_scale).row_gradient()
+            return chain.gradient_by_group(model, rows, by_row, unit, len(points), rows.nominal[0])
         loadings = np.array(
-            [linear(c, rows.effects, None) for c in model.factor(points).transpose(2, 0, 1)]
+            [linear(c, rows.effects, None) for c in model.cov_factor(points).transpose(2, 0, 1)]
         )
         integrand = Integrand(
-            model, rows, batch.pattern, points.ravel(), bounds, precision, loadings
+            model, rows, batch.pattern, points.ravel(), bounds, inv_scale, loadings
         )
         if not (mode := batch.mode_of(integrand)):
             return np.full(points.shape, np.nan)
-        return batch.gradient_by_unit(batch.derivatives(integrand, mode), unit, len(points))
+        return batch.gradient_by_unit(batch.integrate(integrand, mode), unit, len(points))
 
     return gradients

@@ -1,17 +1,19 @@
 """Finding aliased columns, and making the others orthonormal so that units cost no digits."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
-from clmpy.likelihood.fixed import BATCH_ROWS
 from clmpy.numerics.arrays import Floats, Mask
-from clmpy.numerics.moments import moments
-from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.numerics.products import moments
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
 
 _ALIASED = 1e-7  # of a centred column's length, as is usual for linear models
+
+Reduction = Callable[[Sequence[Floats], Floats], Floats]  # of a batch's columns and weights
 
 
 @dataclass(frozen=True)
@@ -43,48 +45,67 @@ class Whitening:
 def whiten(
     parts: Sequence[Floats], weights: Floats, constant: bool, always: bool, threads: int | None
 ) -> Whitening:
-    """Whiten the stacked (k, n) parts from left to right; of aliased columns, the later goes.
+    """Whiten the stacked (k, n) parts; see `whiten_batches`."""
 
-    With `constant`, the first column is all ones. Columns that are already well scaled are left
-    alone unless `always`, which spares a copy of the data.
+    def over_batches(function: Reduction) -> list[Floats]:
+        def share(rows: slice) -> Floats:
+            return function([part[:, rows] for part in parts], weights[rows])
+
+        return map_batches(share, even_slices(weights.size, BATCH_ROWS), threads)
+
+    return whiten_batches(over_batches, sum(map(len, parts)), weights.sum(), constant, always)
+
+
+def whiten_batches(
+    over_batches: Callable[[Reduction], list[Floats]],
+    size: int,
+    total: float,
+    constant: bool,
+    always: bool,
+) -> Whitening:
+    """Whiten `size` columns from left to right; of aliased columns, the later goes.
+
+    `over_batches` applies a function to the columns and weights of each batch of rows, whose
+    weights sum to `total` in all. With `constant`, the first column is all ones. Columns that are
+    already well scaled are left alone unless `always`, which spares a copy of the data.
     """
-    size = sum(map(len, parts))
     if size == constant:
         return Whitening.none(size)
-    slices, total = even_slices(weights.size, BATCH_ROWS), weights.sum()
-
-    def squares_of(rows: slice) -> Floats:
-        last, own = parts[-1][:, rows], weights[rows]
-        head = np.concatenate([last[:0], *(part[:, rows] for part in parts[:-1])])
-        k, gram = len(head), np.empty((size, size))
-        gram[k:, k:], gram[:k, k:] = moments(last, own, head * own)
-        gram[:k, :k], gram[k:, :k] = moments(head, own, head[:0])[0], gram[:k, k:].T
-        return gram / total
-
-    gram = sum(map_batches(squares_of, slices, threads))
+    gram = functools.reduce(np.add, over_batches(_gram)) / total
     factor, failed = lapack.dpotrf(gram)
     squares = np.diagonal(gram)
     low, high = squares.min(), squares.max()
     if not failed and 1e-200 < low <= high < 1e200:
-        novelty = (factor.diagonal() ** 2 / squares).min()  # 1 - R² on the earlier columns
-        if not always and novelty > 1e-3 and 1e-4 < low <= high < 1e4:
+        tolerance = (factor.diagonal() ** 2 / squares).min()  # 1 - R² on the earlier columns
+        if not always and tolerance > 1e-3 and 1e-4 < low <= high < 1e4:
             return Whitening.none(size)
-        if novelty > 1e-9:
+        if tolerance > 1e-9:
             return Whitening.from_factor(factor, np.ones(size, dtype=bool))
 
-    # Squares would lose half the digits here, so centre the columns and use QR.
-    centre = np.concatenate([part @ (weights / total) for part in parts]) * constant
+    # Squares would lose half the digits here, so centre the columns and use QR by batch (TSQR).
+    centre = gram[0].copy() if constant else np.zeros(size)
     centre[0] = 0
-
-    def triangle_of(rows: slice) -> Floats:
-        columns = np.concatenate([part[:, rows] for part in parts]) - centre[:, None]
-        return _triangle((columns * np.sqrt(weights[rows] / total)).T)
-
-    triangles = map_batches(triangle_of, slices, threads)
+    triangles = over_batches(functools.partial(_centred_triangle, centre, total))
     factor, kept = _left_to_right(_triangle(np.vstack(triangles)), centre)
     return Whitening.from_factor(
         factor + np.outer(factor[:, 0], centre) if constant else factor, kept
     )
+
+
+def _gram(parts: Sequence[Floats], weights: Floats) -> Floats:
+    """Return the weighted cross-products without copying the last part, which is the widest."""
+    last = parts[-1]
+    head = np.concatenate([last[:0], *parts[:-1]])
+    k, gram = len(head), np.empty((len(head) + len(last),) * 2)
+    gram[k:, k:], gram[:k, k:] = moments(last, weights, head * weights)
+    gram[:k, :k], gram[k:, :k] = moments(head, weights, head[:0])[0], gram[:k, k:].T
+    return gram
+
+
+def _centred_triangle(
+    centre: Floats, total: float, parts: Sequence[Floats], weights: Floats
+) -> Floats:
+    return _triangle(((np.concatenate(parts) - centre[:, None]) * np.sqrt(weights / total)).T)
 
 
 def _triangle(matrix: Floats) -> Floats:

@@ -1,15 +1,13 @@
-"""Starts for refits."""
+"""Starting values for a refit, from an earlier fit."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from clmpy.fitting.coordinates import Coordinates
+from clmpy.fitting.estimation import Starter
 from clmpy.fitting.fit import Fit
-from clmpy.fitting.solve import Starter
-from clmpy.fitting.starts import thresholds_only
-from clmpy.fitting.task import Task
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.fitting.problem import ScaledProblem
+from clmpy.numerics.arrays import Floats
 
 
 def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
@@ -18,10 +16,10 @@ def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
     `effects` gives each new random effect's place among the old ones, if it has one.
     """
 
-    def starter(task: Task, coordinates: Coordinates, _placed: Indices) -> Floats | None:
-        old, new, was, rows = fit.model, task.model, fit.task.rows, task.rows
+    def starter(problem: ScaledProblem) -> Floats | None:
+        old, new, was, rows = fit.model, problem.model, fit.scaled_rows, problem.data.rows
         alike = (old.thresholds, old.family, len(was)) == (new.thresholds, new.family, len(rows))
-        if not (alike and fit.converged) or fit.summit.tied:
+        if not (alike and fit.converged) or fit.tied:
             return None
         x, shift = np.zeros(new.size), new.thresholds.shift
 
@@ -46,8 +44,8 @@ def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
             slopes = regress(log_scale, np.concatenate([rows.nominal[:1], rows.scale]))
             x[new.layout.scale], unit = slopes[1:], np.exp(slopes[0])
         if new.blocks:
-            x[new.layout.random] = _carried_factor(fit, task, coordinates, effects)
-        x[: new.layout.location.stop] /= unit
+            x[new.layout.random] = _projected_cov_factor(fit, problem, effects)
+        x[: new.n_linear] /= unit
         return x
 
     return starter
@@ -56,23 +54,23 @@ def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
 def same_estimates(fit: Fit) -> Starter:
     """Start the same model on other rows from the fit's estimates."""
 
-    def starter(_task: Task, coordinates: Coordinates, placed: Indices) -> Floats | None:
-        if not fit.converged or placed.size != fit.placed_levels.size:
+    def starter(problem: ScaledProblem) -> Floats | None:
+        if not fit.converged or problem.placed_levels.size != fit.placed_levels.size:
             return None
-        return coordinates.inside(np.nan_to_num(fit.estimates, posinf=1e12))
+        return problem.scaling.to_internal(np.nan_to_num(fit.estimates, posinf=1e12))
 
     return starter
 
 
-def _carried_factor(
-    fit: Fit, task: Task, coordinates: Coordinates, effects: Sequence[int | None]
+def _projected_cov_factor(
+    fit: Fit, problem: ScaledProblem, effects: Sequence[int | None]
 ) -> Floats:
-    model = task.model
+    model = problem.model
     if None in effects:
-        return thresholds_only(task)[model.layout.random]
-    root = (fit.coordinates.effects.T @ fit.model.factor(fit.x))[np.array(effects)]
+        return model.by_parameter("start")[model.layout.random]
+    root = (fit.scaling.effects.T @ fit.model.cov_factor(fit.x))[np.array(effects)]
     factor = np.zeros((model.n_effects, model.n_effects))
     for _, block in model.blocks:
-        white = np.linalg.solve(coordinates.effects[block, block].T, root[block])
+        white = np.linalg.solve(problem.scaling.effects[block, block].T, root[block])
         factor[block, block] = np.linalg.cholesky(white @ white.T + 1e-8 * np.eye(len(white)))
-    return factor[model.factor_entries]
+    return factor[model.cov_entries]

@@ -1,0 +1,140 @@
+"""The rows of a problem, wherever they are: in memory, or in the partitions of a Dask frame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from clmpy.likelihood.fixed import FixedLikelihood
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.marginal import MarginalLikelihood
+from clmpy.mixed.rules import Rule
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.objective import Objective
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
+from clmpy.numerics.whitening import Reduction, Whitening, whiten_batches
+
+_THINNING = 16  # a subsample's few extra iterations cost less than one pass over all the rows
+
+Result = TypeVar("Result")
+Columns = Callable[[Rows], list[Floats]]  # picks (k, n) blocks of columns from a batch
+
+
+class Data(ABC):
+    """Rows that are reached only by mapping a function over them and combining the results."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> Rows:
+        """All the rows at once. Data that are not in memory refuse, with a `ClmError`."""
+
+    @property
+    @abstractmethod
+    def template(self) -> Rows:
+        """A few of the rows, which show what columns and offsets there are."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Rows], Result]) -> list[Result]:
+        """Apply a function to batches of rows, which may cut through groups."""
+
+    @abstractmethod
+    def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
+        """Apply a function to independent parts, each with whole groups and clusters."""
+
+    @abstractmethod
+    def transform(self, function: Callable[[Rows], Rows]) -> "Data":
+        """Return the data with a function applied that treats each row on its own."""
+
+    @abstractmethod
+    def subsample(self, at_least: int) -> "Data | None":
+        """Return a small share of the rows in memory, if that is at least so many."""
+
+    @abstractmethod
+    def grouping(self, model: Model) -> Grouping:
+        """Find how the grouping factors lie in one another."""
+
+    @abstractmethod
+    def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
+        """Make the log-likelihood. A mixed one remembers its modes, so each search has its own."""
+
+    def sum(self, function: Callable[[Rows], Floats]) -> Floats:
+        """Add up a function's results over the batches."""
+        return reduce(np.add, self.map(function))
+
+    def level_counts(self, n_levels: int) -> Floats:
+        """Return the total weight at each response level."""
+        return self.sum(lambda rows: np.bincount(rows.level, rows.weights, n_levels))
+
+    def nominal_patterns(self) -> Floats:
+        """Return (1 + r, m) nominal columns on which to check that the cut-points are in order."""
+        return self.rows.nominal
+
+    def whiten(self, columns: Columns, total: float, constant: bool, always: bool) -> Whitening:
+        """Whiten some columns; `total` is the sum of the weights. See `whiten_batches`."""
+        size = sum(map(len, columns(self.template)))
+        return whiten_batches(
+            lambda reduction: self.map(partial(_reduced, reduction, columns)),
+            size,
+            total,
+            constant,
+            always,
+        )
+
+
+def _reduced(reduction: Reduction, columns: Columns, rows: Rows) -> Floats:
+    return reduction(columns(rows), rows.weights)
+
+
+@dataclass(frozen=True)
+class InMemory(Data):
+    """Rows in memory, shared among threads."""
+
+    _rows: Rows
+    threads: int | None = None
+
+    @property
+    def rows(self) -> Rows:
+        """See `Data.rows`."""
+        return self._rows
+
+    template = rows
+
+    def map(self, function: Callable[[Rows], Result]) -> list[Result]:
+        """See `Data.map`."""
+        if len(self.rows) <= BATCH_ROWS:
+            with np.errstate(all="ignore"):
+                return [function(self.rows)]
+        batches = [self.rows.take(part) for part in even_slices(len(self.rows), BATCH_ROWS)]
+        return map_batches(function, batches, self.threads)
+
+    def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
+        """See `Data.map_parts`."""
+        return [function(self.rows)]
+
+    def transform(self, function: Callable[[Rows], Rows]) -> Data:
+        """See `Data.transform`."""
+        return InMemory(function(self.rows), self.threads)
+
+    def subsample(self, at_least: int) -> Data | None:
+        """See `Data.subsample`. It has one row at random from each run of consecutive rows."""
+        if (count := len(self.rows) // _THINNING) < at_least:
+            return None
+        chosen = np.arange(count) * _THINNING + np.random.default_rng(0).integers(
+            0, _THINNING, count
+        )
+        return InMemory(self.rows.take(chosen), self.threads)
+
+    def grouping(self, model: Model) -> Grouping:
+        """See `Data.grouping`."""
+        return Grouping.of(self.rows.groups, model.widths)
+
+    def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
+        """See `Data.likelihood`."""
+        if grouping is None or rule is None:
+            return FixedLikelihood(model, self.rows, self.threads)
+        return MarginalLikelihood(model, self.rows, grouping, rule, self.threads)

@@ -1,0 +1,247 @@
+"""What kind of point a search ended at, and the covariance of the estimates there."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from clmpy.fitting.constraints import Constraints
+from clmpy.fitting.problem import ScaledProblem
+from clmpy.likelihood.model import Model
+from clmpy.mixed.posterior import separated_within_groups
+from clmpy.numerics.arrays import Floats, Indices, Mask
+from clmpy.numerics.information import (
+    Covariance,
+    Information,
+    dense,
+    invert,
+    newton_step,
+    plus_trailing,
+    restricted,
+)
+from clmpy.numerics.newton import (
+    OptimizeResult,
+    OptimizerOptions,
+    free_directions,
+    lagrange_multipliers,
+    maximize,
+)
+from clmpy.numerics.objective import Objective
+
+# Per observation, in scaled units:
+_FLAT = 1e-9  # a curvature or a fall in the log-likelihood that is none; a search leaves 1e-13
+_LEVEL = 1e-6  # a slope at a bound, beyond which less is left to gain than a test would notice
+# A curvature, relative to those along the axes:
+_SLIGHT = 3e-3  # what a curved ridge shows from one short step beside it
+_EXACT_NOISE, _DIFFERENCED_NOISE = 1e-10, 1e-4  # what it shows from its crest
+_NEAR_BOUNDARY = 3e-3  # the likelihood is quartic near a boundary at worst, so a search stops here
+_FAR = 1e3  # for a standardized threshold or slope, which has no bound
+
+Status = Literal["converged", "unidentified", "diverged", "iteration limit", "stalled"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The verdict on a search, in the scaled problem's parameters.
+
+    Attributes
+    ----------
+    x : the estimates
+    status : "converged" at an isolated maximum, "unidentified" on a ridge of maxima, "diverged" if
+        the likelihood rises as some estimates grow without limit, and else why the search stopped
+    at_supremum : whether the log-likelihood is the highest there is, attained or not
+    covariance : the inverse information; its `flat` directions are those of the ridge or divergence
+    on_boundary : the entries of x that are exactly zero: of Λ, a link's shape or guessing
+    tied : whether some cut-points are held together
+    diverging : "link" or "random" if the shape or an sd is what diverges
+    """
+
+    x: Floats
+    status: Status
+    at_supremum: bool
+    covariance: Covariance
+    on_boundary: Indices
+    tied: bool
+    diverging: str | None = None
+
+
+def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> Diagnosis:
+    """Judge the end of a search. Without `hessian`, a mixed fit's information is BFGS's."""
+    model, objective = problem.model, problem.likelihood()
+    is_tie = np.abs(result.active @ result.x) < 1  # a closed gap is zero, and a bound is large
+    converged = result.status == "converged"
+    if converged and hessian and problem.may_have_two_modes:  # then the value depends on the path
+        converged = abs(objective(result.x).value - result.value) < _LEVEL * objective.size
+    x, on_boundary = _snapped_to_boundary(model, objective, result)
+    covariance = _covariance(problem, objective, result, on_boundary, hessian and converged)
+
+    # The directions in which estimates are known to diverge.
+    diverging, directions = None, [result.held]
+    at_supremum = converged
+    if not is_tie.all():
+        multipliers = lagrange_multipliers(objective(result.x).gradient, result.active, result.held)
+        at_supremum &= not model.blocks and multipliers[~is_tie].sum() < _LEVEL * objective.size
+        diverging = _role_of(model, np.abs(result.active[~is_tie]).sum(axis=0).argmax())
+        directions.append(_profile_tangents(result, -result.active[~is_tie]))
+    elif model.blocks and _separated_within_groups(problem, result):
+        at_supremum, diverging, directions = False, "random", [np.eye(x.size)]
+    elif not converged and (far := _on_their_way(model, result)).any():
+        diverging, directions = _role_of(model, np.flatnonzero(far)[-1]), [np.eye(x.size)[far]]
+    known = np.vstack(directions)
+
+    status: Status
+    if len(known):
+        status = "diverged"
+        covariance = replace(covariance, flat=np.hstack([covariance.flat, known.T]))
+    elif not converged:
+        status = "iteration limit" if result.status == "iteration limit" else "stalled"
+    elif not covariance.flat.size:
+        status = "converged"
+    else:
+        diverging = _diverging_on_flat(problem, objective, result, covariance.flat)
+        status = "diverged" if diverging else "unidentified"
+    return Diagnosis(x, status, at_supremum, covariance, on_boundary, bool(is_tie.any()), diverging)
+
+
+def flat_directions(problem: ScaledProblem, result: OptimizeResult) -> Floats:
+    """Return the orthonormal (p, k) directions in which a concave likelihood has no curvature."""
+    basis = free_directions(result.active)
+    flat = invert(restricted(result.information, basis), _FLAT * problem.counts.sum()).flat
+    return flat if basis is None else basis @ flat
+
+
+def _snapped_to_boundary(
+    model: Model, objective: Objective, result: OptimizeResult
+) -> tuple[Floats, Indices]:
+    """Put the parameters that have all but reached their boundary on it, if that costs nothing."""
+    x, entries = result.x, np.arange(0)
+    if model.layout.family.start == x.size:
+        return x, entries
+    small = np.abs(x) < _NEAR_BOUNDARY
+    near = small & model.by_parameter("folded", bool)
+    if model.blocks:  # a column of Λ goes with its diagonal entry
+        random, column = model.layout.random, model.cov_entries[1]
+        near[random] = small[random] & near[random][model.cov_diagonal][column]
+    for entries in (np.flatnonzero(near), np.flatnonzero(near & (np.abs(x) < _NEAR_BOUNDARY**2))):
+        snapped = x.copy()
+        snapped[entries] = 0
+        negligible = np.abs(x[entries]).max(initial=0) < _NEAR_BOUNDARY**2
+        if negligible or objective(snapped).value >= result.value - 1e-12 * objective.size:
+            break
+    return snapped, entries
+
+
+def _covariance(
+    problem: ScaledProblem,
+    objective: Objective,
+    result: OptimizeResult,
+    on_boundary: Indices,
+    may_refine: bool,
+) -> Covariance:
+    """Invert the information in the directions that were free, and set aside those that are flat.
+
+    Each parameter is judged on a scale that suits it. Thresholds and slopes are flat only if they
+    have no curvature at all: a narrow gap between two thresholds correlates them almost perfectly,
+    and is no ridge. The other parameters can form curved ridges, which show only as a curvature
+    that is small beside their own.
+    """
+    model, size = problem.model, objective.size
+    basis = free_directions(np.vstack([result.held, result.active]))
+    nonlinear = (np.arange(model.size) >= model.n_linear).astype(float)
+    nonlinear = nonlinear if basis is None else nonlinear @ basis**2
+    floor = 0.0 if result.regular else _FLAT * size
+
+    def inverse(information: Information, noise: float) -> Covariance:
+        ridges = _variance_ridges(model, information, on_boundary, noise)
+        if on_boundary.size or ridges.size:  # stiffening them leaves the others' covariance right
+            first = model.layout.family.start
+            fixed = np.vstack([np.eye(model.size - first)[on_boundary - first], ridges[first:].T])
+            information = plus_trailing(information, size * fixed.T @ fixed)
+        found = invert(restricted(information, basis), floor, noise * nonlinear)
+        if basis is not None:
+            found = Covariance(basis @ found.root, basis @ found.flat)
+        return replace(found, flat=np.hstack([found.flat, ridges])) if ridges.size else found
+
+    covariance = inverse(result.information, _SLIGHT)
+    if not covariance.flat.size:
+        return covariance
+    if not (may_refine and nonlinear.any()):
+        return inverse(result.information, _DIFFERENCED_NOISE)
+    exact = not (model.blocks or model.family.shaped) and result.regular
+    information = objective.observed_information(result.x)
+    return inverse(information, _EXACT_NOISE if exact else _DIFFERENCED_NOISE)
+
+
+def _variance_ridges(
+    model: Model, information: Information, on_boundary: Indices, noise: float
+) -> Floats:
+    """Return the (p, k) flat directions that lie among the variances alone.
+
+    They arise where random terms are redundant, and say nothing of the other parameters.
+    """
+    if model.cov_diagonal.size < 2:
+        return np.empty((model.size, 0))
+    own = np.setdiff1d(np.arange(model.layout.random.start, model.size), on_boundary)
+    flat = invert(dense(information)[np.ix_(own, own)], 0.0, noise).flat
+    ridges = np.zeros((model.size, flat.shape[1]))
+    ridges[own] = flat
+    return ridges
+
+
+def _profile_tangents(result: OptimizeResult, axes: Floats) -> Floats:
+    """Return how all the estimates move when a parameter goes on past its bound, for each axis."""
+    basis = free_directions(np.vstack([result.held, result.active]))
+    information = dense(result.information)
+    return np.array([a - newton_step(information, information @ a, basis)[0] for a in axes])
+
+
+def _diverging_on_flat(
+    problem: ScaledProblem, objective: Objective, result: OptimizeResult, flat: Floats
+) -> str | None:
+    """Name the kind of parameter that diverges along the flat directions; None for a ridge.
+
+    The profile likelihood is level along a ridge, but falls on the way back from infinity (Raue et
+    al. 2009). It is taken at half the estimate of the parameter that leads the flat directions.
+    """
+    model, x, constraints = problem.model, result.x, Constraints(problem)
+    share, random = np.linalg.norm(flat, axis=1), model.layout.random
+    share[: model.n_linear] *= _FLAT**0.5  # a scale or a shape leads, if one takes part at all
+    share[random] = 0  # an sd diverges only to its bound
+    if not share.any():
+        return None
+    leader, value = int(share.argmax()), -np.inf
+    direction = flat @ (x @ flat) if leader < model.n_linear else np.eye(1, x.size, leader)[0] * x
+    if not constraints.hold_at(halfway := x - direction / 2):
+        return None
+    if leader < model.n_linear or model.banded:
+        value = objective(halfway).value
+    else:
+        options, held = OptimizerOptions(_FLAT / 1e4, 100, False), np.eye(1, x.size, leader)
+        if found := maximize(objective, halfway, options, constraints.max_step, held):
+            value = found.value
+    return _role_of(model, leader) if value < result.value - _FLAT * objective.size else None
+
+
+def _separated_within_groups(problem: ScaledProblem, result: OptimizeResult) -> bool:
+    """Say whether random effects that outweigh the error explain every response without it.
+
+    The likelihood then has a limit as the sds grow without end, and each integrand tends to a step
+    function, which no integration rule can follow. Separated rows alone do not count.
+    """
+    model = problem.model
+    error = min(model.family.link_at(result.x[model.layout.family]).variance, 4.0)
+    perfect = result.value > -_LEVEL * problem.counts.sum()
+    if perfect or np.square(result.x[model.layout.random]).sum() < error:
+        return False
+    return all(problem.data.map_parts(partial(separated_within_groups, model, result.x)))
+
+
+def _on_their_way(model: Model, result: OptimizeResult) -> Mask:
+    """Mark the parameters of an unfinished search that are more than halfway to their bounds."""
+    x = result.x - (result.held @ result.x) @ result.held
+    return np.abs(x) > np.minimum(model.by_parameter("bound") / 2, _FAR)
+
+
+def _role_of(model: Model, entry: int | np.integer) -> str:
+    return next(block.role for block in model.parameters if entry < block.at.stop)

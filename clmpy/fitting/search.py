@@ -1,0 +1,170 @@
+"""The search for the maximum of the likelihood.
+
+1. A concave likelihood is maximized by Newton's method. If that ends on a flat, a linear programme
+   decides whether the data are separated.
+2. Any other model starts from the fit of the next simpler one, and inherits its separation.
+3. If there may be local maxima, a fixed set of further starts is tried (multi-start).
+"""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from clmpy.fitting import starts
+from clmpy.fitting.constraints import Constraints
+from clmpy.fitting.control import DEFAULT_TOLERANCE
+from clmpy.fitting.diagnosis import flat_directions
+from clmpy.fitting.problem import ScaledProblem
+from clmpy.fitting.separation import Recession, find_recession
+from clmpy.likelihood.parameters import FARTHEST
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.newton import OptimizeResult, OptimizerOptions, maximize
+
+DEFAULT_STARTS = 6  # where the link, guessing or the integration rule can make local maxima
+
+# Tolerances and gains are per observation.
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-10, 60  # for a fit that only supplies a start
+_FLAT_TOLERANCE = 1e-18  # by then, even one separated row among millions has no curvature left
+_EQUAL = 1e-9  # two maxima that differ by less are the same
+_LEVEL = 1e-7  # the most that may be left to gain along a direction of recession
+_SUBSAMPLE_ROWS, _ROWS_PER_PARAMETER = 3_750, 30  # fewer would give a poor start
+
+
+def search(
+    problem: ScaledProblem,
+    options: OptimizerOptions,
+    n_starts: int | None = None,
+    start: Floats | None = None,
+) -> tuple[OptimizeResult | None, Recession | None]:
+    """Return the highest point found, or None if none is possible, and any separation.
+
+    A given `start` is tried first, and is enough if it leads to an isolated maximum.
+    """
+    model, objective, constraints = problem.model, problem.likelihood(), Constraints(problem)
+    rough = replace(
+        options,
+        tolerance=max(options.tolerance, _ROUGH_TOLERANCE),
+        max_iterations=min(options.max_iterations, _ROUGH_ITERATIONS),
+        hessian=False,
+    )
+    recession: Recession | None = None
+
+    def ascend(x: Floats, options: OptimizerOptions) -> OptimizeResult | None:
+        if not constraints.hold_at(x):
+            x = constraints.feasible(x, starts.thresholds_only(problem))
+        if recession:
+            return _maximize_separated(problem, x, options, recession)
+        return maximize(objective, x, options, constraints.max_step)
+
+    start = _from_subsample(problem, rough, n_starts) if start is None else start
+    best = None if start is None else ascend(starts.interior(model, start), options)
+    if best and (best.regular or best.status == "iteration limit"):
+        return best, None
+
+    if not (simpler := starts.nested_problems(problem)):
+        x = starts.thresholds_only(problem)
+        return _decide_separation(
+            problem, maximize(objective, x, options, constraints.max_step), options
+        )
+
+    found = [(*search(other, rough, n_starts), other.model) for other in simpler]
+    if not (fits := [(fit, way, nested) for fit, way, nested in found if fit]):
+        return best or ascend(starts.thresholds_only(problem), options), None
+    nested_fit, recession, nested = max(fits, key=lambda each: each[0].value)
+    x = on_boundary = starts.embedded(model, nested, nested_fit.x)
+    x = starts.interior(model, starts.with_random_effects(model, x) if model.blocks else x)
+    candidates = [None if recession else best, ascend(x, options)]
+    best = _highest(problem, candidates)
+
+    for other in islice(starts.dispersed(problem, x), _count_starts(problem, n_starts) - 1):
+        trial = ascend(other, rough)
+        if trial and _highest(problem, [best, trial]) is trial:
+            best = _highest(problem, [best, ascend(trial.x, options)])
+
+    is_nested = nested.size < model.size
+    if best is None or (is_nested and best.value < nested_fit.value - _EQUAL * objective.size):
+        best = ascend(on_boundary, options)
+    if best and not (best.regular or options.tolerance <= DEFAULT_TOLERANCE) and options.hessian:
+        best = ascend(best.x, replace(options, tolerance=DEFAULT_TOLERANCE))
+    return best, recession
+
+
+def _count_starts(problem: ScaledProblem, n_starts: int | None) -> int:
+    """Return how many starts to try. Nodes that do not follow the modes make local maxima too."""
+    multimodal = not problem.model.family.unimodal or (problem.rule and not problem.rule.needs_mode)
+    return n_starts or (DEFAULT_STARTS if multimodal else 1)
+
+
+def _highest(problem: ScaledProblem, results: list[OptimizeResult | None]) -> OptimizeResult | None:
+    """Return the highest; of equals, the first that converged.
+
+    Where a group's effect can have two modes, a rule that is centred on one has spikes. A search
+    stalls on them, and their height means nothing.
+    """
+    found = [result for result in results if result]
+    if problem.may_have_two_modes:
+        found = [result for result in found if result.status != "stalled"] or found
+    floor = max((result.value for result in found), default=0) - _EQUAL * problem.counts.sum()
+    equals = (result for result in found if result.value >= floor)
+    return max(equals, key=lambda result: result.status == "converged", default=None)
+
+
+def _from_subsample(
+    problem: ScaledProblem, options: OptimizerOptions, n_starts: int | None
+) -> Floats | None:
+    """Return the estimates from a small share of many independent rows, if they are clear."""
+    at_least = max(_SUBSAMPLE_ROWS, _ROWS_PER_PARAMETER * problem.model.size)
+    if problem.grouping or not (data := problem.data.subsample(at_least)):
+        return None
+    counts = data.level_counts(problem.counts.size)
+    if np.count_nonzero(counts) < np.count_nonzero(problem.counts):
+        return None
+    result, recession = search(replace(problem, data=data, counts=counts), options, n_starts)
+    return result.x if result and result.regular and not recession else None
+
+
+def _decide_separation(
+    problem: ScaledProblem, result: OptimizeResult | None, options: OptimizerOptions
+) -> tuple[OptimizeResult | None, Recession | None]:
+    """If a concave likelihood has no isolated maximum here, go on until it is flat, and test."""
+    if not result or result.regular or result.status == "iteration limit":
+        return result, None
+    objective, spent = problem.likelihood(), result.iterations
+    options = replace(options, tolerance=_FLAT_TOLERANCE)
+    result = maximize(objective, result.x, options, Constraints(problem).max_step) or result
+    result = replace(result, iterations=spent + result.iterations)
+    # Holding a subspace needs the information in full; Newton's method gets a banded one there.
+    if result.regular or problem.model.banded:
+        return result, None
+    flat = flat_directions(problem, result)
+    if not (flat.size and (recession := find_recession(problem, result.x, flat))):
+        return result, None
+    return replace(result, status="converged", held=recession.subspace), recession
+
+
+def _maximize_separated(
+    problem: ScaledProblem, x: Floats, options: OptimizerOptions, recession: Recession
+) -> OptimizeResult | None:
+    """Maximize over the other directions, so far along the recession that nothing is left to gain.
+
+    How far that is depends on the tails, the scale and the random effects, so the two alternate.
+    """
+    objective, constraints = problem.likelihood(), Constraints(problem)
+    padding = x.size - recession.direction.size
+    direction = np.pad(recession.direction, (0, padding))
+    held, result = np.pad(recession.subspace, [(0, 0), (0, padding)]), None
+    while (distance := max(x @ direction, 1)) < FARTHEST / 10:
+        # Under the heaviest tails the gain left is slope × distance, and under others it is less.
+        if objective(x).gradient @ direction * distance > _LEVEL * objective.size:
+            x, result = x + 9 * distance * direction, None
+        elif result:
+            return result
+        elif not (result := maximize(objective, x, options, constraints.max_step, held)):
+            return None
+        elif result.status != "converged":
+            return result
+        else:
+            x = result.x
+    result = maximize(objective, x, replace(options, max_iterations=0), held=held)
+    return result and replace(result, status="stalled")

@@ -1,0 +1,128 @@
+"""Integration rules: the ways to integrate the random effects out of the likelihood."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from clmpy.likelihood.model import Model
+from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.laplace import laplace
+from clmpy.mixed.modes import Integral, Integrand, Mode
+from clmpy.mixed.pattern import Pattern
+from clmpy.mixed.quadrature import Quadrature
+
+MAX_NODES, MAX_GRID, MAX_DIMENSIONS = 100, 20_000, 4
+
+# A rule set up for one batch. The mode may be None if the rule does not need it.
+Integrator = Callable[[Integrand, Mode], Integral]
+
+
+class Rule(ABC):
+    """An integration rule. It prints as the summary names it."""
+
+    needs_mode: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def nAGQ(self) -> int | str:
+        """The value of `nAGQ=` that chooses this rule."""
+
+    @abstractmethod
+    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+        """Set the rule up for a batch."""
+
+    def n_points(self, model: Model) -> int:
+        """Return at how many values of the random effects each row is evaluated."""
+        return 1
+
+    def obstacle(self, model: Model, grouping: Grouping) -> str | None:
+        """Say why the rule cannot be used for this model, if it cannot."""
+        return None
+
+
+@dataclass(frozen=True)
+class Laplace(Rule):
+    """Laplace's approximation, with the observed curvature at the joint mode."""
+
+    nAGQ: ClassVar[int] = 1
+
+    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+        """See `Rule.integrator`."""
+        return laplace
+
+    def __str__(self) -> str:
+        return "Laplace approximation"
+
+
+@dataclass(frozen=True)
+class _GaussHermite(Rule):
+    nodes: int  # in each dimension
+
+    def n_points(self, model: Model) -> int:
+        return self.nodes**model.n_effects
+
+    def obstacle(self, model: Model, grouping: Grouping) -> str | None:
+        if grouping.crossed:
+            return (
+                "the grouping factors are crossed, so the likelihood does not split into small "
+                "integrals. Use nAGQ=1 (Laplace)"
+            )
+        if model.n_effects > MAX_DIMENSIONS:
+            return (
+                f"a row has {model.n_effects} random effects, and quadrature takes at most "
+                f"{MAX_DIMENSIONS}. Use nAGQ=1 (Laplace)"
+            )
+        if self.nodes > (most := min(MAX_NODES, int(MAX_GRID ** (1 / model.n_effects)))):
+            grid = min(self.nodes, 10**9) ** model.n_effects
+            return (
+                f"that is {grid:,} nodes and {24e-6 * model.n_effects * grid:,.2f} MB for each "
+                f"group. This model allows at most {most}; nAGQ='auto' finds how many are needed"
+            )
+        return None
+
+    def _quadrature(self, model: Model, pattern: Pattern, grouping: Grouping) -> Quadrature:
+        return Quadrature(pattern, [model.widths[f] for f in grouping.chain], self.nodes)
+
+
+@dataclass(frozen=True)
+class AdaptiveQuadrature(_GaussHermite):
+    """Gauss-Hermite quadrature, centred and scaled at each group's mode (Liu and Pierce 1994)."""
+
+    @property
+    def nAGQ(self) -> int:
+        """See `Rule.nAGQ`."""
+        return self.nodes
+
+    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+        """See `Rule.integrator`."""
+        return self._quadrature(model, pattern, grouping).adaptive
+
+    def __str__(self) -> str:
+        return f"adaptive Gauss-Hermite, {self.nodes} nodes"
+
+
+@dataclass(frozen=True)
+class PlainQuadrature(_GaussHermite):
+    """Gauss-Hermite quadrature with the same nodes for every group."""
+
+    needs_mode = False
+
+    @property
+    def nAGQ(self) -> int:
+        """See `Rule.nAGQ`."""
+        return -self.nodes
+
+    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+        """See `Rule.integrator`."""
+        return self._quadrature(model, pattern, grouping).plain
+
+    def __str__(self) -> str:
+        return f"plain Gauss-Hermite, {self.nodes} nodes"
+
+
+def rule_for(nAGQ: int) -> Rule:
+    """Return the rule that a number of nodes stands for."""
+    if nAGQ == 1:
+        return Laplace()
+    return AdaptiveQuadrature(nAGQ) if nAGQ > 0 else PlainQuadrature(-nAGQ)
