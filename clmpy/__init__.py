@@ -6,8 +6,8 @@ from types import ModuleType
 from clmpy import datasets, links
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
 from clmpy.fitting.control import Control
-from clmpy.models.fitting import clm, clmm
-from clmpy.models.results import CLMMResult, CLMResult, anova, bootstrap_anova
+from clmpy.results.fitting import clm, clmm
+from clmpy.results.results import CLMMResult, CLMResult, anova, bootstrap_anova
 
 __version__ = "0.1.0"
 __all__ = [

@@ -16,9 +16,9 @@ from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, ClmWarning, quote
 from clmpy.fitting.control import Control
 from clmpy.links import Link
-from clmpy.models.fitting import clm
-from clmpy.models.results import CLMResult
 from clmpy.numerics.arrays import Floats
+from clmpy.results.fitting import clm
+from clmpy.results.results import CLMResult
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin

@@ -13,10 +13,10 @@ from clmpy.bayes.space import Space
 from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring.anchors import Anchoring
-from clmpy.models.results import Result
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.tables import Table
+from clmpy.results.results import Result
 
 MAX_LEVELS = 200
 By = str | Sequence[str] | None

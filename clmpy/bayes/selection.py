@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.bayes.density import Marginal, Peak
 from clmpy.bayes.priors import Priors, settled
 from clmpy.bayes.results import anchoring_of
@@ -15,10 +15,10 @@ from clmpy.design.terms import Term
 from clmpy.errors import ClmError, check_count, warn
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.terms import without
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.report.tables import Table
 from clmpy.resampling.answers import generator
+from clmpy.results.results import Result
 
 MAX_MODELS = 1024
 _NEGLIGIBLE = 12.0  # a model this far below the best, on the log scale, keeps Laplace's value

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.observations import distinct_rows
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Term

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import (
     Column,
     Factor,

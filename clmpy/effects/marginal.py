@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_factor, as_numbers, label, take
 from clmpy.design.observations import Observations, distinct_rows, evaluate
 from clmpy.design.reading import source_columns

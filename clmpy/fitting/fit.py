@@ -9,6 +9,7 @@ import numpy as np
 from clmpy.fitting.data import Data
 from clmpy.fitting.diagnosis import Diagnosis, Status
 from clmpy.fitting.problem import ModelOptions, Problem, ScaledProblem
+from clmpy.fitting.reference import Reference
 from clmpy.fitting.scaling import Scaling
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
@@ -188,6 +189,11 @@ class Fit:
     def model_covariance(self) -> Covariance:
         """The inverse information of `x`, which is `covariance` unless that is robust."""
         return self.diagnosis.covariance
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        """The reference distribution of tests and limits; None for the normal and χ²."""
+        return None
 
     @property
     def link(self) -> Link:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.terms import Formulas, Side
 from clmpy.inference.pairs import Refits
 from clmpy.inference.patterns import Patterns

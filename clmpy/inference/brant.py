@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError
 from clmpy.fitting.estimation import estimate
 from clmpy.fitting.fit import Fit

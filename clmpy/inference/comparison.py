@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.observations import distinct_rows
 from clmpy.errors import ClmError
 from clmpy.inference.tests import Test, likelihood_ratio, require_likelihood, tabulated

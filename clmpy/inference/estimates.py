@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, suggest
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance

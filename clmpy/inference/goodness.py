@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.terms import Formulas
 from clmpy.fitting.estimation import estimate
 from clmpy.fitting.warm_starts import projected

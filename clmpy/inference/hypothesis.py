@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.hypotheses import linear_hypothesis
 from clmpy.errors import ClmError, quote
 from clmpy.inference.estimates import ranges

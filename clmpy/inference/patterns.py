@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.design.observations import distinct_rows
 from clmpy.inference.tests import Test, chi_square_tail, identified

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, quote, warn
 from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
 from clmpy.fitting.profile import Profile, Quantity, Refitter

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.design import make_design
 from clmpy.design.observations import Observations
 from clmpy.design.terms import Formulas, Term

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import null_space
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.design import Design
 from clmpy.inference.tests import Test, wald
 from clmpy.numerics.arrays import Floats

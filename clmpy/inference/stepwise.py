@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.reading import extend
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import check_choice

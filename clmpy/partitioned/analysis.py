@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis, check_places, naming_effects
+from clmpy.analysis import Analysis, check_places, naming_effects
 from clmpy.design.columns import Column
 from clmpy.design.design import Design
 from clmpy.errors import ClmError

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import as_factor, label
 from clmpy.design.new_rows import new_rows
 from clmpy.design.source import Source, is_partitioned

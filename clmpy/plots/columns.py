@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_meant, missing, read_column
 from clmpy.design.design import Design
 from clmpy.design.source import positions
 from clmpy.effects.grid import FEW_VALUES, column_names, input_columns
 from clmpy.errors import ClmError
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.report.drawing import MOST_LEVELS
+from clmpy.results.results import Result
 
 
 def require_fit(fit: Result) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor
 from clmpy.effects.grid import (
     Grid,
@@ -17,13 +17,13 @@ from clmpy.effects.grid import (
     sample_weights,
 )
 from clmpy.errors import ClmError
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
 from clmpy.plots.columns import analysis_of, is_continuous, level_ranges, quartiles
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import inverse_scale
 from clmpy.report import drawing
 from clmpy.report.drawing import MOST_LEVELS, MUTED, short, text
+from clmpy.results.results import Result
 
 _MOST_CELLS, _DEFAULT_CELLS = 40, 12
 _PEAK = 0.88  # of the distance between rows

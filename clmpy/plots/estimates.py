@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from clmpy.errors import ClmError, check_choice
-from clmpy.models.results import CLMMResult, Result
 from clmpy.numerics.normal import critical_value
 from clmpy.plots.columns import require_fit
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, INK, MUTED, short, text
+from clmpy.results.results import CLMMResult, Result
 
 _MOST_NAMED_GROUPS, _MOST_NAMED_COEFFICIENTS = 40, 120
 _ROLES = {"location": "o", "nominal": "s", "scale": "D"}

@@ -13,9 +13,9 @@ from clmpy.effects.grid import (
     input_columns,
     sample_weights,
 )
-from clmpy.models.results import Result
 from clmpy.plots.columns import analysis_of, is_continuous, quantile_levels, quartiles
 from clmpy.report.drawing import MOST_LEVELS
+from clmpy.results.results import Result
 
 _CURVE_POINTS = 80
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_factor
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.grid import sample_weights
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.threads import even_slices
 from clmpy.plots.columns import (
@@ -24,6 +23,7 @@ from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
 from clmpy.report import drawing
 from clmpy.report.drawing import MUTED, text
+from clmpy.results.results import Result
 
 _MOST_PANELS, _MERGED_LEVELS = 16, 8
 _BATCH_CELLS = 200_000  # rows × levels

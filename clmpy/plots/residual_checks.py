@@ -7,13 +7,13 @@ import numpy as np
 from clmpy.design.columns import Column, Factor, as_factor, take
 from clmpy.effects.grid import input_columns, sample_weights
 from clmpy.errors import ClmError
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.plots.columns import analysis_of, is_continuous, row_columns
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, INK, MUTED, text
+from clmpy.results.results import Result
 
 _MOST_POINTS, _MOST_PREDICTORS = 3_000, 10
 _BINS, _SPAN = 200, 0.6

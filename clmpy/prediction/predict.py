@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.new_rows import Encoded, new_rows, own_rows
 from clmpy.errors import ClmError, check_choice, quote, warn
 from clmpy.likelihood.row_kernel import LOG_P

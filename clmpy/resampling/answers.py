@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, check_count
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats, Indices

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, warn
 from clmpy.fitting.batched import batched_refits, can_batch
 from clmpy.fitting.estimation import estimate

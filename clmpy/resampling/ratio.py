@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError
 from clmpy.fitting.estimation import estimate
 from clmpy.fitting.problem import Problem

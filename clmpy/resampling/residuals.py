@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, check_choice
 from clmpy.links import Probit
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode

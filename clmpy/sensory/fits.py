@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import warnings_of
+from clmpy.analysis import Analysis
 from clmpy.design.coding import Coding, reference_mix
 from clmpy.design.columns import Factor
 from clmpy.design.terms import Variable
@@ -21,6 +20,7 @@ from clmpy.errors import ClmError
 from clmpy.inference.profiles import Profiler
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.predictor import Linearised
+from clmpy.results.notes import warnings_of
 from clmpy.sensory.estimands import LINE, Estimand, Scale
 
 MAX_LEVELS = 2_000

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from clmpy.errors import ClmError, quote
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
+from clmpy.results.results import Result
 from clmpy.sensory.counts import Counts, read_table, require_answers, require_order
 from clmpy.sensory.estimands import LINE, NORMAL, POSITIVE, ROOT_2, Estimand, row_name
 from clmpy.sensory.figures import Percept, Scene, with_d_prime

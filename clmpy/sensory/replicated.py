@@ -15,9 +15,9 @@ from clmpy.inference.tests import (
     require_likelihood,
     tabulated,
 )
-from clmpy.models.results import CLMMResult
 from clmpy.numerics.arrays import Floats
 from clmpy.report.tables import Table
+from clmpy.results.results import CLMMResult
 from clmpy.sensory.counts import read_table
 from clmpy.sensory.products import two_or_more_levels
 

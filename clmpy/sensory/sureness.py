@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from clmpy.errors import ClmError, ClmWarning, quote
-from clmpy.models.fitting import clm
-from clmpy.models.results import Result
 from clmpy.numerics.arrays import Floats
+from clmpy.results.fitting import clm
+from clmpy.results.results import Result
 from clmpy.sensory import figures
 from clmpy.sensory.counts import Counts, read_groups
 from clmpy.sensory.estimands import LOG, NORMAL, PROBIT, Estimand, row_name

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.unlocked import cached_property

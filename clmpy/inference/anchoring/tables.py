@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import failure_of
+from clmpy.analysis import Analysis
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import Groups
 from clmpy.inference.estimates import wald_limits
@@ -16,6 +15,7 @@ from clmpy.inference.tests import wald
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value, two_sided
 from clmpy.report.tables import Table
+from clmpy.results.notes import failure_of
 
 
 class _Linear(NamedTuple):

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.formula import parse_side
 from clmpy.design.reading import extend
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import ClmError
 from clmpy.inference.estimates import listed
-from clmpy.models.arguments import callers_namespace
+from clmpy.results.arguments import callers_namespace
 
 if TYPE_CHECKING:
     from clmpy.report.curves import LikelihoodCurves

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import warnings_of
+from clmpy.analysis import Analysis
 from clmpy.inference.estimates import wald_limits, z_values
 from clmpy.inference.variances import variance_columns
 from clmpy.numerics.normal import two_sided
 from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import number
+from clmpy.results.notes import warnings_of
 
 _SECTIONS = {
     "location": "Location",

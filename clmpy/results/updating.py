@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from clmpy.analysis.analysis import Analysis, analyse, given_start
+from clmpy.analysis import Analysis, analyse, given_start
 from clmpy.design.design import make_design
 from clmpy.design.reading import observe_again, read_formulas
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError, suggest
 from clmpy.fitting.problem import ModelOptions
-from clmpy.models.arguments import read_options
+from clmpy.results.arguments import read_options
 
 
 def updated(

@@ -5,16 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import warnings_of
+from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, warn
 from clmpy.inference import variances
-from clmpy.models.afterwards import Afterwards
-from clmpy.models.anchoring import Anchored
-from clmpy.models.arguments import callers_namespace
-from clmpy.models.estimates import Estimates
-from clmpy.models.hypotheses import Hypotheses
-from clmpy.models.predictions import Predictions
+from clmpy.results.afterwards import Afterwards
+from clmpy.results.anchoring import Anchored
+from clmpy.results.arguments import callers_namespace
+from clmpy.results.estimates import Estimates
+from clmpy.results.hypotheses import Hypotheses
+from clmpy.results.notes import warnings_of
+from clmpy.results.predictions import Predictions
 
 
 class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
@@ -45,7 +45,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         -------
         CLMResult or CLMMResult
         """
-        from clmpy.models.updating import updated
+        from clmpy.results.updating import updated
 
         return result_of(updated(self._analysis, formula, data, changes, callers_namespace()))
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import failure_of
+from clmpy.analysis import Analysis
 from clmpy.report.document import Document, Printable
 from clmpy.report.tables import formatted
+from clmpy.results.notes import failure_of
 
 _MOST_DENSE = 2_000  # parameters
 

@@ -5,15 +5,11 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis, given_start
-from clmpy.analysis.findings import notes_of
+from clmpy.analysis import Analysis, given_start
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import ClmError
 from clmpy.fitting.problem import ModelOptions
-from clmpy.models.arguments import callers_namespace
-from clmpy.models.results import CLMMResult, CLMResult, Result
-from clmpy.models.updating import revised
 from clmpy.partitioned.analysis import PartitionedAnalysis, analyse_partitions, is_nested_in
 from clmpy.partitioned.data import refuse
 from clmpy.partitioned.frames import Partitions
@@ -21,6 +17,10 @@ from clmpy.partitioned.prediction import gathered_modes, lazily, predicted
 from clmpy.partitioned.survey import read_again, read_frame
 from clmpy.prediction.predict import fitted_values
 from clmpy.prediction.predictor import RandomMode
+from clmpy.results.arguments import callers_namespace
+from clmpy.results.notes import notes_of
+from clmpy.results.results import CLMMResult, CLMResult, Result
+from clmpy.results.updating import revised
 
 _SAME_FIT = 1e-3  # in the log-likelihood
 

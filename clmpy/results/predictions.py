@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
-from clmpy.analysis.analysis import analyse, given_start
+from clmpy.analysis import analyse, given_start
 from clmpy.design.design import make_design
 from clmpy.design.reading import read_data, read_formulas
 from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.links import Link
-from clmpy.models.arguments import callers_namespace, read_options
-from clmpy.models.results import CLMMResult, CLMResult, result_of
+from clmpy.results.arguments import callers_namespace, read_options
+from clmpy.results.results import CLMMResult, CLMResult, result_of
 
 
 def clm(
@@ -166,7 +166,7 @@ def _fit(
     texts = formula, scale, nominal
     reading = {"weights": weights, "cluster": cluster, "levels": levels, "missing": missing}
     if is_partitioned(data):
-        from clmpy.models.partitioned import fit_partitions  # on use: it needs Dask
+        from clmpy.results.partitioned import fit_partitions  # on use: it needs Dask
 
         return fit_partitions(texts, data, namespace, choices, start=start, **reading)
     formulas, observations = read_data(texts, data, namespace, **reading)

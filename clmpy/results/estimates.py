@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
-from clmpy.analysis.findings import notes_of, warnings_of
+from clmpy.analysis import Analysis
 from clmpy.errors import check_choice
 from clmpy.inference import estimates
 from clmpy.links import Link
-from clmpy.models.summary import Summary, summarise
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import two_sided
 from clmpy.numerics.unlocked import cached_property
+from clmpy.results.notes import notes_of, warnings_of
+from clmpy.results.summary import Summary, summarise
 
 if TYPE_CHECKING:
-    from clmpy.inference.convergence import Convergence
+    from clmpy.results.convergence import Convergence
 
 _TEXT = pd.Index([""]).dtype  # inferring it each time would be felt in a small fit
 
@@ -185,7 +185,7 @@ class Estimates:
 
     def convergence(self) -> "Convergence":
         """Report the gradient, the conditioning, the correct digits, and what is wrong."""
-        from clmpy.inference.convergence import convergence
+        from clmpy.results.convergence import convergence
 
         return convergence(self._analysis)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
 from clmpy.fitting.fit import Fit

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis.analysis import Analysis
+from clmpy.analysis import Analysis
 
 
 class Anchored:
