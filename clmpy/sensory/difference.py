@@ -14,9 +14,8 @@ from scipy.linalg import block_diag
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
 from clmpy.sensory.counts import read_groups
-from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand
+from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand, NormalAreas, maximum
 from clmpy.sensory.figures import Percept, Scene, with_d_prime
-from clmpy.sensory.multinomial import NormalAreas, maximum
 from clmpy.sensory.results import ThurstonianResult
 
 MAX_RATINGS = 200

@@ -14,11 +14,9 @@ from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Floats
 from clmpy.results.results import Result
 from clmpy.sensory.counts import Counts, read_table, require_answers, require_order
-from clmpy.sensory.estimands import LINE, NORMAL, POSITIVE, ROOT_2, Estimand, row_name
+from clmpy.sensory.estimands import LINE, NORMAL, POSITIVE, ROOT_2, Estimand, NormalAreas, row_name
 from clmpy.sensory.figures import Percept, Scene, with_d_prime
-from clmpy.sensory.fits import ProbitFit
-from clmpy.sensory.multinomial import NormalAreas
-from clmpy.sensory.respondents import Panel, Trait, refuse_respondent
+from clmpy.sensory.fits import Panel, ProbitFit, Trait, refuse_respondent
 from clmpy.sensory.results import PanelResult, settled_method
 
 _ANSWERS = ["A", "none", "B"]

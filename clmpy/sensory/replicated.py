@@ -19,7 +19,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.report.tables import Table
 from clmpy.results.results import CLMMResult
 from clmpy.sensory.counts import read_table
-from clmpy.sensory.products import two_or_more_levels
+from clmpy.sensory.sureness import two_or_more_levels
 
 
 def stuart_maxwell(table: Any) -> Table:

@@ -15,7 +15,7 @@ from clmpy.report.document import Document, Printable
 from clmpy.report.tables import Table
 from clmpy.sensory import figures
 from clmpy.sensory.estimands import NORMAL, Estimand
-from clmpy.sensory.respondents import Panel
+from clmpy.sensory.fits import Panel
 
 _ALTERNATIVES = {"two-sided": "differs from", "greater": "is above", "less": "is below"}
 _FAILED = "A refit along the profile did not converge."
