@@ -8,8 +8,8 @@ import numpy as np
 
 from clmpy.links.base import Link
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.compiled import BOOL, OUT_MATRIX, VECTOR, kernel
-from clmpy.numerics.elementary import exp, mills_ratio, polynomial
+from clmpy.numerics.compiled import BOOL, OUT_MATRIX, VECTOR, kernel, polynomial
+from clmpy.numerics.elementary import exp, mills_ratio
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _EXPM1_SERIES = tuple((-1) ** k / math.factorial(k + 1) for k in range(18))  # (1 - e⁻ᶻ) / z

@@ -1,8 +1,8 @@
 """How kernels are compiled: one signature each, on first use, cached on disk.
 
-Kernels are leaves. Python calls them in turn on batches of rows, so each compiles alone and
+No kernel calls another. Python calls them in turn on batches of rows, so each compiles alone and
 quickly, and they release the GIL, so batches run on plain threads. This is the only module
-that relies on Numba's internals.
+that relies on the internals of Numba or llvmlite.
 """
 
 import contextlib
@@ -14,8 +14,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
 
 from clmpy.errors import ClmError
 
@@ -29,7 +31,7 @@ STRIDED_MATRIX = types.Array(FLOAT, 2, "A", readonly=True)
 POSITIONS = types.Array(INT, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_STRIDED_MATRIX = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :]
 
-# Fused multiply-add is the only liberty taken: full fastmath would assume away infinities.
+# Fused multiply-add is the only fast-math flag: full fastmath would assume away infinities.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 # These are compiled into the kernels of other files.
 _SHARED_SOURCES = Path(__file__), Path(__file__).with_name("elementary.py")
@@ -93,3 +95,36 @@ def inlined(function: Function) -> Function:
 
 # An unsigned index spares Numba's check for negative ones.
 unsigned: Callable[[Any], int] = numba.uint64
+
+
+@intrinsic
+def to_bits(_context: Any, x: Any) -> Any:
+    """Reinterpret a float64 as an int64."""
+    return types.int64(x), _bitcast(ir.IntType(64))
+
+
+@intrinsic
+def from_bits(_context: Any, bits: Any) -> Any:
+    """Reinterpret an int64 as a float64."""
+    return types.float64(bits), _bitcast(ir.DoubleType())
+
+
+def _bitcast(target: ir.Type) -> Callable[..., Any]:
+    return lambda _context, builder, _signature, args: builder.bitcast(args[0], target)
+
+
+@intrinsic
+def polynomial(_context: Any, x: Any, coefficients: Any) -> Any:
+    """Return Σ coefficients[k] xᵏ by Estrin's scheme, whose products can run in parallel."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        power, array = args
+        terms = [builder.extract_value(array, k) for k in range(len(coefficients))]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            unpaired = terms[-1:] if len(terms) % 2 else []
+            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + unpaired
+            power = builder.fmul(power, power)
+        return terms[0]
+
+    return types.float64(x, coefficients), emit

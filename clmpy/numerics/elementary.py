@@ -1,18 +1,13 @@
 """exp, log and the normal Mills ratio without branches or calls, so that loops vectorise.
 
 Numba would call the C library one value at a time, which costs several times as much. Each
-function is good to a few units in the last place. Whatever kernels in other files call belongs
-here, where `compiled` watches it for changes.
+function is good to a few units in the last place. Scalar functions that other files' kernels
+call belong here, since this file is part of every kernel's cache key.
 """
 
 import math
-from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from clmpy.numerics.compiled import inlined
+from clmpy.numerics.compiled import from_bits, inlined, polynomial, to_bits
 
 _LN2_HIGH = math.ldexp(math.floor(math.ldexp(math.log(2), 32)), -32)  # k * this is exact
 _LN2_LOW = 1.9082149292705877e-10  # log 2 - _LN2_HIGH
@@ -33,51 +28,22 @@ _MILLS_SERIES = (
 )  # fmt: skip
 
 
-@intrinsic
-def _bits(_context: Any, x: Any) -> Any:
-    return types.int64(x), lambda _c, builder, _s, args: builder.bitcast(args[0], ir.IntType(64))
-
-
-@intrinsic
-def _from_bits(_context: Any, bits: Any) -> Any:
-    return types.float64(bits), lambda _c, builder, _s, args: builder.bitcast(
-        args[0], ir.DoubleType()
-    )
-
-
-@intrinsic
-def polynomial(_context: Any, x: Any, coefficients: Any) -> Any:
-    """Σ coefficients[k] xᵏ by Estrin's scheme, whose products do not wait for one another."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        power, array = args
-        terms = [builder.extract_value(array, k) for k in range(len(coefficients))]
-        while len(terms) > 1:
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            odd_one = terms[-1:] if len(terms) % 2 else []
-            terms = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs] + odd_one
-            power = builder.fmul(power, power)
-        return terms[0]
-
-    return types.float64(x, coefficients), emit
-
-
 @inlined
 def exp(x: float) -> float:
     """Return eˣ for x < 709, and 0 where it would be subnormal."""
     shifted = x * (1 / math.log(2)) + _ROUNDER
     k = shifted - _ROUNDER
     remainder = x - k * _LN2_HIGH - k * _LN2_LOW
-    value = polynomial(remainder, _EXP_SERIES) * _from_bits((_bits(shifted) + 1023) << 52)
+    value = polynomial(remainder, _EXP_SERIES) * from_bits((to_bits(shifted) + 1023) << 52)
     return 0.0 if x < -708.0 else value
 
 
 @inlined
 def log(x: float) -> float:
     """Return log x for a positive, finite x that is not subnormal."""
-    biased = (_bits(x) - _SQRT_HALF_BITS + (1023 << 52)) & (0x7FF << 52)
-    mantissa = _from_bits(_bits(x) - biased + (1023 << 52))  # in [√½, √2)
-    k = _from_bits(biased >> 52 | 0x433 << 52) - (2.0**52 + 1023)
+    biased = (to_bits(x) - _SQRT_HALF_BITS + (1023 << 52)) & (0x7FF << 52)
+    mantissa = from_bits(to_bits(x) - biased + (1023 << 52))  # in [√½, √2)
+    k = from_bits(biased >> 52 | 0x433 << 52) - (2.0**52 + 1023)
     s = (mantissa - 1) / (mantissa + 1)
     return k * math.log(2) + s * polynomial(s * s, _ATANH_SERIES)
 
