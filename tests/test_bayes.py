@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from clmpy import ClmError, ClmWarning, bayes, clm, clmm
-from clmpy.bayes.sampling import extra
+from clmpy.bayes.sampling import import_extra
 from tests.test_anchored import TWO_GROUPS, counted, simulated
 
 RATERS = np.array([[9, 5, 1], [2, 8, 5], [5, 7, 3], [1, 4, 10], [4, 9, 2], [7, 6, 2]])
@@ -105,14 +105,14 @@ def test_groups_and_predictions_follow_from_the_draws(two_groups):
     new = pd.DataFrame({"g": ["B", None]}, ["kept", "missing"])
     table, top = found.predict_hdi(new, alpha=0.2), stats.norm.sf(4.5, mean, sigma)
     assert table[["row", "level"]].equals(fit.predict_ci(new)[["row", "level"]])
-    expected = [top.mean(), top.std(ddof=1), *extra("arviz").hdi(top, 0.8)]
+    expected = [top.mean(), top.std(ddof=1), *import_extra("arviz").hdi(top, 0.8)]
     assert_allclose(table.iloc[4, 2:].astype(float), expected)
     assert table["estimate"][5:].isna().all()
 
 
 def test_arviz_takes_the_draws(two_groups):
     table, data = two_groups[1].summary().dropna(), two_groups[1].to_arviz()
-    arviz = extra("arviz")
+    arviz = import_extra("arviz")
     theirs = arviz.summary(data, round_to="none").loc[table.index]
     ours = table[["estimate", "std_error", "ess", "r_hat"]]
     assert_allclose(ours, theirs[["mean", "sd", "ess_bulk", "r_hat"]])

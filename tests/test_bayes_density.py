@@ -7,9 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from clmpy import ClmError, bayes, clm, clmm
-from clmpy.bayes.density import Joint, Marginal
-from clmpy.bayes.priors import settled
-from clmpy.bayes.space import Space
+from clmpy.bayes.priors import Space, settled
+from clmpy.bayes.sampling import Joint, Marginal
 from clmpy.inference.anchoring.anchors import Anchoring
 from tests import oracles
 from tests.test_anchored import WINE, counted, simulated

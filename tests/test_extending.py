@@ -11,8 +11,7 @@ from scipy import special, stats
 
 from clmpy import anova, bayes, clm, clmm, links, plots
 from clmpy.likelihood import thresholds
-from clmpy.links.shaped import ShapedLink
-from clmpy.links.tabulated import TabulatedLink
+from clmpy.links.shaped import ShapedLink, TabulatedLink
 
 
 class Secant(TabulatedLink):

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.bayes.predictive import predictions
 from clmpy.bayes.sampling import Draws
-from clmpy.bayes.summaries import described
+from clmpy.bayes.summaries import described, predictions
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.grid import column_names, input_columns, reference_grid, sample_weights

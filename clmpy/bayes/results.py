@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.bayes import plots, predictive, summaries
-from clmpy.bayes.priors import Priors, settled
-from clmpy.bayes.sampling import Draws, Settings, extra, sample
-from clmpy.bayes.space import Space
+from clmpy.bayes import plots, summaries
+from clmpy.bayes.priors import Priors, Space, settled
+from clmpy.bayes.sampling import Draws, Settings, import_extra, sample
 from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring.anchors import Anchoring
@@ -107,7 +106,7 @@ class Posterior:
             `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
         """
         mode = RandomMode(random, unseen)
-        return predictive.predict_hdi(self._anchoring, self._draws, newdata, which, alpha, mode)
+        return summaries.predict_hdi(self._anchoring, self._draws, newdata, which, alpha, mode)
 
     def to_arviz(self) -> Any:
         """Return the draws for ArviZ: a `DataTree`, or an `InferenceData` before ArviZ 1."""
@@ -117,7 +116,7 @@ class Posterior:
         values = draws.to_numpy().T.reshape(len(names), self._chains, -1)
         variables = {name.replace("/", "÷"): v for name, v in zip(names, values, strict=True)}
         arviz, groups = (
-            extra("arviz"),
+            import_extra("arviz"),
             {"posterior": variables, "sample_stats": self._draws.statistics},
         )
         if arviz.__version__.startswith("0."):  # the last series for Python 3.11

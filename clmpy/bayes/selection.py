@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.bayes.density import Marginal, Peak
-from clmpy.bayes.priors import Priors, settled
+from clmpy.bayes.priors import Priors, Space, settled
 from clmpy.bayes.results import anchoring_of
-from clmpy.bayes.space import Space
+from clmpy.bayes.sampling import Marginal, Peak
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError, check_count, warn
 from clmpy.inference.anchoring.anchors import Anchoring

@@ -1,16 +1,26 @@
-"""What is said of draws: means, sds, highest-density intervals, and ArviZ's diagnostics."""
+"""Summaries of draws: highest-density intervals, MCMC diagnostics and predictions."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.bayes.sampling import extra
-from clmpy.numerics.arrays import Floats
+from clmpy.bayes.sampling import Draws, import_extra
+from clmpy.errors import check_choice
+from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.likelihood.rows import Rows
+from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
+from clmpy.prediction.predict import BATCH_CELLS, by_row, long_table, rows_to_predict
+from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
+from clmpy.prediction.probabilities import Distribution
 
 COLUMNS = ["estimate", "std_error", "lower", "upper"]
 _WORST_R_HAT, _LEAST_ESS = 1.01, 100
+_HELD = 10_000_000  # draws × rows × levels in memory, for each thread
 
 
 def described(draws: Floats, alpha: float) -> Floats:
@@ -25,7 +35,7 @@ def described(draws: Floats, alpha: float) -> Floats:
 
 def diagnosed(draws: Floats, chains: int) -> pd.DataFrame:
     """Give each column's bulk `ess` and rank-normalised split `r_hat`, if it moves."""
-    arviz, result = extra("arviz"), np.full((draws.shape[1], 2), np.nan)
+    arviz, result = import_extra("arviz"), np.full((draws.shape[1], 2), np.nan)
     for j in np.flatnonzero(np.ptp(draws, axis=0) > 0):
         by_chain = draws[:, j].reshape(chains, -1)
         # ArviZ wants two chains, and the halves of a lone one will do.
@@ -51,3 +61,53 @@ def troubles(diagnostics: pd.DataFrame, divergences: int) -> list[str]:
             f"below {_WORST_R_HAT}, and the size above {_LEAST_ESS}. Take more draws."
         )
     return found
+
+
+def predict_hdi(
+    anchoring: Anchoring, draws: Draws, data: Any, which: str, alpha: float, mode: RandomMode
+) -> pd.DataFrame:
+    """Give posterior means, sds and HDIs, in the shape of `predict_ci`."""
+    check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
+    analysis = anchoring.analysis
+    levels = analysis.design.observations.response.levels
+    encoded = rows_to_predict(analysis, data, mode, which)
+
+    def compute(part: slice) -> tuple[Floats, Mask]:
+        rows = encoded.rows.take(part)
+        values = np.array(list(predictions(anchoring, draws, rows, which, mode)))
+        return described(values, alpha), np.zeros(len(rows), dtype=bool)
+
+    width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _HELD)
+    return long_table(encoded.index, levels, by_row(analysis, encoded, compute, width), COLUMNS)
+
+
+def predictions(
+    anchoring: Anchoring,
+    draws: Draws,
+    rows: Rows,
+    which: str,
+    mode: RandomMode,
+    every: int = 1,
+) -> Iterator[Floats]:
+    """Yield the (rows, outcomes) predictions of one draw in `every`."""
+    fit, scores = anchoring.analysis.fit, anchoring.analysis.design.observations.response.scores
+    known, places = np.zeros_like(rows.effects), []
+    if mode.needs_groups and draws.b:
+        # A known group's drawn effects join the offset, and the others are integrated out.
+        for codes, members, own in zip(
+            rows.groups, draws.members, fit.model.effects_of, strict=True
+        ):
+            places.append(pd.Index(members).get_indexer(codes))
+            known[own] = rows.effects[own] * (places[-1] >= 0)
+        rows, mode = replace(rows, effects=rows.effects - known), RandomMode("marginal")
+    for k in range(0, len(draws.x), every):
+        at = Linearised.of(fit.at(draws.x[k]), tangents=False)
+        location = LinearPredictor(at, mode)(rows)
+        for b, place, own in zip(draws.b, places, fit.model.effects_of, strict=False):
+            effects = b[k] @ at.root.value[own][:, own].T
+            location.mean[:] += np.einsum("xi,ix->i", known[own], effects[place])
+        if which == "latent":
+            anchored = anchoring(at.estimates)
+            yield anchored[0] + anchored[anchoring.places.spread.start] * location.mean[:, None]
+        else:
+            yield Distribution(at, rows, location).quantity(which, scores)

@@ -28,12 +28,13 @@ from clmpy.design.functions import (
     FUNCTIONS,
     INSTEAD_OF_R,
     LABELS,
+    OPERATORS,
     OVERRIDABLE,
     as_series,
+    compiled,
 )
 from clmpy.design.patsy_internals import picklable, stateful_class
 from clmpy.design.source import nearest_column
-from clmpy.design.syntax import OPERATORS, compiled
 from clmpy.design.transforms import NotFittedError, PatsyTransform, State, frequencies
 from clmpy.errors import ClmError, suggest
 from clmpy.numerics.arrays import Floats, Indices

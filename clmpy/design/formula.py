@@ -1,16 +1,21 @@
-"""Reading formulas: patsy's operators, with offsets, random terms, backticks, ``^`` and ``.``.
+"""Parsing formulas and linear hypotheses.
 
-patsy's own parser takes none of those additions, and recurses once for every term.
+Formulas have patsy's operators, with offsets, random terms, backticks, ``^`` and ``.``. patsy's
+own parser accepts none of those additions, and recurses once for every term.
 """
 
 import ast
 import functools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import patsy
 
 from clmpy.design.terms import RandomTerm, Side, Term, Variable, by_degree
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, quote
+from clmpy.numerics.arrays import Floats
 
 MAX_LENGTH, MAX_TERMS, MAX_DEPTH = 200_000, 5_000, 50
 
@@ -283,3 +288,22 @@ class _Parser:
     def _check_count(self, count: int) -> None:
         if count > MAX_TERMS:
             _refuse(self._text, f"it has more than {MAX_TERMS:,} terms; use fewer interactions")
+
+
+def linear_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+    """Give (matrix, value) for equations in the names, a dict, a matrix or (matrix, value)."""
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    mentioned = list(range(len(names)))
+    if isinstance(texts, Sequence | Mapping) and all(isinstance(text, str) for text in texts):
+        mentioned = [j for j in mentioned if any(names[j] in text for text in texts)] or [0]
+    try:
+        with np.errstate(divide="raise", invalid="raise"):
+            found = patsy.DesignInfo([names[j] for j in mentioned]).linear_constraint(hypothesis)
+    except (patsy.PatsyError, FloatingPointError, IndexError, TypeError, ValueError) as error:
+        raise ClmError(
+            f"The hypothesis cannot be read: {str(error).splitlines()[0]}. Write equations such "
+            f"as 'a = b, c = 0' in the names {quote(names[::-1], 12)}."
+        ) from None
+    matrix = np.zeros((len(found.coefs), len(names)))
+    matrix[:, mentioned] = found.coefs
+    return matrix, found.constants[:, 0]

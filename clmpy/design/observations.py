@@ -10,9 +10,9 @@ import pandas as pd
 from clmpy.design.columns import Column, Extent, Factor, as_factor, as_meant, missing, plain, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import memory
-from clmpy.design.misspellings import doubt_about
 from clmpy.design.response import Response, read_response
 from clmpy.design.sample import Sample
+from clmpy.design.suspect_levels import doubt_about
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Codes, Floats, Indices

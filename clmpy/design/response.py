@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, label, number, plain
-from clmpy.design.nonresponse import nonresponse_warning, without_nonresponse
+from clmpy.design.suspect_levels import nonresponse_warning, without_nonresponse
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote
 from clmpy.numerics.arrays import Codes, Floats

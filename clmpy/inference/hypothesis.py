@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.design.hypotheses import linear_hypothesis
+from clmpy.design.formula import linear_hypothesis
 from clmpy.errors import ClmError, quote
 from clmpy.inference.estimates import ranges
 from clmpy.inference.terms import Placed, placed_terms, set_aside

@@ -4,11 +4,9 @@ Pass one as `link=` to fix a shape, as in ``links.StudentT(df=4)``.
 """
 
 from clmpy.errors import check_choice
-from clmpy.links.aranda_ordaz import ArandaOrdaz
 from clmpy.links.base import Link
-from clmpy.links.log_gamma import LogGamma
+from clmpy.links.shaped import ArandaOrdaz, LogGamma, StudentT
 from clmpy.links.standard import Cauchit, CLogLog, Logit, LogLog, Probit
-from clmpy.links.student_t import StudentT
 
 __all__ = [
     "ArandaOrdaz",
