@@ -160,7 +160,7 @@ def test_a_not_a_published_figures():
 
 
 def test_auc_limits_let_sigma_move():
-    counts = [20, 12, 5], [9, 6, 25]  # three answers saturate the model
+    counts = [20, 12, 5], [9, 6, 25]  # three levels saturate the model
     for auc in numbers(a_not_a(*counts, unequal_variance=True), "auc", "lower", "upper"):
 
         def value(x, z=stats.norm.ppf(auc)):  # noqa: B008
@@ -259,7 +259,7 @@ def test_a_table_of_two_ac_counts_gives_rows_for_each_condition():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: two_ac([1, 2]), "three answers"),
+        (lambda: two_ac([1, 2]), "three levels"),
         (lambda: two_ac([1, -2, 3]), "whole numbers"),
         (lambda: two_ac([0.2, 0.3, 0.5]), "whole numbers"),
         (lambda: two_ac([1, None, 3]), "whole numbers"),
@@ -279,7 +279,7 @@ def test_a_table_of_two_ac_counts_gives_rows_for_each_condition():
         (lambda: two_ac([1, 2, 3]).respondents(), "clmm"),
         (lambda: a_not_a([1, 2, 3]), "both reference and test"),
         (lambda: a_not_a([1, 2, 3], [1, 2]), "different lengths"),
-        (lambda: a_not_a([5, 0], [7, 0]), "Every answer is the same"),
+        (lambda: a_not_a([5, 0], [7, 0]), "Every response is the same"),
         (lambda: a_not_a([5, 3], [2, 7], unequal_variance=True), "one point"),
         (lambda: a_not_a([35, 16, 9], [0, 37, 23], unequal_variance=True), "no finite sigma"),
         (lambda: a_not_a({"yes": 5, "no": 3}, {"no": 7, "yes": 2}), "same order"),

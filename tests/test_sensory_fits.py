@@ -195,9 +195,9 @@ def test_a_separated_product_leaves_the_others_their_errors():
     [
         (lambda: two_ac(preference_fit(link="logit")), "link='probit'"),
         (lambda: two_ac(preference_fit(guessing=0.1)), "guessing"),
-        (lambda: two_ac(soup_fit()), "three answers"),
+        (lambda: two_ac(soup_fit()), "three levels"),
         (lambda: two_ac(preference_fit(levels=["A", "B", "N"])), "in the middle"),
-        (lambda: two_ac(preference_fit(data=PREFERENCES.drop([0, 3]))), "Nobody answered 'A'"),
+        (lambda: two_ac(preference_fit(data=PREFERENCES.drop([0, 3]))), "Nobody chose 'A'"),
         (lambda: a_not_a(soup_fit(link="cloglog")), "link='probit'"),
         (lambda: a_not_a(soup_fit(), unequal_variance=True), "scale="),
         (lambda: a_not_a(soup_fit("SURENESS ~ 1")), "product in the formula"),

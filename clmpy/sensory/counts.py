@@ -1,4 +1,4 @@
-"""Counts of answers, however the caller holds them, as one checked table."""
+"""Reading counts of responses from lists, dicts, Series or tables into one validated table."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,23 +12,23 @@ from clmpy.numerics.arrays import Floats
 
 
 class Counts(NamedTuple):
-    """A row for each product or kind of pair, and a column for each answer, lowest first."""
+    """A row for each product or kind of pair, and a column for each level, lowest first."""
 
-    values: Floats
+    values: Floats  # (rows, levels)
     rows: list[str]
-    answers: list[str] | None  # None if the caller gave no labels
+    levels: list[str] | None  # None if the caller gave no labels
     sorted_by: str | None = None  # how pandas seems to have ordered text labels
 
     @property
     def labels(self) -> list[str]:
-        """The answers' labels, or 1 to K."""
-        return self.answers or [str(k + 1) for k in range(self.values.shape[1])]
+        """The levels' labels, or 1 to K."""
+        return self.levels or [str(k + 1) for k in range(self.values.shape[1])]
 
     def __str__(self) -> str:
         totals = zip(self.rows, self.values.sum(axis=1), strict=True)
         sizes = ", ".join(f"{n:,.0f} for {row}" if row else f"{n:,.0f}" for row, n in totals)
-        order = f" Order: {' < '.join(self.labels)}." if self.answers else ""
-        return f"Answers: {sizes}.{order}"
+        order = f" Order: {' < '.join(self.labels)}." if self.levels else ""
+        return f"Responses: {sizes}.{order}"
 
 
 def read_table(table: Any) -> Counts:
@@ -48,7 +48,7 @@ def read_table(table: Any) -> Counts:
 
 
 def read_groups(first: Any, second: Any, names: tuple[str, str]) -> Counts:
-    """Read two rows of counts, given apart or as one table, that can be compared."""
+    """Read two rows of counts, given separately or as one table, and check that they vary."""
     if second is not None:
         counts = read_rows(dict(zip(names, (first, second), strict=True)))
     elif len((counts := read_table(first)).rows) < 2:
@@ -57,14 +57,14 @@ def read_groups(first: Any, second: Any, names: tuple[str, str]) -> Counts:
         )
     elif len(counts.rows) == 2 and not isinstance(first, pd.DataFrame):
         counts = counts._replace(rows=list(names))
-    require_answers(counts)
+    require_responses(counts)
     require_order(counts)
     if np.count_nonzero(counts.values.sum(axis=0)) < 2:
-        raise ClmError("Every answer is the same, so the counts say nothing about d-prime.")
+        raise ClmError("Every response is the same, so the counts say nothing about d-prime.")
     return counts
 
 
-def require_answers(counts: Counts) -> None:
+def require_responses(counts: Counts) -> None:
     """Refuse a row of zeros."""
     for name, row in zip(counts.rows, counts.values, strict=True):
         if not row.any():
@@ -82,7 +82,7 @@ def require_order(counts: Counts) -> None:
 
 
 def read_rows(rows: Mapping[str, Any]) -> Counts:
-    """Line rows up: by label where they all have labels, and otherwise by position."""
+    """Align rows: by label where they all have labels, and otherwise by position."""
     values = [_numbers(name, row) for name, row in rows.items()]
     labels = [_labels(row) for row in rows.values()]
     known = [index for index in labels if index is not None]
@@ -93,7 +93,7 @@ def read_rows(rows: Mapping[str, Any]) -> Counts:
     if len({row.size for row in values}) > 1:
         raise ClmError(
             f"The counts of {quote(rows)} have different lengths ({quote(map(len, values))}). "
-            "Give a count for every answer, with 0 for those that nobody chose."
+            "Give a count for every level, with 0 for those that nobody chose."
         )
     sorted_by = next(filter(None, map(_sorted_by, rows.values())), None)
     return Counts(np.array(values), list(rows), order and [*map(label, order)], sorted_by)
@@ -129,20 +129,20 @@ def _of(name: str) -> str:
 def _numbers(name: str, row: Any) -> Floats:
     if isinstance(row, str | set | frozenset | pd.DataFrame) or not np.iterable(row):
         raise ClmError(
-            f"The counts{_of(name)} must be a list, Series or dict with a count for each answer, "
+            f"The counts{_of(name)} must be a list, Series or dict with a count for each level, "
             f"not {type(row).__name__}."
         )
     cells = list(row.values() if isinstance(row, Mapping) else row)
     values = np.array([number(cell) for cell in cells], dtype=float)
-    sound = np.isfinite(values) & (values >= 0) & (values == np.round(values))
-    if not sound.all():
-        odd = quote(label(cells[k]) for k in np.flatnonzero(~sound))
+    valid = np.isfinite(values) & (values >= 0) & (values == np.round(values))
+    if not valid.all():
+        invalid = quote(label(cells[k]) for k in np.flatnonzero(~valid))
         raise ClmError(
-            f"The counts{_of(name)} must be whole numbers, zero or more, but hold {odd}. Give "
-            "the number of times each answer was chosen, as pandas.crosstab does."
+            f"The counts{_of(name)} must be whole numbers, zero or more, but hold {invalid}. Give "
+            "the number of times each level was chosen, as pandas.crosstab does."
         )
     if values.size < 2 and _labels(row) is None:
-        raise ClmError(f"The counts{_of(name)} need two or more answers, with 0 for unused ones.")
+        raise ClmError(f"The counts{_of(name)} need two or more levels, with 0 for unused ones.")
     return values
 
 
@@ -161,16 +161,16 @@ def _labels(row: Any) -> pd.Index | None:
 
 
 def _order(labels: list[pd.Index]) -> list[Any]:
-    """Take the declared order, or that of numbers, or else the one that the labels come in."""
-    present = list(dict.fromkeys(answer for index in labels for answer in index))
+    """Return the labels in their declared order, else in numeric order, else as given."""
+    present = list(dict.fromkeys(level for index in labels for level in index))
     for index in labels:
         if getattr(index, "ordered", False) and set(present) <= set(index.categories):
             return list(index.categories)
-    if all(number(answer) is not None for answer in present):
+    if all(number(level) is not None for level in present):
         return sorted(present, key=float)
     if any(list(index) != present for index in labels):
         raise ClmError(
-            f"The counts do not list the same answers in the same order ({quote(present)}). "
-            "Reindex them from the lowest answer to the highest, with fill_value=0."
+            f"The counts do not list the same levels in the same order ({quote(present)}). "
+            "Reindex them from the lowest level to the highest, with fill_value=0."
         )
     return present

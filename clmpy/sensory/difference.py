@@ -1,7 +1,7 @@
 """Degree of difference: how different the two samples of a pair seem.
 
 The perceived difference is N(0, 2) for same pairs and N(d′, 2) for different ones, and the
-rating is the number of criteria τ that its size exceeds. Parameters are (τ₁, τ₂, ..., d′).
+rating is the number of criteria τ that its absolute value exceeds. x is (τ₁, τ₂, ..., d′).
 """
 
 import math
@@ -14,8 +14,8 @@ from scipy.linalg import block_diag
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
 from clmpy.sensory.counts import read_groups
-from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand, NormalAreas, maximum
-from clmpy.sensory.figures import Percept, Scene, with_d_prime
+from clmpy.sensory.estimands import NORMAL, POSITIVE, ROOT_2, Estimand, NormalMultinomial, maximum
+from clmpy.sensory.figures import Diagram, Percept, with_d_prime
 from clmpy.sensory.results import ThurstonianResult
 
 MAX_RATINGS = 200
@@ -43,7 +43,8 @@ def degree_of_difference(
 ) -> DegreeOfDifferenceResult:
     """Estimate d-prime from ratings of how different the samples of a pair are.
 
-    The answers are taken to be independent. For a replicated panel, see `panel_tests` too.
+    The model is a folded normal distribution, fitted by maximum likelihood. Responses are assumed
+    independent. For a replicated panel, see also `panel_tests`.
 
     Parameters
     ----------
@@ -78,56 +79,56 @@ def degree_of_difference(
             f"Each criterion is profiled, and {len(used):,} ratings were used; the limit is "
             f"{MAX_RATINGS}. Merge neighbouring ratings."
         )
-    answers = [counts.labels[k] for k in used]
+    levels = [counts.labels[k] for k in used]
     (*taus, d_prime), llf = _fit(counts.values[:, used])
     rows = {"d_prime": replace(d_prime, null=0.0)}
-    rows |= {f"tau[{answers[k]}|{answers[k + 1]}]": tau for k, tau in enumerate(taus)}
+    rows |= {f"tau[{levels[k]}|{levels[k + 1]}]": tau for k, tau in enumerate(taus)}
     criteria = np.array([tau.value for tau in taus])
-    scene = Scene(
+    diagram = Diagram(
         [Percept(counts.rows[0], 0, ROOT_2), Percept(counts.rows[1], d_prime.value, ROOT_2)],
         np.r_[-criteria[::-1], criteria],
-        answers[:0:-1] + answers,
+        levels[:0:-1] + levels,
         with_d_prime("Perceived difference within a pair", d_prime.value),
     )
     notes = [f"{counts} The pairs of one product are the first."]
-    return DegreeOfDifferenceResult(rows, ["d_prime"], [scene], notes, alpha, "profile", llf=llf)
+    return DegreeOfDifferenceResult(rows, ["d_prime"], [diagram], notes, alpha, "profile", llf=llf)
 
 
-def _folded_normal(counts: Floats) -> NormalAreas:
+def _folded_normal(counts: Floats) -> NormalMultinomial:
     """P(Y ≤ j) is Φ((τⱼ - d′)/√2) - Φ((-τⱼ - d′)/√2), with d′ = 0 for the same pairs."""
     n_cuts = counts.shape[1] - 1
     cells = np.eye(n_cuts + 1, n_cuts) - np.eye(n_cuts + 1, n_cuts, -1)
     signs, taus = np.hstack([cells, -cells]), np.vstack([np.eye(n_cuts), -np.eye(n_cuts)])
     bounds = np.column_stack([np.vstack([taus, taus]), np.repeat([0, -1], 2 * n_cuts)]) / ROOT_2
     last = np.tile(np.eye(n_cuts + 1)[-1], 2)
-    return NormalAreas(counts.ravel(), last, block_diag(signs, signs), bounds)
+    return NormalMultinomial(counts.ravel(), last, block_diag(signs, signs), bounds)
 
 
 def _fit(counts: Floats) -> tuple[list[Estimand], float]:
-    """Give the criteria and d′, and the log-likelihood, for ratings that were all used."""
-    areas, pooled = _folded_normal(counts), counts.sum(axis=0).cumsum()
+    """Return the criteria and d′, and the log-likelihood, for ratings that were all used."""
+    likelihood, pooled = _folded_normal(counts), counts.sum(axis=0).cumsum()
     null = np.append(ROOT_2 * NORMAL.ppf((1 + pooled[:-1] / pooled[-1]) / 2), 0.0)
-    x, llf = null, areas(null).value
+    x, llf = null, likelihood(null).value
     for start in _STARTS:  # d′ = 0 is always stationary, and need not be the only maximum
-        found = maximum(areas, np.append(null[:-1] + start / 4, start))
-        if found and found.value > llf + 1e-12 * areas.size:
-            x, llf = np.abs(found.x), found.value
+        result = maximum(likelihood, np.append(null[:-1] + start / 4, start))
+        if result and result.value > llf + 1e-12 * likelihood.size:
+            x, llf = np.abs(result.x), result.value
     # If no different pair is rated below any same pair, the criteria above the same pairs'
-    # highest rating follow d′ to infinity.
+    # highest rating diverge with d′.
     highest = np.flatnonzero(counts[0])[-1]
-    endless = (np.arange(x.size) >= highest) & (not counts[1, :highest].any())
+    diverged = (np.arange(x.size) >= highest) & (not counts[1, :highest].any())
     errors = np.full(x.size, np.nan)
-    if endless.any():
+    if diverged.any():
         below = counts[0].cumsum()[:highest] / counts[0].sum()
         density = ROOT_2 * NORMAL.pdf(x[:highest] / ROOT_2)
         errors[:highest] = np.sqrt(below * (1 - below) / counts[0].sum()) / density
     elif x[-1]:
-        errors = areas.errors(x)
+        errors = likelihood.errors(x)
     else:
-        errors[:-1] = areas.without(-1).errors(x[:-1])
-    estimands = [areas.estimand(x, j, errors[j], 0.5, POSITIVE) for j in range(x.size)]
-    for j in np.flatnonzero(endless):
-        estimands[j] = replace(estimands[j], value=math.inf, note="runs to infinity")
+        errors[:-1] = likelihood.without(-1).errors(x[:-1])
+    estimands = [likelihood.estimand(x, j, errors[j], 0.5, POSITIVE) for j in range(x.size)]
+    for j in np.flatnonzero(diverged):
+        estimands[j] = replace(estimands[j], value=math.inf, note="diverges to infinity")
     if not x[-1]:
         estimands[-1] = replace(estimands[-1], note="on the boundary")
     return estimands, llf

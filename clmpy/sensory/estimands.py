@@ -1,6 +1,6 @@
 """Estimands such as d-prime, with their confidence limits and tests.
 
-`NormalAreas` is the multinomial likelihood of the models that are not regular CLMs: the folded
+`NormalMultinomial` is the likelihood of the models that are not regular CLMs: the folded
 normal, and 2-AC counts with empty cells.
 """
 
@@ -21,13 +21,13 @@ from clmpy.numerics.unlocked import cached_property
 
 ROOT_2 = math.sqrt(2)  # the sd of the difference between two percepts
 NORMAL = Probit()
-_PULLS = 12
+_MAX_REFITS = 12
 _OPTIONS = OptimizerOptions(tolerance=1e-14, max_iterations=200)
 _UNDERFLOW = 1e-250
 
 
 class Scale(NamedTuple):
-    """From the scale on which a quantity is worked to the one on which it is reported."""
+    """The map from a quantity's working scale to its reported scale, and its derivative."""
 
     report: Callable[[float], float] = float
     slope: Callable[[float], float] = lambda _value: 1.0
@@ -38,7 +38,7 @@ def _exp(value: float) -> float:
     return math.inf if value > 700 else math.exp(value)
 
 
-LINE, POSITIVE, LOG = Scale(), Scale(low=0.0), Scale(_exp, _exp)
+IDENTITY, POSITIVE, LOG = Scale(), Scale(low=0.0), Scale(_exp, _exp)
 PROBIT = Scale(lambda z: math.erfc(-z / ROOT_2) / 2, lambda z: float(NORMAL.pdf(z)))
 
 
@@ -52,7 +52,7 @@ class Estimand:
     value: float
     error: float = math.nan
     profiler: Callable[[], Profile] | None = None
-    scale: Scale = LINE
+    scale: Scale = IDENTITY
     null: float | None = None
     note: str = ""
 
@@ -67,7 +67,7 @@ class Estimand:
         return self.error * self.scale.slope(self.value) if self.error > 0 else math.nan
 
     def limits(self, z: float, method: str) -> list[float]:
-        """Give limits, as reported. What has no standard error is profiled under either method."""
+        """Return limits on the reported scale. Without a standard error, they are profiled."""
         if self._profiled(method):
             ends = [
                 self.value if self.value == side * math.inf else self._profile.limit(z, side)
@@ -82,21 +82,21 @@ class Estimand:
         return [*map(self.scale.report, ends)]
 
     def statistic(self, null: float, method: str) -> float:
-        """Give the signed likelihood root, or Wald's z, against a value on the working scale."""
+        """Return the signed likelihood root, or Wald's z, against a value on the working scale."""
         if null == self.value:
             return 0.0
         if not self._profiled(method):
-            on_edge = null == self.scale.low  # where z is not normal
-            return math.nan if on_edge else (self.value - null) / self.error
+            on_boundary = null == self.scale.low  # where z is not normal
+            return math.nan if on_boundary else (self.value - null) / self.error
         profile = self._profile
         point, step = profile.centre, profile.quantity.step
-        for _ in range(_PULLS):
+        for _ in range(_MAX_REFITS):
             if abs(gap := null - point.value) < 1e-4 * step:
                 root = math.sqrt(2 * max(point.drop + gap * point.slope, 0))
                 return math.copysign(root, profile.centre.value - null)
-            # A refit that fails may succeed from nearer by.
-            aims = (point.value + gap * share for share in (0.5, 0.1))
-            found = (profile.at(aim, point, point.slope) for aim in (null, *aims))
+            # If a refit fails, shorten the step.
+            targets = (point.value + gap * share for share in (0.5, 0.1))
+            found = (profile.at(target, point, point.slope) for target in (null, *targets))
             if not (nearer := next(filter(None, found), None)):
                 break
             point = nearer
@@ -117,7 +117,7 @@ def row_name(name: str, member: str, count: int) -> str:
 
 
 @dataclass(frozen=True)
-class NormalAreas(Objective):
+class NormalMultinomial(Objective):
     """Counts with the probabilities constants + signs @ Φ(bounds @ x)."""
 
     counts: Floats  # (cells,)
@@ -128,31 +128,31 @@ class NormalAreas(Objective):
 
     @property
     def size(self) -> float:
-        """The number of answers."""
+        """The number of observations."""
         return float(self.counts.sum())
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
         """Evaluate the log-likelihood, always with its information."""
-        seen, t = self.counts > 0, self.bounds @ x
-        counts, signs = self.counts[seen], self.signs[seen]
+        observed, t = self.counts > 0, self.bounds @ x
+        counts, signs = self.counts[observed], self.signs[observed]
         tail, density = NORMAL.tails(t, NO_LIFT)[:2]
-        # The ones cancel before the tails are added.
-        p = (self.constants[seen] + signs @ (t >= 0)) + signs @ np.where(t < 0, tail, -tail)
+        # Φ is 1 - tail from zero up. Cancel the ones first, to keep small probabilities accurate.
+        p = (self.constants[observed] + signs @ (t >= 0)) + signs @ np.where(t < 0, tail, -tail)
         if not p.min() > _UNDERFLOW:
             return impossible(x)
         by_bound = signs * density / p[:, None]
-        scores, bends = by_bound @ self.bounds, counts @ by_bound * t
-        matrix = (scores.T * counts) @ scores + (self.bounds.T * bends) @ self.bounds
+        scores, curvatures = by_bound @ self.bounds, counts @ by_bound * t
+        matrix = (scores.T * counts) @ scores + (self.bounds.T * curvatures) @ self.bounds
         return Evaluation(x, float(counts @ np.log(p)), counts @ scores, matrix)
 
-    def without(self, j: int) -> "NormalAreas":
-        """Hold a parameter at zero."""
+    def without(self, j: int) -> "NormalMultinomial":
+        """Return the likelihood with parameter j fixed at zero."""
         return replace(self, bounds=np.delete(self.bounds, j, axis=1))
 
     def estimand(
-        self, x: Floats, j: int, error: float, step: float, scale: Scale = LINE
+        self, x: Floats, j: int, error: float, step: float, scale: Scale = IDENTITY
     ) -> Estimand:
-        """Describe parameter j at the maximum x. `step` stands in for a missing standard error."""
+        """Return parameter j at the maximum x. `step` is the profile's if `error` is NaN."""
         gradient = np.eye(x.size)[j]
         step = min(error, 1.0) if error > 0 else step
         quantity = Quantity(lambda y: (float(y[j]), gradient), step, scale.low, math.inf)
@@ -160,7 +160,7 @@ class NormalAreas(Objective):
         return Estimand(float(x[j]), error, lambda: profile, scale)
 
     def errors(self, x: Floats) -> Floats:
-        """Give the standard errors at a proper maximum."""
+        """Return standard errors from the observed information at an interior maximum."""
         return np.sqrt(np.linalg.inv(self(x).information).diagonal())
 
 

@@ -1,4 +1,4 @@
-"""Perceptual distributions, ROC curves and respondents' own values."""
+"""Perceptual distributions, ROC curves and individual estimates."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -14,8 +14,8 @@ from clmpy.sensory.estimands import NORMAL
 
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "os^Dv"
-_MOST_NAMED = 30  # respondents
-_ROW_OF_LETTERS = 64  # about as many as fit across a full-width panel
+_MAX_LABELLED = 30  # respondents
+_CHARACTERS_PER_PANEL = 64  # about as many as fit across a full-width panel
 
 
 class Percept(NamedTuple):
@@ -26,51 +26,53 @@ class Percept(NamedTuple):
     sd: float
 
 
-class Scene(NamedTuple):
-    """Distributions on one axis, with the criteria that divide it into answers."""
+class Diagram(NamedTuple):
+    """Distributions on one axis, with the criteria that divide it into response levels."""
 
     percepts: Sequence[Percept]
     criteria: Floats
-    answers: Sequence[str]  # one more than the criteria
+    levels: Sequence[str]  # one more than the criteria
     axis_label: str
     title: str = ""
 
 
 def with_d_prime(axis_label: str, d_prime: float) -> str:
-    """Add the estimate to an axis label, with the minus sign that the ticks have."""
+    """Append the estimate to an axis label, with the tick labels' Unicode minus sign."""
     return f"{axis_label} (d′ = {f'{d_prime:z.2f}'.replace('-', '−')})"
 
 
 def require_finite(percepts: Sequence[Percept]) -> None:
     """Refuse distributions that cannot be drawn."""
-    if lost := [p.label for p in percepts if not (np.isfinite([p.mean, p.sd]).all() and p.sd > 0)]:
+    if invalid := [
+        p.label for p in percepts if not (np.isfinite([p.mean, p.sd]).all() and p.sd > 0)
+    ]:
         raise ClmError(
-            f"There is no curve for {quote(lost)}: an estimate is infinite or undetermined. "
+            f"There is no curve for {quote(invalid)}: an estimate is infinite or undetermined. "
             "The table gives its limits."
         )
 
 
-def distributions(scenes: Sequence[Scene], ax: Any) -> Any:
-    """Draw a panel for each scene, all on one range."""
-    percepts = [percept for scene in scenes for percept in scene.percepts]
+def distributions(diagrams: Sequence[Diagram], ax: Any) -> Any:
+    """Draw a panel for each diagram, all on one range."""
+    percepts = [percept for diagram in diagrams for percept in diagram.percepts]
     require_finite(percepts)
     ends = [p.mean + side * 3.3 * p.sd for p in percepts for side in (-1, 1)]
-    ends += [c + side * 0.6 for s in scenes for c in s.criteria for side in (-1, 1)]
+    ends += [c + side * 0.6 for s in diagrams for c in s.criteria for side in (-1, 1)]
     grid = np.linspace(min(ends), max(ends), 400)
-    axes = panels(len(scenes), ax, (4.2, 3.2), sharey=True)
-    for axis, scene in zip(axes, scenes, strict=True):
+    axes = panels(len(diagrams), ax, (4.2, 3.2), sharey=True)
+    for axis, diagram in zip(axes, diagrams, strict=True):
         curves = []
-        for percept, colour, dashes in zip(scene.percepts, cycle(DISTINCT), cycle(_DASHES)):
+        for percept, colour, dashes in zip(diagram.percepts, cycle(DISTINCT), cycle(_DASHES)):
             density = NORMAL.pdf((grid - percept.mean) / percept.sd) / percept.sd
             curves += axis.plot(grid, density, color=colour, ls=dashes)
-            if len(scene.percepts) <= 2:
+            if len(diagram.percepts) <= 2:
                 axis.fill_between(grid, density, color=colour, alpha=0.12, lw=0)
-        axis.vlines(scene.criteria, 0, 1, MUTED, ":", lw=1, transform=axis.get_xaxis_transform())
-        axis.set(xlim=grid[[0, -1]], ylim=(0, None), xlabel=text(scene.axis_label))
-        axis.set_title(text(scene.title))
-        _name_regions(axis, np.r_[grid[0], scene.criteria, grid[-1]], scene.answers)
+        axis.vlines(diagram.criteria, 0, 1, MUTED, ":", lw=1, transform=axis.get_xaxis_transform())
+        axis.set(xlim=grid[[0, -1]], ylim=(0, None), xlabel=text(diagram.axis_label))
+        axis.set_title(text(diagram.title))
+        _name_regions(axis, np.r_[grid[0], diagram.criteria, grid[-1]], diagram.levels)
         if len(curves) > 1:
-            labels = [text(percept.label) for percept in scene.percepts]
+            labels = [text(percept.label) for percept in diagram.percepts]
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5}
             axis.legend(
                 curves, labels, ncols=min(len(curves), 3), fontsize="small", frameon=False, **place
@@ -79,15 +81,15 @@ def distributions(scenes: Sequence[Scene], ax: Any) -> Any:
     return drawn(axes)
 
 
-def _name_regions(axis: Any, edges: Floats, answers: Sequence[str]) -> None:
-    """Write each answer above its region, upright where neighbours would collide."""
+def _name_regions(axis: Any, edges: Floats, levels: Sequence[str]) -> None:
+    """Write each level above its region, vertically if neighbouring labels would overlap."""
     wide = np.flatnonzero(np.diff(edges) > 1e-6)
-    centres, names = (edges[wide] + edges[wide + 1]) / 2, [answers[k] for k in wide.tolist()]
+    centres, names = (edges[wide] + edges[wide + 1]) / 2, [levels[k] for k in wide.tolist()]
     letters = np.array([len(name) for name in names])
-    room = np.diff(centres) / np.ptp(edges) * _ROW_OF_LETTERS
-    upright = letters.max() > 2 and ((letters[1:] + letters[:-1]) / 2 + 1 > room).any()
+    spacing = np.diff(centres) / np.ptp(edges) * _CHARACTERS_PER_PANEL
+    vertical = letters.max() > 2 and ((letters[1:] + letters[:-1]) / 2 + 1 > spacing).any()
     top = axis.secondary_xaxis("top")
-    top.set_xticks(centres, [*map(text, names)], fontsize="small", rotation=90 * upright)
+    top.set_xticks(centres, [*map(text, names)], fontsize="small", rotation=90 * vertical)
     top.tick_params(length=0)
     top.spines["top"].set_visible(False)
 
@@ -114,11 +116,11 @@ def roc_curves(
 
 
 def respondents(table: pd.DataFrame, means: pd.Series, group: str, ax: Any) -> Any:
-    """Draw a caterpillar for each term, with the panel's mean dashed."""
+    """Draw a caterpillar plot for each term, with the panel's mean dashed."""
     axes = panels(len(means), ax, (3.6, 4.0))
     for axis, (term, mean) in zip(axes, means.items(), strict=True):
         own = table[table["term"] == term].sort_values("estimate", kind="stable")
-        rank, named = np.arange(1, len(own) + 1), len(own) <= _MOST_NAMED
+        rank, named = np.arange(1, len(own) + 1), len(own) <= _MAX_LABELLED
         axis.hlines(
             rank, own["lower"], own["upper"], color=INK, alpha=0.3, lw=1.5 if named else 0.7
         )

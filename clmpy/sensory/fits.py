@@ -22,7 +22,7 @@ from clmpy.inference.profiles import Profiler
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.predictor import Linearised
 from clmpy.results.notes import warnings_of
-from clmpy.sensory.estimands import LINE, POSITIVE, Estimand, Scale
+from clmpy.sensory.estimands import IDENTITY, POSITIVE, Estimand, Scale
 
 MAX_LEVELS = 2_000
 Function = Callable[[Any], Any]
@@ -63,46 +63,46 @@ class ProbitFit:
         self.robust = self.fit.options.cov_type != "nonrobust"
 
     def estimand(
-        self, function: Function, scale: Scale = LINE, null: float | None = None
+        self, function: Function, scale: Scale = IDENTITY, null: float | None = None
     ) -> Estimand:
         """Estimate a function of the parameters."""
-        fit, measure = self.fit, partial(self._measure, function)
+        fit, measure = self.fit, partial(self._value_and_gradient, function)
         value = float(function(fit.x))
-        on_edge = value <= scale.low + 1e-8
-        profiler = cache(lambda: self._profiler.of(measure, scale.low, is_interior=not on_edge))
+        on_boundary = value <= scale.low + 1e-8
+        profiler = cache(lambda: self._profiler.of(measure, scale.low, is_interior=not on_boundary))
         found = Estimand(value, math.nan, None if self.robust else profiler, scale, null)
-        if on_edge:
+        if on_boundary:
             return replace(found, value=scale.low, note="on the boundary")
         if not math.isnan(error := self.error(function)):
             return replace(found, error=error)
         if fit.diverged and not self.robust:
-            # It runs off to infinity if its profile falls on the other side alone.
+            # The estimate is infinite if exactly one of its profile limits is.
             ends = [profiler().limit(1.0, side) for side in (-1, 1)]
             if len(open_ends := [end for end in ends if math.isinf(end)]) == 1:
-                return replace(found, value=open_ends[0], note="runs to infinity")
+                return replace(found, value=open_ends[0], note="diverges to infinity")
         return replace(found, value=math.nan, note="undetermined")
 
     def error(self, function: Function) -> float:
-        """Give the standard error, or NaN if the function has no one finite estimate."""
-        at, gradient = self.linearised, self._measure(function, self.fit.x)[1]
+        """Return the delta-method standard error; NaN unless the estimate is finite and unique."""
+        at, gradient = self.linearised, self._value_and_gradient(function, self.fit.x)[1]
         tangents = gradient @ at.directions
         free = at.undetermined(tangents, float(np.linalg.norm(gradient)))
         return math.nan if free else math.sqrt(at.variance(tangents))
 
     def linear(self, part: str, weights: Floats) -> Function:
-        """Give a weighted sum of the location, scale or threshold parameters."""
+        """Return a weighted sum of the location, scale or threshold parameters."""
         block = getattr(self.layout, part)
         return lambda x: self.fit.to_reported(x)[..., block] @ weights
 
     def condition(self, given: Mapping[Variable, int]) -> Condition:
-        """Take some predictors from the given rows of the data, and the rest at their origin."""
+        """Return the design row with `given` predictors from those rows, others at their origin."""
         design = self.design
         values = {}
         for variable, column in design.observations.predictors.items():
             if not isinstance(column, Factor):
-                lines = np.atleast_2d(column)
-                at_origin = design.scale.centres.get(variable, np.zeros(len(lines)))
-                values[variable] = lines[:, given[variable]] if variable in given else at_origin
+                matrix = np.atleast_2d(column)
+                at_origin = design.scale.centres.get(variable, np.zeros(len(matrix)))
+                values[variable] = matrix[:, given[variable]] if variable in given else at_origin
             elif variable in given:
                 values[variable] = np.eye(1, len(column.levels), column.codes[given[variable]])[0]
             else:
@@ -111,23 +111,23 @@ class ProbitFit:
         return Condition(location, scale, nominal, np.concatenate([np.empty(0), *effects]))
 
     def origin(self, variable: Variable) -> Floats:
-        """Give the mix of a factor's levels at which its contrasts are zero, or its first level."""
+        """Return the level weights at which a factor's contrasts are zero, or its first level's."""
         factor = self.design.observations.predictors[variable]
         assert isinstance(factor, Factor)
         return reference_mix(self._codings(), variable, len(factor.levels))
 
     def described_origin(self, variables: list[Variable]) -> str:
-        """Say where `condition` holds these predictors."""
+        """Describe the values at which `condition` holds these predictors."""
         return ", ".join(self._described(variable) for variable in variables)
 
     def notes(self) -> Iterator[str]:
-        """Yield what a reader should know of the fit itself."""
-        yield f"Probit fit of {self.analysis.nobs:,.10g} answers: {self.analysis.description}."
+        """Yield notes on the underlying fit, with its warnings."""
+        yield f"Probit fit of {self.analysis.nobs:,.10g} responses: {self.analysis.description}."
         yield from map(str, warnings_of(self.analysis))
         if (self.design.observations.weights % 1).any():
-            yield "The weights are fractional, yet errors, limits and tests take them for counts."
+            yield "The weights are fractional, but errors, limits and tests treat them as counts."
 
-    def _measure(self, function: Function, x: Floats) -> tuple[float, Floats]:
+    def _value_and_gradient(self, function: Function, x: Floats) -> tuple[float, Floats]:
         return float(function(x)), self.fit.scaling.jvp(x, np.eye(x.size), function)
 
     def _described(self, variable: Variable) -> str:
@@ -143,8 +143,8 @@ class ProbitFit:
         return [self.design.location, self.design.scale, self.design.nominal, *self.design.random]
 
 
-class Trait(NamedTuple):
-    """A respondent's own value is mean + unit × (loading @ their effects)."""
+class RandomQuantity(NamedTuple):
+    """A quantity whose value for one respondent is mean + unit × (loading @ random effects)."""
 
     mean: Function
     unit: Function
@@ -160,8 +160,8 @@ class Panel:
         check_choice("respondent", self.name, names)
         self._probit, self._factor = probit, names.index(self.name)
         self._others = [name for name in names if name != self.name]
-        self._own = probit.fit.model.effects_of[self._factor]
-        self.traits: dict[str, Trait] = {}
+        self._effects = probit.fit.model.effects_of[self._factor]
+        self.quantities: dict[str, RandomQuantity] = {}
 
     @classmethod
     def of(cls, probit: ProbitFit, respondent: str | None) -> "Panel | None":
@@ -171,27 +171,29 @@ class Panel:
         refuse_respondent(respondent)
         return None
 
-    def add(self, name: str, trait: Trait) -> dict[str, Estimand]:
-        """Take a trait on and give the row of its sd, unless the model holds it constant."""
-        loading = trait.loading[self._own]
+    def add(self, name: str, quantity: RandomQuantity) -> dict[str, Estimand]:
+        """Register a quantity and return the row of its sd, unless it has no random effect."""
+        loading = quantity.loading[self._effects]
         if not loading.any():
             return {}
-        self.traits[name] = trait._replace(loading=loading)
+        self.quantities[name] = quantity._replace(loading=loading)
 
         def sd(x: Any) -> Any:
-            spread = loading @ self._probit.fit.scaling.covariance_root(x)[..., self._own, :]
-            return trait.unit(x) * np.sqrt((spread * spread).sum(axis=-1))
+            spread = loading @ self._probit.fit.scaling.covariance_root(x)[..., self._effects, :]
+            return quantity.unit(x) * np.sqrt((spread * spread).sum(axis=-1))
 
-        # With more effects than one, a zero sd takes correlations with it: `anova` tests that.
-        null = 0.0 if len(self._own) == 1 else None
+        # With several effects, a zero sd also removes correlations: `anova` tests that.
+        null = 0.0 if len(self._effects) == 1 else None
         return {f"sd_{name}": self._probit.estimand(sd, POSITIVE, null)}
 
     def table(self, z: float) -> pd.DataFrame:
-        """Tabulate everyone's own values, with errors that allow for the parameters' too."""
-        return pd.concat([self._own_values(name, z) for name in self.traits], ignore_index=True)
+        """Tabulate individual estimates, with errors that include parameter uncertainty."""
+        return pd.concat(
+            [self._individual_estimates(name, z) for name in self.quantities], ignore_index=True
+        )
 
     def notes(self) -> Iterator[str]:
-        """Say who the respondents are."""
+        """Yield notes that name the respondents' grouping factor."""
         yield f"Estimates are for the median {self.name!r}."
         if self._others:
             yield (
@@ -199,24 +201,28 @@ class Panel:
                 f"{', '.join(map(repr, self._others))}. respondent= chooses another factor."
             )
 
-    def _own_values(self, name: str, z: float) -> pd.DataFrame:
-        fit, at, trait = self._probit.fit, self._probit.linearised, self.traits[name]
+    def _individual_estimates(self, name: str, z: float) -> pd.DataFrame:
+        fit, at, quantity = self._probit.fit, self._probit.linearised, self.quantities[name]
         effects = fit.reported_effects[self._factor]
         modes, slopes = (
-            effects.modes @ trait.loading,
-            trait.loading @ fit.mode_jacobians[self._factor],
+            effects.modes @ quantity.loading,
+            quantity.loading @ fit.mode_jacobians[self._factor],
         )
 
-        def own(x: Any) -> Any:
+        def individual(x: Any) -> Any:
             moved = modes + (x - fit.x) @ slopes.T
-            return np.expand_dims(trait.mean(x), -1) + np.expand_dims(trait.unit(x), -1) * moved
+            return (
+                np.expand_dims(quantity.mean(x), -1) + np.expand_dims(quantity.unit(x), -1) * moved
+            )
 
-        unknown = trait.unit(fit.x) ** 2 * (effects.covariances @ trait.loading @ trait.loading)
-        tangents = fit.jvp(at.directions, own)
-        value = np.where(at.undetermined(tangents, 1.0), np.nan, own(fit.x))
+        conditional_variance = quantity.unit(fit.x) ** 2 * (
+            effects.covariances @ quantity.loading @ quantity.loading
+        )
+        tangents = fit.jvp(at.directions, individual)
+        value = np.where(at.undetermined(tangents, 1.0), np.nan, individual(fit.x))
         if np.isnan(value).all():
-            raise ClmError(f"The fit does not determine {name}, so nor each respondent's own.")
-        error = np.sqrt(at.variance(tangents) + unknown.clip(0))
+            raise ClmError(f"The fit does not determine {name}, or its individual values.")
+        error = np.sqrt(at.variance(tangents) + conditional_variance.clip(0))
         levels = self._probit.design.groups[self._factor].levels
         columns = {
             "respondent": [":".join(map(label, v)) if isinstance(v, tuple) else v for v in levels],

@@ -46,9 +46,9 @@ def stuart_maxwell(table: Any) -> Table:
     """
     counts = read_table(table)
     values = counts.values
-    if counts.answers and set(counts.answers) & set(counts.rows):
-        ratings = list(dict.fromkeys([*counts.rows, *counts.answers]))
-        frame = pd.DataFrame(values, counts.rows, counts.answers)
+    if counts.levels and set(counts.levels) & set(counts.rows):
+        ratings = list(dict.fromkeys([*counts.rows, *counts.levels]))
+        frame = pd.DataFrame(values, counts.rows, counts.levels)
         values = frame.reindex(index=ratings, columns=ratings, fill_value=0).to_numpy()
     if len(values) != values.shape[1] or not values.any():
         raise ClmError(
@@ -70,7 +70,7 @@ def panel_tests(fit: CLMMResult) -> Table:
     in the mixed model uses both.
 
     With replicates, Stuart and Maxwell's statistic is formed from each assessor's difference in
-    the shares of the ratings. That needs no pairing of the replicates, and is the classic test
+    the proportions of the ratings. That needs no pairing of the replicates, and is the classic test
     when there is one of each.
 
     Parameters
@@ -89,7 +89,11 @@ def panel_tests(fit: CLMMResult) -> Table:
     if not isinstance(fit, CLMMResult):
         raise ClmError(f"panel_tests needs a mixed fit, such as {example}.")
     analysis = fit._in_memory("panel_tests")
-    design, formulas, seen = analysis.design, analysis.formulas, analysis.design.observations
+    design, formulas, observations = (
+        analysis.design,
+        analysis.formulas,
+        analysis.design.observations,
+    )
     variables = list(formulas.fixed_variables())
     if len(variables) != 1 or not formulas.location.terms:
         raise ClmError(f"The kind of pair must be the fit's only fixed term, as in {example}.")
@@ -100,15 +104,15 @@ def panel_tests(fit: CLMMResult) -> Table:
             f"{quote(pair.levels)}. Fit two of them at a time."
         )
     require_likelihood(analysis, "A likelihood-ratio test", "the fit's own anova()")
-    counts = np.zeros((len(assessor.levels), 2, len(seen.response.levels)))
-    np.add.at(counts, (assessor.codes, pair.codes, seen.level), seen.weights)
+    counts = np.zeros((len(assessor.levels), 2, len(observations.response.levels)))
+    np.add.at(counts, (assessor.codes, pair.codes, observations.level), observations.weights)
     null = analysis.refit(replace(formulas, location=formulas.location.with_terms(())))
     tests = {
         "Pearson": _pearson(counts.sum(axis=0)),
         "Stuart-Maxwell": _within_assessors(counts),
         "CLMM": likelihood_ratio(null, analysis),
     }
-    note = "Pearson's test takes all the answers to be independent; the others do not."
+    note = "Pearson's test assumes that all responses are independent; the others do not."
     return Table.of(tabulated(tests), f"Tests of {variables[0].name}", [note])
 
 
@@ -127,15 +131,15 @@ def _within_assessors(counts: Floats) -> Test:
     both = totals.all(axis=(1, 2))
     if not both.any():
         return Test(note="No assessor rated both kinds of pair.")
-    shares = counts[both] / totals[both]
-    test = _homogeneity(shares[:, 0] - shares[:, 1], np.ones(len(shares)))
+    proportions = counts[both] / totals[both]
+    test = _homogeneity(proportions[:, 0] - proportions[:, 1], np.ones(len(proportions)))
     if left_out := np.count_nonzero(totals.any(axis=(1, 2)) & ~both):
         return test._replace(note=f"Left out, for rating one kind of pair only: {left_out}.")
     return test
 
 
 def _homogeneity(differences: Floats, weights: Floats) -> Test:
-    """Give D′V⁻D for independent differences dᵢ of mean zero, with D = Σdᵢ and V = Σdᵢdᵢ′."""
+    """Return D′V⁻D for independent differences dᵢ of mean zero, with D = Σdᵢ and V = Σdᵢdᵢ′."""
     values, vectors = np.linalg.eigh((differences.T * weights) @ differences)
     kept = values > 1e-12 * values.max()
     if not kept.any():

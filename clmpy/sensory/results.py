@@ -1,4 +1,4 @@
-"""What the result of every Thurstonian model offers."""
+"""The base classes of the Thurstonian models' results."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -30,12 +30,12 @@ class ThurstonianResult(Printable):
         self,
         rows: Mapping[str, Estimand],
         d_primes: Iterable[str],
-        scenes: Iterable[figures.Scene],
+        diagrams: Iterable[figures.Diagram],
         notes: Iterable[str],
         alpha: float,
         method: str,
     ) -> None:
-        self._rows, self._scenes, self._notes = rows, list(scenes), list(notes)
+        self._rows, self._diagrams, self._notes = rows, list(diagrams), list(notes)
         self._d_primes = {name: rows[name] for name in d_primes}
         self._alpha, self._z, self._method = alpha, critical_value(alpha), method
 
@@ -107,7 +107,7 @@ class ThurstonianResult(Printable):
         return self._tabulated(tests, "Similarity test", f"d-prime is within {bound:g} of zero")
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the perceptual distributions, and the criteria that cut them into answers.
+        """Draw the perceptual distributions, and the criteria that divide them into levels.
 
         Parameters
         ----------
@@ -118,7 +118,7 @@ class ThurstonianResult(Printable):
         -------
         Axes or Figure
         """
-        return figures.distributions(self._scenes, ax)
+        return figures.distributions(self._diagrams, ax)
 
     def document(self) -> Document:
         """Show the table."""
@@ -157,16 +157,16 @@ class ThurstonianResult(Printable):
 
 
 class PanelResult(ThurstonianResult):
-    """A result that may come from a mixed fit, and so know its respondents."""
+    """A result with estimates for individual respondents, if it comes from a mixed fit."""
 
     def __init__(self, *common: Any, panel: Panel | None = None) -> None:
         super().__init__(*common)
         self._panel = panel
 
     def respondents(self) -> pd.DataFrame:
-        """Estimate each respondent's own d-prime, and in A-not-A their use of the scale.
+        """Estimate each respondent's d-prime, and in A-not-A their use of the scale.
 
-        The estimates are conditional modes, so they are drawn toward the panel's mean. Their
+        The estimates are conditional modes, so they are shrunk toward the panel's mean. Their
         errors allow for the uncertainty in the fit's parameters.
 
         Returns
@@ -177,7 +177,7 @@ class PanelResult(ThurstonianResult):
         return self._varying().table(self._z)
 
     def respondent_range(self, share: float = 0.95) -> pd.DataFrame:
-        """Give the central range that holds a share of the population's own values.
+        """Return the central range that holds a given proportion of the population's values.
 
         It is the mean ± z sd at the estimates, and not a confidence interval.
 
@@ -193,13 +193,13 @@ class PanelResult(ThurstonianResult):
         """
         if not (isinstance(share, Real) and 0 < share < 1):
             raise ClmError(f"share must lie between 0 and 1, as 0.95 does, not {share!r}.")
-        names, z = list(self._varying().traits), critical_value(1 - share)
+        names, z = list(self._varying().quantities), critical_value(1 - share)
         mean = np.array([self._rows[name].value if name in self._rows else 0.0 for name in names])
         reach = z * np.array([self._rows[f"sd_{name}"].value for name in names])
         return pd.DataFrame({"estimate": mean, "lower": mean - reach, "upper": mean + reach}, names)
 
     def plot_respondents(self, ax: Any = None) -> Any:
-        """Draw the respondents' own values in order, with limits: a panel for each term.
+        """Draw the individual estimates in order, with limits: a panel for each term.
 
         Parameters
         ----------
@@ -214,16 +214,16 @@ class PanelResult(ThurstonianResult):
         return figures.respondents(self.respondents(), means, self._varying().name, ax)
 
     def _varying(self) -> Panel:
-        if not (self._panel and self._panel.traits):
+        if not (self._panel and self._panel.quantities):
             raise ClmError(
-                "Respondents' own values need a clmm fit in which they vary, with a term such as "
+                "Individual estimates need a clmm fit in which they vary, with a term such as "
                 "(1 | consumer) for 2-AC or (1 + product | assessor) for A-not-A."
             )
         return self._panel
 
 
-def settled_method(method: str | None, robust: bool = False) -> str:
-    """Choose between profile and Wald inference. A robust covariance doubts the likelihood."""
+def resolve_method(method: str | None, robust: bool = False) -> str:
+    """Choose between profile and Wald inference. A robust covariance requires Wald."""
     check_choice("method", "wald" if method is None else method, ["profile", "wald"])
     if robust and method == "profile":
         raise ClmError(

@@ -22,9 +22,9 @@ from clmpy.results.results import Result
 from clmpy.sensory import figures
 from clmpy.sensory.counts import Counts, read_groups
 from clmpy.sensory.estimands import LOG, NORMAL, PROBIT, Estimand, row_name
-from clmpy.sensory.figures import Percept, Scene
-from clmpy.sensory.fits import Condition, Function, Panel, ProbitFit, Trait
-from clmpy.sensory.results import PanelResult, settled_method
+from clmpy.sensory.figures import Diagram, Percept
+from clmpy.sensory.fits import Condition, Function, Panel, ProbitFit, RandomQuantity
+from clmpy.sensory.results import PanelResult, resolve_method
 
 _ROC_CRITERIA = np.r_[np.inf, np.linspace(5, -5, 401), -np.inf]
 
@@ -34,8 +34,8 @@ class Products(NamedTuple):
 
     name: str
     conditions: dict[str, Condition]
-    counts: Floats  # (products, answers)
-    others: list[Variable]  # the predictors that the product does not settle
+    counts: Floats  # (products, levels)
+    others: list[Variable]  # the predictors that the product does not determine
 
 
 class ANotAResult(PanelResult):
@@ -48,15 +48,15 @@ class ANotAResult(PanelResult):
         self._counts = counts
 
     def roc(self) -> pd.DataFrame:
-        """Trace each test product's fitted ROC curve, from (0, 0) to (1, 1).
+        """Return each test product's fitted ROC curve, from (0, 0) to (1, 1).
 
         Returns
         -------
         DataFrame
-            `product`, `false_alarm_rate` and `hit_rate`: the chances that the reference and the
-            product are rated above a criterion.
+            `product`, `false_alarm_rate` and `hit_rate`: the probabilities that the reference and
+            the product are rated above a criterion.
         """
-        figures.require_finite(percepts := self._scenes[0].percepts[1:])
+        figures.require_finite(percepts := self._diagrams[0].percepts[1:])
         curves = [
             {
                 "product": percept.label,
@@ -79,7 +79,7 @@ class ANotAResult(PanelResult):
         -------
         Axes
         """
-        products, observed = [percept.label for percept in self._scenes[0].percepts[1:]], None
+        products, observed = [percept.label for percept in self._diagrams[0].percepts[1:]], None
         aucs = {p: self._rows[row_name("auc", p, len(products))].estimate for p in products}
         if (counts := self._counts) is not None:
             observed = 1 - counts.cumsum(axis=1)[:, :-1] / counts.sum(axis=1, keepdims=True)
@@ -102,7 +102,7 @@ def a_not_a(
     Parameters
     ----------
     reference, test : list, Series or dict
-        The count of each answer, from "sure that it is the reference" to "sure that it is
+        The count of each level, from "sure that it is the reference" to "sure that it is
         not". In a binary test those are the counts of "A" and of "not A". In their place give
         one table, with a row for each product, or one probit fit such as
         ``clm("sureness ~ product", data, link="probit")``.
@@ -114,7 +114,7 @@ def a_not_a(
         The level or row that is the reference. By default the first, or the one that the fit's
         treatment contrasts name.
     respondent : str, optional
-        The grouping factor that tells assessors apart. By default, the fit's first.
+        The grouping factor that identifies assessors. By default, the fit's first.
     alpha : float
         The intervals have the confidence level 1 - alpha.
     method : {"profile", "wald"}, optional
@@ -145,7 +145,7 @@ def a_not_a(
     else:
         probit = ProbitFit(reference._in_memory("a_not_a"))
         notes = list(probit.notes())
-    formulas, method = probit.analysis.formulas, settled_method(method, probit.robust)
+    formulas, method = probit.analysis.formulas, resolve_method(method, probit.robust)
     if formulas.location.offsets or formulas.scale.offsets:
         raise ClmError("An offset may hold part of a product's d-prime. Refit without it.")
     products, panel = find_products(probit, product, baseline), Panel.of(probit, respondent)
@@ -162,38 +162,41 @@ def a_not_a(
         for p, (own, _) in found.items()
         if quantity in own
     }
-    traits = {row_name("d_prime", p, len(tests)): trait for p, (_, trait) in found.items()}
+    quantities = {
+        row_name("d_prime", p, len(tests)): quantity for p, (_, quantity) in found.items()
+    }
     if panel:
-        for term, trait in (
-            traits | {"scale_use": Trait(lambda _x: 0.0, unit, origin.effects)}
-        ).items():
-            rows |= panel.add(term, trait)
+        scale_use = RandomQuantity(lambda _x: 0.0, unit, origin.effects)
+        for term, quantity in (quantities | {"scale_use": scale_use}).items():
+            rows |= panel.add(term, quantity)
     percepts = [Percept(name, 0, 1)] + [
         Percept(p, own["d_prime"].value, own["sigma"].estimate if "sigma" in own else 1)
         for p, (own, _) in found.items()
     ]
-    scene = _scene(probit, origin, percepts, unit)
+    diagram = _diagram(probit, origin, percepts, unit)
     notes += _notes(probit, products, panel)
     observed = None if panel or products.others else products.counts
-    return ANotAResult(rows, traits, [scene], notes, alpha, method, panel=panel, counts=observed)
+    return ANotAResult(
+        rows, quantities, [diagram], notes, alpha, method, panel=panel, counts=observed
+    )
 
 
 def _fit_counts(counts: Counts, unequal_variance: bool) -> ProbitFit:
     if unequal_variance and np.count_nonzero(counts.values.sum(axis=0)) < 3:
         raise ClmError(
-            "Two answers give one point of the ROC curve, which cannot show both d-prime and "
+            "Two levels give one point of the ROC curve, which cannot show both d-prime and "
             "sigma. Use unequal_variance=False, or a sureness scale."
         )
-    product, answer = np.nonzero(counts.values)
+    product, level = np.nonzero(counts.values)
     data = {
         "product": pd.Categorical.from_codes(product, counts.rows),
-        "answer": pd.Categorical.from_codes(answer, counts.labels, ordered=True),
+        "response": pd.Categorical.from_codes(level, counts.labels, ordered=True),
     }
-    scale, weights = "product" if unequal_variance else None, counts.values[product, answer]
+    scale, weights = "product" if unequal_variance else None, counts.values[product, level]
     with warnings.catch_warnings():  # of separation, which the table reports as an infinite d′
         warnings.simplefilter("ignore", ClmWarning)
         fit = clm(
-            "answer ~ product",
+            "response ~ product",
             data,
             scale=scale,
             link="probit",
@@ -205,20 +208,20 @@ def _fit_counts(counts: Counts, unequal_variance: bool) -> ProbitFit:
 
 def _compared(
     probit: ProbitFit, origin: Condition, test: Condition, unit: Function, name: str
-) -> tuple[dict[str, Estimand], Trait]:
-    """Measure one product against the reference, in the reference's sds."""
+) -> tuple[dict[str, Estimand], RandomQuantity]:
+    """Estimate d′, σ and AUC = Φ(d′ / √(1 + σ²)) for one product against the reference."""
     gap = Condition(*(own - other for own, other in zip(test, origin, strict=True)))
-    lines = {part: getattr(gap, part)[:, None] for part in ("location", "scale", "nominal")}
-    row = replace(probit.design.rows.take(slice(1)), **lines)
+    columns = {part: getattr(gap, part)[:, None] for part in ("location", "scale", "nominal")}
+    row = replace(probit.design.rows.take(slice(1)), **columns)
     if not probit.fit.estimable(row).all():
         raise ClmError(
-            f"The fit cannot tell {name!r} from the reference, as other terms are confounded "
-            "with the product. Drop those terms, or name the product with product=."
+            f"The fit cannot distinguish {name!r} from the reference, as other terms are "
+            "confounded with the product. Drop those terms, or name the product with product=."
         )
     shift, log_sigma = probit.linear("location", gap.location), probit.linear("scale", gap.scale)
     if np.isnan(probit.error(log_sigma)):
         raise ClmError(
-            f"The answers give no finite sigma for {name!r}, and so no d-prime: it and the "
+            f"The data give no finite sigma for {name!r}, and so no d-prime: it and the "
             "reference share too few of the ratings. Assume equal variances."
         )
 
@@ -231,15 +234,17 @@ def _compared(
     own = {"d_prime": probit.estimand(d_prime, null=0.0), "auc": probit.estimand(area, PROBIT)}
     if gap.scale.any():
         own["sigma"] = probit.estimand(log_sigma, LOG, null=0.0)
-    return own, Trait(d_prime, unit, gap.effects)
+    return own, RandomQuantity(d_prime, unit, gap.effects)
 
 
-def _scene(probit: ProbitFit, origin: Condition, percepts: list[Percept], unit: Function) -> Scene:
+def _diagram(
+    probit: ProbitFit, origin: Condition, percepts: list[Percept], unit: Function
+) -> Diagram:
     at, labels = probit.linearised, probit.design.observations.response.labels
     cuts = origin.nominal @ at.cuts.value - origin.location @ at.location.value
-    answers = [labels[k] for k in probit.fit.placed_levels]
+    levels = [labels[k] for k in probit.fit.placed_levels]
     axis_label = "Perceived intensity, in sds of the reference"
-    return Scene(percepts, cuts * unit(probit.fit.x), answers, axis_label)
+    return Diagram(percepts, cuts * unit(probit.fit.x), levels, axis_label)
 
 
 def _notes(probit: ProbitFit, products: Products, panel: Panel | None) -> Iterator[str]:
@@ -248,35 +253,42 @@ def _notes(probit: ProbitFit, products: Products, panel: Panel | None) -> Iterat
     yield f"{products.name}: {quote(tests)} against the reference {reference!r}{held}."
     if panel:
         yield from panel.notes()
-        if list(panel.traits) in ([], ["scale_use"]):
-            yield f"For assessors' own d-primes, fit (1 + {products.name} | {panel.name})."
+        if list(panel.quantities) in ([], ["scale_use"]):
+            yield f"For individual d-primes, fit (1 + {products.name} | {panel.name})."
 
 
 def two_or_more_levels(design: Design, variable: Variable) -> Factor:
-    """Give a predictor as a factor. A number counts as one if it takes two values."""
+    """Return a predictor as a factor. A number counts as one if it takes two values."""
     column = design.observations.predictors[variable]
     if not isinstance(column, Factor) and (column.ndim > 1 or np.unique(column).size > 2):
         raise ClmError(
-            f"{variable.name!r} is numeric, so it does not tell products apart. If its values "
+            f"{variable.name!r} is numeric, so it does not identify products. If its values "
             f"are codes, write C({variable.name})."
         )
     factor = as_factor(column)
     if np.count_nonzero(np.bincount(factor.codes, design.observations.weights)) < 2:
-        raise ClmError(f"{variable.name!r} has answers at one level only, and a test needs two.")
+        raise ClmError(
+            f"{variable.name!r} has observations at one level only, and a test needs two."
+        )
     return factor
 
 
 def find_products(probit: ProbitFit, product: str | None, baseline: Any) -> Products:
     """Find the product factor, which is by default the formula's first predictor."""
-    design, formulas, seen = probit.design, probit.analysis.formulas, probit.design.observations
+    design, formulas = probit.design, probit.analysis.formulas
+    observations = design.observations
     variable = _variable(design, product)
     factor = two_or_more_levels(design, variable)
-    rows = np.flatnonzero(seen.weights)
+    rows = np.flatnonzero(observations.weights)
     codes, first = np.unique(factor.codes[rows], return_index=True)
     example = np.zeros(len(factor.levels), dtype=np.intp)
     example[codes] = rows[first]
     # A predictor that is constant within products, such as test against reference, goes with them.
-    tied = [v for v, c in seen.predictors.items() if _equal(c, rows, example[factor.codes[rows]])]
+    tied = [
+        v
+        for v, c in observations.predictors.items()
+        if _equal(c, rows, example[factor.codes[rows]])
+    ]
     if shifting := [t.name for t in formulas.nominal.terms if t.members & set(tied)]:
         raise ClmError(
             f"The nominal effect of {quote(shifting)} gives each product its own criteria, so "
@@ -284,14 +296,16 @@ def find_products(probit: ProbitFit, product: str | None, baseline: Any) -> Prod
         )
     order = {label(factor.levels[code]): code for code in codes}
     if baseline is None:
-        origin = probit.origin(variable) if seen.predictors[variable] is factor else np.ones(2)
+        origin = (
+            probit.origin(variable) if observations.predictors[variable] is factor else np.ones(2)
+        )
         baseline = factor.levels[codes[(origin[codes] == 1).argmax()]]
     check_choice("baseline", label(baseline), order)
     order = {label(baseline): 0} | order
-    counts = np.zeros((len(factor.levels), len(seen.response.levels)))
-    np.add.at(counts, (factor.codes, seen.level), seen.weights)
+    counts = np.zeros((len(factor.levels), len(observations.response.levels)))
+    np.add.at(counts, (factor.codes, observations.level), observations.weights)
     conditions = {n: probit.condition(dict.fromkeys(tied, example[c])) for n, c in order.items()}
-    others = [v for v in seen.predictors if v not in tied]
+    others = [v for v in observations.predictors if v not in tied]
     return Products(variable.name, conditions, counts[list(order.values())], others)
 
 
