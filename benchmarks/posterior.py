@@ -26,7 +26,7 @@ import pandas as pd
 
 from benchmarks.report import figure, markdown, verdict
 from clmpy import Control, bayes, clm
-from clmpy.bayes.summaries import diagnosed
+from clmpy.bayes.summaries import diagnose
 
 R_SCRIPT = Path(__file__).resolve().with_suffix(".R")
 
@@ -78,7 +78,7 @@ def run_jags(
         command = [rscript, R_SCRIPT, given, kept, str(iterations), str(seed)]
         seconds = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         draws = pd.read_csv(kept).to_numpy()
-    table = diagnosed(draws, 1).assign(estimate=draws.mean(axis=0))
+    table = diagnose(draws, 1).assign(estimate=draws.mean(axis=0))
     return table["ess"].min() / seconds, table
 
 

@@ -12,15 +12,15 @@ class ClmError(ValueError):
 
 
 class ClmWarning(UserWarning):
-    """Something about a fit that needs attention. The summary repeats it."""
+    """A problem with a fit or its data. The summary repeats it."""
 
 
 class ConvergenceWarning(ClmWarning):
-    """The estimates are not a proper maximum of the likelihood."""
+    """The estimates are not a finite, unique maximum of the likelihood."""
 
 
 def warn(warning: str | ClmWarning) -> None:
-    """Raise a warning that points at the caller's own line."""
+    """Issue a warning, attributed to the first caller outside clmpy."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("clmpy."):
         frame, level = frame.f_back, level + 1
@@ -28,13 +28,13 @@ def warn(warning: str | ClmWarning) -> None:
 
 
 def quote(values: Iterable[object], most: int = 8) -> str:
-    """List values for a message, cutting a long list short."""
+    """Format values for a message, truncated after `most`."""
     shown = [repr(value) for value in values]
     return ", ".join(shown[:most]) + (f", ... ({len(shown)} in all)" if len(shown) > most else "")
 
 
 def suggest(name: object, valid: Iterable[object]) -> str:
-    """Point to the valid name nearest to `name`, or list the valid ones."""
+    """Return a sentence with the valid name nearest to `name`, or with all the valid ones."""
     choices = list(valid)
     folded = {str(choice).casefold(): choice for choice in choices}
     nearest = get_close_matches(str(name).casefold(), folded, n=1)

@@ -37,7 +37,7 @@ except ImportError as error:
 
 __all__ = ["CumulativeLinkClassifier"]
 
-_CLEARLY_BETTER = 10  # in log-likelihood
+_MIN_LOGLIK_GAIN = 10  # in log-likelihood
 _ORDER_ALPHA = 1e-4  # the level of the test of the codes' order
 
 
@@ -53,7 +53,7 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         As in `clmpy.clm`.
     levels : sequence, optional
         The classes, lowest first. Text needs it, even in an ordered categorical: ensembles and
-        `cross_val_predict` hand the classifier only the labels' alphabetical ranks, and with
+        `cross_val_predict` pass the classifier only the labels' alphabetical ranks, and with
         `levels` it turns those back into the labels. Without it, the codes 0 to K - 1 are
         refused if the data clearly contradict their order.
 
@@ -125,10 +125,10 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         while name in features.columns.str.strip():
             name += "_"
 
-        def fit_to(columns: pd.DataFrame, meanings: np.ndarray) -> CLMResult:
+        def fit_to(columns: pd.DataFrame, class_labels: np.ndarray) -> CLMResult:
             return clm(
                 f"{Variable.column(name)} ~ .",
-                pd.concat([columns, pd.Series(meanings[codes], name=name)], axis=1),
+                pd.concat([columns, pd.Series(class_labels[codes], name=name)], axis=1),
                 weights=sample_weight,
                 missing="raise",
                 **self.get_params(deep=False) | {"levels": levels},
@@ -140,23 +140,23 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
             result = fit_to(features := features.loc[:, estimable], labels)
         if levels is None and np.array_equal(classes, np.arange(classes.size)):
             _check_order(features.to_numpy(), codes, sample_weight)
-        # The caller's own codes look just like ranks, and only the data can tell them apart.
+        # The caller's own codes look like ranks, and only the likelihood can distinguish them.
         if labels is not classes and levels != sorted(levels):
             as_codes = fit_to(features, np.array(levels)[classes])
-            if as_codes.llf > result.llf + _CLEARLY_BETTER:
+            if as_codes.llf > result.llf + _MIN_LOGLIK_GAIN:
                 raise ClmError(
                     "y holds numbers and levels= lists text, so the numbers were read as the "
                     "labels' alphabetical ranks. They fit far better as places in levels=. Give y "
                     "as the labels themselves, or leave levels= out."
                 )
         self.result_, self.classes_ = result, classes
-        self._places = as_factor(read_column(name, labels)).matched(result.levels)[0].codes
+        self._level_index = as_factor(read_column(name, labels)).matched(result.levels)[0].codes
         self.coef_ = np.zeros(estimable.size)
         self.coef_[estimable] = _slopes(result)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Give each class's probability, in the order of `classes_`.
+        """Return each class's probability, in the order of `classes_`.
 
         Structured thresholds and guessing give some probability to a declared level that `y`
         lacked. It has no column here, so the others are conditional on its not being chosen.
@@ -172,15 +172,15 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "result_")
         features = self._named(validate_data(self, X, dtype=float, reset=False))
         by_level = self.result_.predict(features).to_numpy()
-        by_class = by_level[:, self._places]
-        # Far out, an absent level can take everything. In the limit, its nearest class does.
+        by_class = by_level[:, self._level_index]
+        # At extreme features an absent level can have probability 1: use the nearest class.
         empty = ~by_class.any(axis=1)
-        nearest = np.abs(by_level[empty].argmax(axis=1)[:, None] - self._places).argmin(axis=1)
+        nearest = np.abs(by_level[empty].argmax(axis=1)[:, None] - self._level_index).argmin(axis=1)
         by_class[empty, nearest] = 1
         return by_class / by_class.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Give each row's likeliest class.
+        """Return each row's most probable class.
 
         Parameters
         ----------
@@ -190,8 +190,8 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
         -------
         ndarray of shape (n_samples,)
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -238,13 +238,13 @@ def _check_order(X: Floats, codes: np.ndarray, weights: Floats | None) -> None:
     given, other = np.arange(classes.size), log_probabilities(order)
     gain = other - log_probabilities(given)
     error = np.linalg.norm(weights * (gain - weights @ gain / weights.size))
-    total = weights @ gain - X.shape[1]  # less Akaike's allowance for overfitting
+    total = weights @ gain - X.shape[1]  # minus Akaike's penalty
     log_level = math.log(2 * _ORDER_ALPHA) - math.lgamma(classes.size + 1)
-    if total < _CLEARLY_BETTER or log_ndtr(-total / error) > log_level:
+    if total < _MIN_LOGLIK_GAIN or log_ndtr(-total / error) > log_level:
         return
     # A feature that widens the latent error brings the two end classes together. That does not
     # contradict their order, so the other order must also beat a scale effect.
-    if weights @ (other - log_probabilities(given, scale="score")) < _CLEARLY_BETTER:
+    if weights @ (other - log_probabilities(given, scale="score")) < _MIN_LOGLIK_GAIN:
         return
     raise ClmError(
         f"y holds the codes 0 to {classes[-1]}, but the data contradict that order: "
@@ -257,11 +257,11 @@ def _check_order(X: Floats, codes: np.ndarray, weights: Floats | None) -> None:
 def _discriminant(X: Floats, codes: np.ndarray, weights: Floats) -> tuple[np.ndarray, Floats]:
     """Return the classes' order on Fisher's first discriminant, and each row's score on it."""
     root = np.sqrt(weights)[:, None]
-    white = np.linalg.qr((X - np.average(X, axis=0, weights=weights)) * root)[0] / root
-    sums = np.column_stack([np.bincount(codes, weights * column) for column in white.T])
+    whitened = np.linalg.qr((X - np.average(X, axis=0, weights=weights)) * root)[0] / root
+    sums = np.column_stack([np.bincount(codes, weights * column) for column in whitened.T])
     sizes = np.bincount(codes, weights)
     direction = np.linalg.svd(sums / np.sqrt(sizes)[:, None], full_matrices=False)[2][0]
-    return np.argsort(sums @ direction / sizes), white @ direction
+    return np.argsort(sums @ direction / sizes), whitened @ direction
 
 
 def _check_variation(y: np.ndarray, weights: Floats | None) -> None:
@@ -273,9 +273,9 @@ def _check_variation(y: np.ndarray, weights: Floats | None) -> None:
 def _read_classes(
     classes: np.ndarray, levels: Any, declared: list[Any] | None, plain: bool
 ) -> tuple[np.ndarray, Any]:
-    """Give the labels that the sorted classes stand for, and the levels in order.
+    """Return the labels that the sorted classes stand for, and the levels in order.
 
-    An ensemble replaces labels by their sorted ranks, in a `plain` array. Whatever would then lose
+    An ensemble replaces labels by their sorted ranks, in a `plain` array. Input that would lose
     its order is refused here too, so that a classifier that works alone is right in an ensemble.
     """
     text = isinstance(classes[0], str)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from clmpy import ClmError, bayes, clm, clmm
-from clmpy.bayes.priors import Space, settled
-from clmpy.bayes.sampling import Joint, Marginal
+from clmpy.bayes.priors import Parametrisation, with_defaults
+from clmpy.bayes.sampling import JointPosterior, MarginalPosterior
 from clmpy.inference.anchoring.anchors import Anchoring
 from tests import oracles
 from tests.test_anchored import WINE, counted, simulated
@@ -21,23 +21,25 @@ DATA = simulated().assign(
 DATA["x"] += np.cos(DATA["id"]) + DATA["x"] * np.sin(DATA["id"]) / 2
 
 
-def space_of(fit, priors=None):
+def parametrisation_of(fit, priors=None):
     anchoring = Anchoring.of(fit._analysis, None)
-    return anchoring, Space(anchoring, settled(priors, anchoring))
+    return anchoring, Parametrisation(anchoring, with_defaults(priors, anchoring))
 
 
 def assert_prior_is(fit, log_density):
     """Compare with a density of the anchored parameters, through a numerical Jacobian."""
-    anchoring, space = space_of(fit)
+    anchoring, parametrisation = parametrisation_of(fit)
 
     def anchored(u):
-        return anchoring(fit._analysis.fit.to_reported(space(u).x))[~anchoring.pinned]
+        return anchoring(fit._analysis.fit.to_reported(parametrisation(u).x))[~anchoring.pinned]
 
     gaps = []
-    for u in space.start + np.random.default_rng(0).normal(0, 0.7, (4, space.start.size)):
+    for u in parametrisation.start + np.random.default_rng(0).normal(
+        0, 0.7, (4, parametrisation.start.size)
+    ):
         jacobian = [(anchored(u + h) - anchored(u - h)) / 2e-6 for h in 1e-6 * np.eye(u.size)]
         p = pd.Series(anchored(u), anchoring.index[~anchoring.pinned])
-        gaps.append(space(u).log_prior - np.linalg.slogdet(jacobian)[1] - log_density(p))
+        gaps.append(parametrisation(u).log_prior - np.linalg.slogdet(jacobian)[1] - log_density(p))
     assert np.ptp(gaps) < 1e-6
 
 
@@ -94,9 +96,13 @@ def test_random_effects_are_half_normal_and_lkj():
 )
 def test_gradients(formula, options):
     fit = (clmm if "|" in formula else clm)(formula, DATA, **options)
-    space, inner = space_of(fit)[1], fit._analysis.fit
-    density = Joint(space, inner) if inner.grouping else Marginal(space, inner.likelihood())
-    u = np.r_[space.start, np.zeros(density.pattern.size if inner.grouping else 0)]
+    parametrisation, inner = parametrisation_of(fit)[1], fit._analysis.fit
+    density = (
+        JointPosterior(parametrisation, inner)
+        if inner.grouping
+        else MarginalPosterior(parametrisation, inner.likelihood())
+    )
+    u = np.r_[parametrisation.start, np.zeros(density.pattern.size if inner.grouping else 0)]
     u += np.random.default_rng(0).normal(0, 0.3, u.size)
     expected = oracles.gradient(lambda u: density(u).value, u)
     assert_allclose(density(u).gradient, expected, rtol=1e-6, atol=1e-6)

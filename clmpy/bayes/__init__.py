@@ -1,4 +1,4 @@
-"""Posteriors on the rating metric: the fits' own likelihoods, with priors (extra `bayes`)."""
+"""Bayesian inference for a fitted model, on the rating metric (extra `bayes`)."""
 
 from clmpy.bayes.priors import Priors
 from clmpy.bayes.results import Posterior, posterior

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.bayes.sampling import Draws
-from clmpy.bayes.summaries import described, predictions
+from clmpy.bayes.summaries import predictions, summarise
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.grid import column_names, input_columns, reference_grid, sample_weights
@@ -19,8 +19,8 @@ from clmpy.report.drawing import INK, MUTED, drawn, panels, pyplot, text
 
 MAX_PANELS = 36
 _FEW_VALUES = 8  # a numeric column with more is cut at its quartiles
-_DRAWS_FOR_SHARES, _DRAWS_FOR_LINES = 1000, 20
-_GRID, _MOST_DIGITS = 30, 3000
+_DRAWS_FOR_PROPORTIONS, _DRAWS_FOR_LINES = 1000, 20
+_GRID, _MAX_POINTS = 30, 3000
 _PALE = "#BBD8EA"
 
 
@@ -37,7 +37,7 @@ def histograms(draws: pd.DataFrame, rows: Any, alpha: float, ax: Any) -> Any:
     _check_count(draws.shape[1], "Choose some with rows=")
     axes = panels(draws.shape[1], ax)
     for axis, (name, values) in zip(axes, draws.items(), strict=True):
-        mean, _, lower, upper = described(values.to_numpy(), alpha)
+        mean, _, lower, upper = summarise(values.to_numpy(), alpha)
         shown = min(lower, values.quantile(0.002)), max(upper, values.quantile(0.998))
         axis.hist(values, bins=40, range=shown, color=_PALE)
         across = axis.get_xaxis_transform()
@@ -53,51 +53,51 @@ def histograms(draws: pd.DataFrame, rows: Any, alpha: float, ax: Any) -> Any:
 
 
 def probabilities(anchoring: Anchoring, draws: Draws, by: Any, alpha: float, ax: Any) -> Any:
-    """Draw observed shares as bars, and the same rows' mean probabilities as points."""
+    """Draw observed proportions as bars, and the same rows' mean probabilities as points."""
     design = anchoring.analysis.design
-    seen, inputs, weights = design.observations, input_columns(design, True), sample_weights(design)
+    observations, weights = design.observations, sample_weights(design)
+    inputs = input_columns(design, True)
     splits = {name: _binned(inputs[name]) for name in column_names(design, by, inputs)}
     panel, examples = distinct_rows([np.zeros(weights.size), *splits.values()], sort=True)
     _check_count(examples.size, "Split by fewer columns")
     counts = np.zeros((examples.size, len(design.rows)))  # of each distinct row, in each panel
     np.add.at(
-        counts, (panel, np.arange(panel.size) if seen.row_of is None else seen.row_of), weights
+        counts,
+        (panel, np.arange(panel.size) if observations.row_of is None else observations.row_of),
+        weights,
     )
     totals = counts.sum(axis=1)
-    examples, shares = examples[totals > 0], counts[totals > 0] / totals[totals > 0, None]
-    every = max(1, len(draws.x) // _DRAWS_FOR_SHARES)
+    examples, row_weights = examples[totals > 0], counts[totals > 0] / totals[totals > 0, None]
+    every = max(1, len(draws.x) // _DRAWS_FOR_PROPORTIONS)
     each = predictions(anchoring, draws, design.rows, "prob", RandomMode("conditional"), every)
-    predicted = described(np.array([shares @ p for p in each]), alpha)
+    predicted = summarise(np.array([row_weights @ p for p in each]), alpha)
 
-    labels = seen.response.labels
+    labels = observations.response.labels
     places, axes = np.arange(len(labels)), panels(examples.size, ax, sharey=True)
-    for axis, row, share, own in zip(axes, examples, shares, predicted, strict=True):
-        observed = np.bincount(design.rows.level, share, places.size)
+    for axis, row, panel_weights, own in zip(axes, examples, row_weights, predicted, strict=True):
+        observed = np.bincount(design.rows.level, panel_weights, places.size)
         axis.bar(places, observed, color=_PALE, label="observed")
         axis.vlines(places, own[:, 2], own[:, 3], color=INK, label=f"{100 * (1 - alpha):g}% HDI")
         axis.plot(places, own[:, 0], "o", color=INK, ms=4, label="predicted")
         ticks = places[:: 1 + places.size // 13]
-        tilt = (
+        rotation = (
             {"rotation": 30, "ha": "right"} if len("".join(labels[k] for k in ticks)) > 30 else {}
         )
-        axis.set_xticks(ticks, [text(labels[k]) for k in ticks], **tilt)
+        axis.set_xticks(ticks, [text(labels[k]) for k in ticks], **rotation)
         title = ", ".join(f"{name} {label(f.levels[f.codes[row]])}" for name, f in splits.items())
         axis.set_title(text(title), fontsize="medium")
-        axis.set_xlabel(text(seen.response.name))
+        axis.set_xlabel(text(observations.response.name))
         if axis.get_subplotspec() is None or axis.get_subplotspec().is_first_col():
-            axis.set_ylabel("Share of answers")
+            axis.set_ylabel("Proportion of responses")
     axes[0].legend(frameon=False, fontsize="small")
     return drawn(axes)
 
 
 def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -> Any:
-    """Draw the answers, and the contours on which the latent mean equals each cut-point."""
+    """Draw the responses, and the contours on which the latent mean equals each cut-point."""
     design = anchoring.analysis.design
-    seen, inputs, weights = (
-        design.observations,
-        input_columns(design, False),
-        sample_weights(design),
-    )
+    observations, weights = design.observations, sample_weights(design)
+    inputs = input_columns(design, False)
     names = column_names(design, [x, y], inputs)
     columns: list[Any] = [inputs[name] for name in names]
     if len(names) != 2 or any(isinstance(c, Factor) or not np.ptp(c) for c in columns):
@@ -108,7 +108,7 @@ def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -
     at = {n: np.linspace(c.min(), c.max(), _GRID) for n, c in zip(names, columns, strict=True)}
     rows = reference_grid(anchoring.analysis, names, at).mean_rows()
     (axis,) = panels(1, ax)
-    labels, cut_names = seen.response.labels, anchoring.analysis.parameters.cut_names
+    labels, cut_names = observations.response.labels, anchoring.analysis.parameters.cut_names
     colours = pyplot().get_cmap("viridis")(np.linspace(0, 0.85, 2 * len(labels) - 1))
     placed = anchoring.analysis.fit.placed_levels
 
@@ -123,9 +123,13 @@ def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -
         if not k:
             axis.clabel(lines, fmt=dict(zip(cuts, map(text, cut_names), strict=True)), fontsize=8)
 
-    level = seen.level if seen.row_of is None else seen.level[seen.row_of]
+    level = (
+        observations.level
+        if observations.row_of is None
+        else observations.level[observations.row_of]
+    )
     shown = np.flatnonzero(weights)
-    shown = shown[:: 1 + shown.size // _MOST_DIGITS]
+    shown = shown[:: 1 + shown.size // _MAX_POINTS]
     brief = max(map(len, labels)) <= 3
     for k in placed:
         own = shown[level[shown] == k]
@@ -133,13 +137,13 @@ def cut_lines(anchoring: Anchoring, anchored: Floats, x: str, y: str, ax: Any) -
         axis.scatter(columns[0][own], columns[1][own], **mark, color=colours[2 * k], linewidths=0)
     axis.use_sticky_edges = False
     axis.margins(0.04)
-    title = text(seen.response.name) + ("" if brief else ", by rank")
+    title = text(observations.response.name) + ("" if brief else ", by rank")
     axis.set(xlabel=text(names[0]), ylabel=text(names[1]), title=title)
     return axis
 
 
 def _marker(label: str) -> dict[str, Any]:
-    """Outline a label, which draws far faster as a marker than as a text for each point."""
+    """Return a label as a marker path, which draws much faster than a text for each point."""
     from matplotlib.textpath import TextPath
     from matplotlib.transforms import Affine2D
 

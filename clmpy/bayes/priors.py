@@ -47,7 +47,7 @@ class Priors:
     """Priors on the rating metric, for standardised predictors. K is the number of levels.
 
     The first four and `guessing` are by default those of Kruschke's chapter 23. Where a default
-    is None, it depends on K, and is stretched with the metric if the anchors are moved.
+    is None, it depends on K, and is rescaled with the metric if the anchors are changed.
 
     Parameters
     ----------
@@ -56,10 +56,10 @@ class Priors:
     slope : float
         The sd of each slope's normal prior about zero. By default K.
     sigma : (low, high)
-        Uniform. Where scale terms only tell groups apart, it holds for each group's sigma. By
+        Uniform. If the scale terms only define groups, it applies to each group's sigma. By
         default (K / 1000, 10 K).
     cuts : float
-        The sd of inner cut-point k's normal prior about k + 0.5, cut off so that the cut-points
+        The sd of inner cut-point k's normal prior about k + 0.5, truncated so that the cut-points
         stay in order. By default 2.
     scale : float
         The sd of each other scale effect's normal prior about zero.
@@ -73,7 +73,7 @@ class Priors:
     correlation : float
         η of the LKJ prior on the random effects' correlations; 1 is uniform.
     inclusion : float
-        The probability that a term's indicator is on, for `inclusion`.
+        The prior probability that a term is in the model, for `inclusion`.
     """
 
     intercept: Pair | None = None
@@ -104,7 +104,7 @@ class Priors:
                 raise ClmError(f"The prior {field.name}= must be {wanted}, not {value!r}.")
 
 
-def settled(priors: Any, anchoring: Anchoring) -> Priors:
+def with_defaults(priors: Any, anchoring: Anchoring) -> Priors:
     """Read `priors=`, and fill in the defaults that depend on the fit."""
     if not isinstance(priors, Priors | Mapping | None):
         raise ClmError(f"priors= must be a bayes.Priors or a dict of its fields, not {priors!r}.")
@@ -125,105 +125,107 @@ def settled(priors: Any, anchoring: Anchoring) -> Priors:
     return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
 
-class Mapped(NamedTuple):
-    """Where u leads. `pull` turns a gradient in x into one in u, and adds the prior's."""
+class Transformed(NamedTuple):
+    """The internal parameters x(u) and the log-prior at u.
+
+    `vjp` maps a gradient in x to one in u (the vector-Jacobian product), and adds the log-prior's.
+    """
 
     x: Floats
     log_prior: float
-    pull: Callable[[Floats], Floats]
+    vjp: Callable[[Floats], Floats]
 
 
-class Space:
-    """The prior of one model. Its normalising constant is complete in the slopes only."""
+class Parametrisation:
+    """A model's prior on u, and the map from u to the fit's internal parameters.
+
+    Only the slopes' density is normalised, which is all that differs between sub-models.
+    """
 
     def __init__(self, anchoring: Anchoring, priors: Priors) -> None:
         self.model = model = anchoring.analysis.fit.model
         standard, step = Standardised(anchoring.analysis), anchoring.step
-        given: Any = priors  # settled, so nothing is None
+        given: Any = priors  # with its defaults, so nothing is None
         n_means, family, free = standard.location.shape[1], model.family, model.layout.family
-        intercept, sigmas = (
-            slice(n_means - model.n_location),
-            slice(n_means, n_means + standard.n_sigmas),
+        intercept = slice(n_means - model.n_location)
+        sigmas = slice(n_means, n_means + standard.n_sigmas)
+        self._random = (
+            _CovariancePrior(model, given.sd / step, priors.correlation) if model.blocks else None
         )
-        self._random = _Random(model, given.sd / step, priors.correlation) if model.blocks else None
         self._constant = -model.n_location * math.log(given.slope / step * math.sqrt(2 * math.pi))
 
-        # Entry by entry, u is normal, or the logit of a beta variable, or has its prior elsewhere.
+        # Each uⱼ is normal(centre, sd) or the logit of a beta(a, b), except gaps and random.
         (centre, a, b), sd = np.zeros((3, model.size)), np.full(model.size, np.inf)
-        sd[:n_means], sd[sigmas.stop : n_means + 1 + model.n_scale] = (
-            given.slope / step,
-            given.scale,
-        )
+        sd[:n_means] = given.slope / step
+        sd[sigmas.stop : n_means + 1 + model.n_scale] = given.scale
         centre[intercept] = (given.intercept[0] - anchoring.low) / step
         sd[intercept], a[sigmas], b[sigmas] = given.intercept[1] / step, 1, 1
-        self._powers = np.full(family.n_free, 0.5)  # a free number is exp(power × u), or u for 0
+        self._powers = np.full(family.n_free, 0.5)  # internal value: exp(power × u), or u for 0
         if shaped := family.shaped:
             centre[free.start], sd[free.start] = given.shape
             self._powers[0] = 1 / shaped.power if shaped.has_boundary else 0
         if family.guessing is None:
             a[free.stop - 1], b[free.stop - 1] = given.guessing
 
-        cuts, middles = _cuts_by_share(anchoring)
-        # sigma × (thresholds, slopes) = by_mean @ mean + by_share @ shares
+        cuts, midpoints = _cuts_from_gaps(anchoring)
+        # sigma × (thresholds, slopes) = from_mean @ mean + from_gaps @ proportions
         shift = model.thresholds.nearest(np.ones((len(cuts), 1)))
-        by_mean = np.vstack([-shift * standard.location[0], standard.location[1:]])
-        by_share = np.pad(_with_gaps_of(cuts, model.thresholds), [(0, model.n_location), (0, 0)])
-        inner = (part[1:-1] * step / given.cuts for part in (cuts, middles))
-        arrays = np.array([centre, sd**-2, a, b]), by_mean, by_share, *inner, standard.scale
-        least, extent = given.sigma[0] / step, np.ptp(given.sigma) / step
+        from_mean = np.vstack([-shift * standard.location[0], standard.location[1:]])
+        from_gaps = np.pad(_with_gaps_of(cuts, model.thresholds), [(0, model.n_location), (0, 0)])
+        inner = (part[1:-1] * step / given.cuts for part in (cuts, midpoints))
+        arrays = np.array([centre, sd**-2, a, b]), from_mean, from_gaps, *inner, standard.scale
+        sigma_low, sigma_range = given.sigma[0] / step, np.ptp(given.sigma) / step
         self._tables: list[Any] = [*map(np.ascontiguousarray, arrays), standard.n_sigmas]
-        self._tables += [least, extent, model.layout.random.start]
+        self._tables += [sigma_low, sigma_range, model.layout.random.start]
 
         # Start with even gaps, no effects, little guessing, and a sigma that spans the cut-points.
         self.start, half = centre.copy(), cuts[-1, 0] / 2
-        share = np.clip((half - least) / extent, 1e-3, 0.9)
+        fraction = np.clip((half - sigma_low) / sigma_range, 1e-3, 0.9)
         self.start[a > 0] = -3
-        self.start[intercept], self.start[sigmas] = half, np.log(share / (1 - share))
+        self.start[intercept], self.start[sigmas] = half, np.log(fraction / (1 - fraction))
         self.start[model.layout.random] = -1.0 * model.cov_diagonal
 
-    def __call__(self, u: Floats) -> Mapped:
-        """Map u."""
+    def __call__(self, u: Floats) -> Transformed:
+        """Return x(u), the log-prior and the vector-Jacobian product."""
         out, layout = np.zeros((2 + u.size, u.size)), self.model.layout
-        x, by_prior, jacobian = out[0], out[1], out[2:]
+        x, prior_gradient, jacobian = out[0], out[1], out[2:]
         log_prior = self._constant
         if self._powers.size:
             free, places = u[layout.family], np.r_[layout.family]
             x[places] = np.where(self._powers, np.exp(self._powers * free), free)
             jacobian[places, places] = np.where(self._powers, self._powers * x[places], 1)
         if self._random:
-            x[layout.random], log_random, pull_random = self._random(u[layout.random])
+            x[layout.random], log_random, vjp_random = self._random(u[layout.random])
             log_prior += log_random
-        log_fixed, unit = _map(u, out, *self._tables)
+        log_fixed, inv_scale = _transform(u, out, *self._tables)
 
-        def pull(by_x: Floats) -> Floats:
-            result = jacobian @ by_x + by_prior
+        def vjp(x_gradient: Floats) -> Floats:
+            result = jacobian @ x_gradient + prior_gradient
             if self._random:
-                result[layout.random] = pull_random(by_x[layout.random] * unit)
+                result[layout.random] = vjp_random(x_gradient[layout.random] * inv_scale)
             return result
 
-        return Mapped(x, log_prior + log_fixed, pull)
+        return Transformed(x, log_prior + log_fixed, vjp)
 
 
-def _cuts_by_share(anchoring: Anchoring) -> tuple[Floats, Floats]:
-    """Give the matrix from the gaps' shares to the cut-points, and the levels' midpoints."""
-    thresholds, placed = (
-        anchoring.analysis.fit.model.thresholds,
-        anchoring.analysis.fit.placed_levels,
-    )
-    ties = _ties(thresholds)
-    gaps = np.pad(ties / ties.sum(axis=0), [(1, 0), (0, 0)]) * (placed[-1] - placed[0] - 1)
+def _cuts_from_gaps(anchoring: Anchoring) -> tuple[Floats, Floats]:
+    """Return the matrix from the gaps' proportions to the cut-points, and the levels' midpoints."""
+    fit = anchoring.analysis.fit
+    thresholds, placed = fit.model.thresholds, fit.placed_levels
+    basis = _gap_basis(thresholds)
+    gaps = np.pad(basis / basis.sum(axis=0), [(1, 0), (0, 0)]) * (placed[-1] - placed[0] - 1)
     return gaps.cumsum(axis=0), (placed[1:] + placed[:-1] - 1) / 2 - placed[0]
 
 
 def _with_gaps_of(cuts: Floats, thresholds: Thresholds) -> Floats:
-    """Give the parameters for these cut-points, moved to the structure's origin if it has one."""
+    """Return the parameters for these cut-points, moved to the structure's origin if it has one."""
     if thresholds.shift is not None:
         return thresholds.nearest(cuts)
     return np.linalg.lstsq(np.diff(thresholds.basis, axis=0), np.diff(cuts, axis=0), rcond=None)[0]
 
 
-def _ties(thresholds: Thresholds) -> Floats:
-    """Write each gap between cut-points as a positive mixture of as few gaps as are free."""
+def _gap_basis(thresholds: Thresholds) -> Floats:
+    """Return each gap between cut-points as a non-negative combination of the free gaps."""
     n_free = thresholds.size - (thresholds.shift is not None)
     gaps = np.diff(thresholds.basis, axis=0)
     free = np.unique(gaps, axis=0)
@@ -235,10 +237,11 @@ def _ties(thresholds: Thresholds) -> Floats:
     return np.linalg.lstsq(free.T, gaps.T, rcond=None)[0].T.round(12)
 
 
-class _Random:
+class _CovariancePrior:
     """Half-normal sds and LKJ correlations. A row of Λ is sd × (w, 1) / |(w, 1)|.
 
-    In a block of q effects, LKJ(η) gives each row's w the density |(w, 1)|^-(q + 2η - 1).
+    In a block of q effects, LKJ(η) gives each row's w the density |(w, 1)|^-(q + 2η - 1)
+    (Lewandowski, Kurowicka and Joe 2009).
     """
 
     def __init__(self, model: Model, scale: float, eta: float) -> None:
@@ -247,123 +250,129 @@ class _Random:
         sizes = [effects.stop - effects.start for _, effects in model.blocks]
         self._power = np.repeat(sizes, sizes) + 2 * eta - 1
 
-    def __call__(self, u: Floats) -> Mapped:
+    def __call__(self, u: Floats) -> Transformed:
         row, diagonal = self._row, self._diagonal
         w, log_sd = np.where(diagonal, 1.0, u), u[diagonal]
         squares, sd = np.bincount(row, w * w), np.exp(log_sd)
-        stretch, strain = (sd / np.sqrt(squares))[row], (sd / self._scale) ** 2
-        x = stretch * w
+        row_scale, z_squared = (sd / np.sqrt(squares))[row], (sd / self._scale) ** 2
+        x = row_scale * w
 
-        def pull(by_x: Floats) -> Floats:
-            by_log_sd = np.bincount(row, by_x * x)
-            result = by_x * stretch - ((by_log_sd + self._power) / squares)[row] * w
-            result[diagonal] = by_log_sd + 1 - strain
+        def vjp(x_gradient: Floats) -> Floats:
+            log_sd_gradient = np.bincount(row, x_gradient * x)
+            result = x_gradient * row_scale - ((log_sd_gradient + self._power) / squares)[row] * w
+            result[diagonal] = log_sd_gradient + 1 - z_squared
             return result
 
-        return Mapped(x, (log_sd - strain / 2).sum() - self._power @ np.log(squares) / 2, pull)
+        return Transformed(
+            x, (log_sd - z_squared / 2).sum() - self._power @ np.log(squares) / 2, vjp
+        )
 
 
 @kernel(VECTOR, OUT_MATRIX, MATRIX, MATRIX, MATRIX, MATRIX, VECTOR, MATRIX, INT, FLOAT, FLOAT, INT)
-def _map(
+def _transform(
     u: Floats,
     out: Floats,
     entries: Floats,
-    by_mean: Floats,
-    by_share: Floats,
+    from_mean: Floats,
+    from_gaps: Floats,
     cuts: Floats,
-    middles: Floats,
+    midpoints: Floats,
     scale: Floats,
     n_sigmas: int,
-    least: float,
-    extent: float,
+    sigma_low: float,
+    sigma_range: float,
     random: int,
 ) -> tuple[float, float]:
-    """Fill `out` with x, the log-prior's gradient and ∂x/∂uⱼ; give the log-prior and 1 / sigma.
+    """Fill `out` with x, the log-prior's gradient and ∂x/∂uⱼ; return the log-prior and 1 / sigma.
 
     It is compiled because for small data it would otherwise cost more than the likelihood.
-    `entries` has the lines centre, precision, a and b. The inner `cuts`, by share, and their
-    `middles` are in prior sds. From `random` on, x holds Λ on the metric to begin with.
+    `entries` has the rows centre, 1 / variance, a and b. The inner cut-points (`cuts` times the
+    gaps' proportions) and their prior means `midpoints` are in prior sds. On entry, x[random:]
+    holds Λ on the rating metric.
     """
-    x, by_prior, jacobian = out[0], out[1], out[2:]
-    (n_linear, n_means), n_shares = by_mean.shape, by_share.shape[1]
+    x, prior_gradient, jacobian = out[0], out[1], out[2:]
+    (n_linear, n_means), n_gaps = from_mean.shape, from_gaps.shape[1]
     gaps, log_prior = n_means + len(scale), 0.0
     for j in range(u.size):
-        centre, precision, a, b = entries[0, j], entries[1, j], entries[2, j], entries[3, j]
+        centre, inv_variance, a, b = entries[0, j], entries[1, j], entries[2, j], entries[3, j]
         softplus = np.logaddexp(0.0, u[j])
-        log_prior += a * u[j] - (a + b) * softplus - precision * (u[j] - centre) ** 2 / 2
-        by_prior[j] = a - (a + b) * math.exp(u[j] - softplus) - precision * (u[j] - centre)
+        log_prior += a * u[j] - (a + b) * softplus - inv_variance * (u[j] - centre) ** 2 / 2
+        prior_gradient[j] = a - (a + b) * math.exp(u[j] - softplus) - inv_variance * (u[j] - centre)
 
-    shares = np.ones(n_shares)
-    for g in range(n_shares - 1):
-        shares[g] = math.exp(u[gaps + g])
-    shares /= shares.sum()
-    for g in range(n_shares):
-        log_prior += np.log(shares[g])
-    for g in range(n_shares - 1):
-        by_prior[gaps + g] = 1 - n_shares * shares[g]
-    for k in range(middles.size):
-        cut = (cuts[k] * shares).sum()
-        log_prior -= (cut - middles[k]) ** 2 / 2
-        for g in range(n_shares - 1):
-            by_prior[gaps + g] -= (cut - middles[k]) * shares[g] * (cuts[k, g] - cut)
+    proportions = np.ones(n_gaps)
+    for g in range(n_gaps - 1):
+        proportions[g] = math.exp(u[gaps + g])
+    proportions /= proportions.sum()
+    for g in range(n_gaps):
+        log_prior += np.log(proportions[g])
+    for g in range(n_gaps - 1):
+        prior_gradient[gaps + g] = 1 - n_gaps * proportions[g]
+    for k in range(midpoints.size):
+        cut = (cuts[k] * proportions).sum()
+        log_prior -= (cut - midpoints[k]) ** 2 / 2
+        for g in range(n_gaps - 1):
+            prior_gradient[gaps + g] -= (cut - midpoints[k]) * proportions[g] * (cuts[k, g] - cut)
 
-    spread, slopes = np.zeros(len(scale)), np.ones(len(scale))  # log sigma, and the scale effects
+    log_scale, slopes = (
+        np.zeros(len(scale)),
+        np.ones(len(scale)),
+    )  # log sigma, and the scale effects
     for j in range(len(scale)):
         value = u[n_means + j]
         if j < n_sigmas:
-            share = 1 / (1 + math.exp(-value))
-            sigma = least + extent * share
-            value, slopes[j] = np.log(sigma), extent * share * (1 - share) / sigma
+            fraction = 1 / (1 + math.exp(-value))
+            sigma = sigma_low + sigma_range * fraction
+            value, slopes[j] = np.log(sigma), sigma_range * fraction * (1 - fraction) / sigma
         for i in range(len(scale)):
-            spread[i] += scale[i, j] * value
-    unit = math.exp(-spread[0])
+            log_scale[i] += scale[i, j] * value
+    inv_scale = math.exp(-log_scale[0])
 
     for i in range(n_linear):
-        x[i] = (by_share[i] * shares).sum()
-        for g in range(n_shares - 1):
-            jacobian[gaps + g, i] = unit * shares[g] * (by_share[i, g] - x[i])
+        x[i] = (from_gaps[i] * proportions).sum()
+        for g in range(n_gaps - 1):
+            jacobian[gaps + g, i] = inv_scale * proportions[g] * (from_gaps[i, g] - x[i])
         for j in range(n_means):
-            x[i] += by_mean[i, j] * u[j]
-            jacobian[j, i] = unit * by_mean[i, j]
+            x[i] += from_mean[i, j] * u[j]
+            jacobian[j, i] = inv_scale * from_mean[i, j]
     for i in range(u.size):
         if i < n_linear or i >= random:  # lengths, which the fit measures in sigmas
-            x[i] *= unit
+            x[i] *= inv_scale
             for j in range(len(scale)):
                 jacobian[n_means + j, i] = -x[i] * scale[0, j] * slopes[j]
     for i in range(1, len(scale)):
-        x[n_linear + i - 1] = spread[i]
+        x[n_linear + i - 1] = log_scale[i]
         for j in range(len(scale)):
             jacobian[n_means + j, n_linear + i - 1] = scale[i, j] * slopes[j]
-    return log_prior, unit
+    return log_prior, inv_scale
 
 
 class Standardised:
-    """Matrices from coefficients on standardised columns to a constant and the slopes inside.
+    """Matrices from coefficients on standardised columns to a constant and the internal slopes.
 
     Attributes
     ----------
     location : from the intercept, if the thresholds leave one free, and the slopes
     scale : from `n_sigmas` logs of sigma, and then the other scale effects
-    n_sigmas : one for each group if the scale terms only tell groups apart, and otherwise one
+    n_sigmas : one for each group if the scale terms only define groups, and otherwise one
     """
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._rows = rows = analysis.design.rows.weighted()
-        inside = analysis.fit.scaling.scale_rows(rows)
+        internal = analysis.fit.scaling.scale_rows(rows)
         centred = analysis.fit.model.thresholds.shift is not None
-        self.location = _carry(self._columns("location", centred), inside.location)
+        self.location = _to_internal(self._columns("location", centred), internal.location)
         group, examples = distinct_rows([rows.nominal, rows.scale])
-        self.n_sigmas = examples.size if examples.size == 1 + len(inside.scale) else 1
+        self.n_sigmas = examples.size if examples.size == 1 + len(internal.scale) else 1
         if self.n_sigmas > 1:
-            self.scale = _carry(np.eye(self.n_sigmas)[:, group], inside.scale)
+            self.scale = _to_internal(np.eye(self.n_sigmas)[:, group], internal.scale)
         else:
-            self.scale = _carry(self._columns("scale", True), inside.scale)
+            self.scale = _to_internal(self._columns("scale", True), internal.scale)
 
     def _columns(self, part: str, centred: bool) -> Floats:
-        """Give each term uncorrelated columns with mean 0 and sd 1, after the line of ones.
+        """Return a constant, then each term's columns whitened to mean 0 and sd 1; (k, rows).
 
-        An interaction or a power first sheds what its margins explain. Then neither a factor's
+        An interaction or a power is first orthogonalised to its margins. Then neither a factor's
         reference level nor a covariate's origin changes the prior.
         """
         analysis, rows = self._analysis, self._rows
@@ -388,7 +397,7 @@ class Standardised:
         return {*source_columns(term.variables, self._analysis.design.observations.expressions)}
 
 
-def _carry(standard: Floats, inside: Floats) -> Floats:
-    """Write each standardised column as a constant plus a combination of the columns inside."""
-    columns = np.vstack([np.ones(inside.shape[1]), inside])
+def _to_internal(standard: Floats, internal: Floats) -> Floats:
+    """Regress the standardised columns on a constant and the internal columns, an exact fit."""
+    columns = np.vstack([np.ones(internal.shape[1]), internal])
     return np.linalg.lstsq(columns.T, standard.T, rcond=None)[0]

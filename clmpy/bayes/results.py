@@ -1,4 +1,4 @@
-"""`posterior`, and what it returns."""
+"""`posterior` and its result, `Posterior`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.bayes import plots, summaries
-from clmpy.bayes.priors import Priors, Space, settled
+from clmpy.bayes.priors import Parametrisation, Priors, with_defaults
 from clmpy.bayes.sampling import Draws, Settings, import_extra, sample
 from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
@@ -40,7 +40,7 @@ class Posterior:
         self._anchored[:, anchoring.pinned] = self._anchored[0, anchoring.pinned]  # no rounding
 
     def draws(self, *, by: By = None, versus: float | None = None) -> pd.DataFrame:
-        """Give a row for each draw, chain after chain, and a column for each row of `summary`."""
+        """Return a row for each draw, chain after chain, and a column for each row of `summary`."""
         if by is None and versus is None:
             values, columns = self._anchored, self._anchoring.index
             void = self._anchoring.inherited(self._anchoring.analysis.fit.aliased)
@@ -59,7 +59,7 @@ class Posterior:
         alpha : float
             The highest-density intervals hold 1 - alpha of the posterior.
         by, versus
-            As in `anchored`: give groups' means and sigmas, differences and effect sizes.
+            As in `anchored`: return groups' means and sigmas, differences and effect sizes.
 
         Returns
         -------
@@ -68,17 +68,18 @@ class Posterior:
             effective sample size `ess`, `r_hat`, and a `note` on rows that lack some of them.
         """
         draws, notes = self.draws(by=by, versus=versus), self._anchoring.notes()
-        values = summaries.described(draws.to_numpy(), alpha)
+        values = summaries.summarise(draws.to_numpy(), alpha)
         if by is None and versus is None:
-            diagnostics, void, still = self._diagnostics, "aliased", "pinned"
+            diagnostics, void, constant = self._diagnostics, "aliased", "pinned"
         else:
-            diagnostics, void, still = self._diagnose(draws), "not estimable", "fixed by the model"
+            diagnostics = self._diagnose(draws)
+            void, constant = "not estimable", "fixed by the model"
             notes += anchored_groups(self._anchoring, by, versus).notes()
         table = pd.DataFrame(values, draws.columns, summaries.COLUMNS).join(diagnostics)
-        table["note"] = np.select([draws.isna().any(), table["ess"].isna()], [void, still], "")
+        table["note"] = np.select([draws.isna().any(), table["ess"].isna()], [void, constant], "")
         table.loc[table["note"] != "", ["std_error", "lower", "upper"]] = np.nan
         title = f"Posterior on the rating metric: means, sds and {100 * (1 - alpha):g}% HDIs"
-        return Table.of(table, title, [*self._troubles, *notes])
+        return Table.of(table, title, [*self._warnings, *notes])
 
     def predict_hdi(
         self,
@@ -89,14 +90,14 @@ class Posterior:
         random: str = "conditional",
         unseen: str = "raise",
     ) -> pd.DataFrame:
-        """Give posterior predictive probabilities, or other predictions, with their HDIs.
+        """Return posterior predictive probabilities, or other predictions, with their HDIs.
 
         Parameters
         ----------
         newdata, random, unseen
             As in a fit's `predict`. A known group has the effects drawn for it, not their mode.
         which : {"prob", "cumprob", "mean", "latent"}
-            As in `predict`, but that the latent value is on the rating metric.
+            As in `predict`, except that the latent value is on the rating metric.
         alpha : float
             The intervals hold 1 - alpha of the posterior.
 
@@ -115,10 +116,8 @@ class Posterior:
         names = [f"`{name}`" if name in ("chain", "draw") else name for name in draws]
         values = draws.to_numpy().T.reshape(len(names), self._chains, -1)
         variables = {name.replace("/", "÷"): v for name, v in zip(names, values, strict=True)}
-        arviz, groups = (
-            import_extra("arviz"),
-            {"posterior": variables, "sample_stats": self._draws.statistics},
-        )
+        groups = {"posterior": variables, "sample_stats": self._draws.statistics}
+        arviz = import_extra("arviz")
         if arviz.__version__.startswith("0."):  # the last series for Python 3.11
             return arviz.from_dict(**groups)
         return arviz.from_dict(groups)
@@ -151,7 +150,7 @@ class Posterior:
         return plots.histograms(self.draws(by=by, versus=versus), rows, alpha, ax)
 
     def plot_probabilities(self, by: By = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
-        """Draw each level's observed share, with its predicted share and that one's HDI.
+        """Draw each level's observed proportion, and its predicted one with an HDI.
 
         Parameters
         ----------
@@ -167,7 +166,7 @@ class Posterior:
         return plots.probabilities(self._anchoring, self._draws, by, alpha, ax)
 
     def plot_cuts(self, x: str, y: str, *, ax: Any = None) -> Any:
-        """Draw the answers over two numeric predictors, with lines at the cut-points.
+        """Draw the responses over two numeric predictors, with lines at the cut-points.
 
         A line is where the latent mean meets a cut-point: bold for the posterior mean, and thin
         for some of the draws. Other predictors are averaged over, as in `marginal_means`.
@@ -190,15 +189,15 @@ class Posterior:
         return f"<Posterior {formula!r}, {self._chains} × {count:,} draws>"
 
     def _diagnose(self, draws: pd.DataFrame) -> pd.DataFrame:
-        return summaries.diagnosed(draws.to_numpy(), self._chains).set_axis(draws.columns)
+        return summaries.diagnose(draws.to_numpy(), self._chains).set_axis(draws.columns)
 
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
         return self._diagnose(self.draws())
 
     @property
-    def _troubles(self) -> list[str]:
-        return summaries.troubles(self._diagnostics, self.n_divergent)
+    def _warnings(self) -> list[str]:
+        return summaries.convergence_warnings(self._diagnostics, self.n_divergent)
 
 
 def posterior(
@@ -238,16 +237,19 @@ def posterior(
     Posterior
     """
     anchoring = anchoring_of(fit, anchors, "posterior")
-    priors, settings = settled(priors, anchoring), Settings(draws, chains, tune, target_accept)
-    found = sample(anchoring.analysis.fit, Space(anchoring, priors), settings, seed)
-    result = Posterior(anchoring, priors, found)
-    for trouble in result._troubles:
-        warn(trouble)
+    priors, settings = (
+        with_defaults(priors, anchoring),
+        Settings(draws, chains, tune, target_accept),
+    )
+    sampled = sample(anchoring.analysis.fit, Parametrisation(anchoring, priors), settings, seed)
+    result = Posterior(anchoring, priors, sampled)
+    for message in result._warnings:
+        warn(message)
     return result
 
 
 def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
-    """Check that a caller's fit can have a posterior."""
+    """Return a fit's anchoring, after checking that its posterior can be sampled."""
     if not isinstance(fit, Result):
         raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
     fit._in_memory(function)

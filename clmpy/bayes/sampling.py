@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clmpy.bayes.priors import Space
+from clmpy.bayes.priors import Parametrisation
 from clmpy.errors import ClmError, check_count
 from clmpy.fitting.fit import Fit
 from clmpy.inference.anchoring.anchors import is_number
@@ -28,89 +28,91 @@ _DISPERSION = 1.5  # of the chains' starts, in posterior sds
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "mean_tree_accept": "acceptance_rate"}
 
 
-class Peak(NamedTuple):
-    """The normal curve that matches a density at its mode: u = mode + root @ standard normals."""
+class NormalApproximation(NamedTuple):
+    """The normal approximation at the posterior mode: u = mode + root @ z, with z ~ N(0, I)."""
 
     mode: Floats
-    value: float
-    root: Floats  # triangular
+    value: float  # the log-posterior there
+    root: Floats  # upper triangular; root @ root.T is the covariance
 
 
-class Marginal(Objective):
-    """The log-posterior of the parameters alone, as an `Objective` of u. For one thread only."""
+class MarginalPosterior(Objective):
+    """The log-posterior of u, with any random effects integrated out. Not thread-safe."""
 
     exact_information = False
     size = 0.0
 
-    def __init__(self, space: Space, likelihood: Objective) -> None:
-        self._space, self._likelihood = space, likelihood
+    def __init__(self, parametrisation: Parametrisation, likelihood: Objective) -> None:
+        self._parametrisation, self._likelihood = parametrisation, likelihood
         self.size = self._likelihood.size
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
-        """Evaluate at a point of the space."""
+        """Return the log-posterior and its gradient at u = `x`."""
         with np.errstate(all="ignore"):
-            inside, log_prior, pull = self._space(x)
-            if not _usable(inside, log_prior):
+            internal, log_prior, vjp = self._parametrisation(x)
+            if not _is_finite(internal, log_prior):
                 return impossible(x)
-            point = self._likelihood(inside)
-            return Evaluation(x, point.value + log_prior, pull(point.gradient))
+            point = self._likelihood(internal)
+            return Evaluation(x, point.value + log_prior, vjp(point.gradient))
 
-    def peak(self) -> Peak:
-        """Find the mode. The priors make sure of one, even where the likelihood has none."""
-        if not (start := self(self._space.start)).value > -np.inf:
+    def approximation(self) -> NormalApproximation:
+        """Find the mode. The priors are proper, so it exists even under separation."""
+        if not (start := self(self._parametrisation.start)).value > -np.inf:
             raise ClmError(
-                "Some answers have probability zero where the search for the posterior's mode "
+                "Some responses have probability zero where the search for the posterior's mode "
                 "starts. Check the units of any offset, and the range of the prior on sigma."
             )
         options = OptimizerOptions(_DECREMENT / self.size, _MAX_ITERATIONS, hessian=False)
-        optimum = maximize(self, start.x, options, information=self._curvature(start.x))
+        optimum = maximize(self, start.x, options, information=self._information(start.x))
         assert optimum
-        root = np.linalg.inv(np.linalg.cholesky(self._curvature(optimum.x))).T
-        return Peak(optimum.x, optimum.value, root)
+        root = np.linalg.inv(np.linalg.cholesky(self._information(optimum.x))).T
+        return NormalApproximation(optimum.x, optimum.value, root)
 
-    def _curvature(self, u: Floats) -> Floats:
+    def _information(self, u: Floats) -> Floats:
         return made_definite(dense(self.observed_information(u)))
 
 
-class Joint:
-    """The log-posterior of u followed by the standard normal b behind the random effects.
+class JointPosterior:
+    """The log-posterior of (u, b), where the random effects are Λb and b ~ N(0, I).
 
     Nothing is integrated, so it is exact for any link and for crossed factors too.
     """
 
-    def __init__(self, space: Space, fit: Fit) -> None:
+    def __init__(self, parametrisation: Parametrisation, fit: Fit) -> None:
         assert fit.grouping
-        self._space, self._rows = space, fit.scaled_rows
+        self._parametrisation, self._rows = parametrisation, fit.scaled_rows
         self.pattern = Pattern(self._rows.groups, fit.model.effects_of, fit.grouping)
 
     def __call__(self, x: Floats) -> Evaluation:
-        """Evaluate at a point of the space with its b."""
-        model, rows, pattern = self._space.model, self._rows, self.pattern
+        """Return the log-posterior and its gradient at x = (u, b)."""
+        model, rows, pattern = self._parametrisation.model, self._rows, self.pattern
         b = x[model.size :]
         with np.errstate(all="ignore"):
-            inside, log_prior, pull = self._space(x[: model.size])
-            if not _usable(inside, log_prior):
+            internal, log_prior, vjp = self._parametrisation(x[: model.size])
+            if not _is_finite(internal, log_prior):
                 return impossible(x)
-            integrand = Integrand.of(model, rows, pattern, inside)
+            integrand = Integrand.of(model, rows, pattern, internal)
             point = integrand.at(b)
             given = integrand.conditional(point)
             gradient, slope = chain.gradient(model, rows, given.row_gradient()), point.slope()
-            by_loading = slope * b[pattern.column]
-            gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.cov_entries]
-            by_b = pattern.transposed_times(integrand.loadings, slope) - b
-            return Evaluation(x, point.value + log_prior, np.concatenate([pull(gradient), by_b]))
+            loading_gradient = slope * b[pattern.column]
+            gradient[model.layout.random] = (rows.effects @ loading_gradient.T)[model.cov_entries]
+            b_gradient = pattern.transposed_times(integrand.loadings, slope) - b
+            return Evaluation(
+                x, point.value + log_prior, np.concatenate([vjp(gradient), b_gradient])
+            )
 
 
-def _usable(inside: Floats, log_prior: float) -> bool:
-    """Say whether a point is short of overflow, where a link's shape would be refused."""
-    return bool(log_prior > -np.inf and inside @ inside < 1e100)
+def _is_finite(internal: Floats, log_prior: float) -> bool:
+    """Return whether a point is far from overflow, at which a link's shape would be invalid."""
+    return bool(log_prior > -np.inf and internal @ internal < 1e100)
 
 
 def import_extra(name: str) -> Any:
-    """Import nutpie or arviz, or say how to install them."""
+    """Import nutpie or arviz, or raise an error that says how to install them."""
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")  # its news
+            warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")  # on import
             return importlib.import_module(name)
     except ImportError as error:
         raise ImportError(
@@ -120,7 +122,7 @@ def import_extra(name: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """How long and how carefully to sample."""
+    """The sampler's settings, validated."""
 
     draws: int
     chains: int
@@ -136,33 +138,33 @@ class Settings:
 
 @dataclass(frozen=True)
 class Draws:
-    """The chains, one after another."""
+    """The draws of all chains, concatenated."""
 
-    x: Floats  # (draws, parameters), in the fit's coordinates inside
+    x: Floats  # (draws, parameters), the fit's internal parameters
     b: list[Floats]  # by grouping factor, (draws, groups, q)
     members: list[Indices]  # those groups' codes
     statistics: dict[str, Any]  # the sampler's, each (chains, draws)
 
 
-def sample(fit: Fit, space: Space, settings: Settings, seed: Any) -> Draws:
-    """Sample in coordinates in which the normal curve at the mode is standard.
+def sample(fit: Fit, parametrisation: Parametrisation, settings: Settings, seed: Any) -> Draws:
+    """Sample by NUTS, in coordinates z that whiten the normal approximation at the mode.
 
     NUTS then needs few steps for a draw, and little tuning.
     """
     rng, size = generator(seed), fit.model.size
-    marginal = Marginal(space, fit.likelihood(fit.rule and Laplace()))
-    mode, top, root = marginal.peak()
-    joint = Joint(space, fit) if fit.model.blocks else None
+    marginal = MarginalPosterior(parametrisation, fit.likelihood(fit.rule and Laplace()))
+    mode, at_mode, root = marginal.approximation()
+    joint = JointPosterior(parametrisation, fit) if fit.model.blocks else None
 
     def log_density(z: Floats) -> tuple[float, Floats]:
         u = mode + root @ z[:size]
         _, value, gradient, _ = joint(np.concatenate([u, z[size:]])) if joint else marginal(u)
         gradient[:size] = gradient[:size] @ root
-        return (float(value - top) if math.isfinite(value) else -math.inf), gradient
+        return (float(value - at_mode) if math.isfinite(value) else -math.inf), gradient
 
     n_effects = joint.pattern.size if joint else 0
     z, statistics = _nuts(log_density, size + n_effects, settings, rng, fit)
-    x = np.array([space(u).x for u in mode + z[:, :size] @ root.T])
+    x = np.array([parametrisation(u).x for u in mode + z[:, :size] @ root.T])
     if not joint:
         return Draws(x, [], [], statistics)
     members, span = list(joint.pattern.members), joint.pattern.span
@@ -193,7 +195,7 @@ def _nuts(
         cores=1,  # chains would only contend for the GIL; large data are threaded by rows
         save_warmup=False,
         progress_bar=fit.options.control.progress and is_interactive(),
-        blocking=False,  # blocking, it would pass off an interrupted run as a whole one
+        blocking=False,  # a blocking call returns an interrupted run as if it were complete
     )
     try:
         trace = sampler.wait()

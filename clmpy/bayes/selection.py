@@ -1,4 +1,4 @@
-"""Which terms belong in the model: posterior inclusion probabilities."""
+"""Bayesian variable selection: posterior inclusion probabilities."""
 
 import math
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.bayes.priors import Priors, Space, settled
+from clmpy.bayes.priors import Parametrisation, Priors, with_defaults
 from clmpy.bayes.results import anchoring_of
-from clmpy.bayes.sampling import Marginal, Peak
+from clmpy.bayes.sampling import MarginalPosterior, NormalApproximation
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError, check_count, warn
 from clmpy.inference.anchoring.anchors import Anchoring
@@ -20,9 +20,9 @@ from clmpy.resampling.answers import generator
 from clmpy.results.results import Result
 
 MAX_MODELS = 1024
-_NEGLIGIBLE = 12.0  # a model this far below the best, on the log scale, keeps Laplace's value
+_NEGLIGIBLE = 12.0  # a model this far below the best, on the log scale, is not importance sampled
 _PROPOSAL_DF = 6  # of a t distribution, whose tails are heavier than the posterior's
-_LOOSE = 0.02  # a Monte Carlo error in a probability that calls for a warning
+_MAX_ERROR = 0.02  # a Monte Carlo error in a probability that calls for a warning
 
 
 def inclusion(
@@ -34,9 +34,9 @@ def inclusion(
     anchors: tuple[float, float] | None = None,
     models: bool = False,
 ) -> pd.DataFrame:
-    """Give each location term's posterior probability of being in the model.
+    """Return each location term's posterior probability of being in the model.
 
-    Every sub-model that keeps its interactions' margins is weighed by its marginal likelihood:
+    Every sub-model that keeps its interactions' margins is weighted by its marginal likelihood:
     Laplace's approximation, corrected by importance sampling. There may be up to 1,024, which
     is ten terms without interactions. Scale and random terms are in all of them, and random
     effects are integrated by the fit's own rule.
@@ -52,7 +52,7 @@ def inclusion(
     priors, seed, anchors
         As in `posterior`.
     models : bool
-        Give the probability of each sub-model instead, the likeliest first.
+        Return the probability of each sub-model instead, in descending order.
 
     Returns
     -------
@@ -61,24 +61,24 @@ def inclusion(
         Carlo error as `std_error`.
     """
     anchoring = anchoring_of(fit, anchors, "inclusion")
-    priors, rng = settled(priors, anchoring), generator(seed)
+    priors, rng = with_defaults(priors, anchoring), generator(seed)
     check_count("draws", draws, 10)
     terms = anchoring.analysis.formulas.location.terms
     present = _sub_models(terms)
     log_prior = present.sum(axis=1) * math.log(priors.inclusion / (1 - priors.inclusion))
 
     log_weight, error = np.full(len(present), -np.inf), np.zeros(len(present))
-    for k, marks in enumerate(present):
+    for k, included in enumerate(present):
         smaller = _refit(
-            anchoring.analysis, [t for t, m in zip(terms, marks, strict=True) if not m]
+            anchoring.analysis, [t for t, m in zip(terms, included, strict=True) if not m]
         )
-        space = Space(Anchoring(smaller, anchoring.low, anchoring.high), priors)
-        density = Marginal(space, smaller.fit.likelihood())
-        peak = density.peak()
-        log_volume = np.log(peak.root.diagonal() * math.sqrt(2 * math.pi)).sum()
-        log_weight[k] = log_prior[k] + peak.value + log_volume
+        parametrisation = Parametrisation(Anchoring(smaller, anchoring.low, anchoring.high), priors)
+        density = MarginalPosterior(parametrisation, smaller.fit.likelihood())
+        normal = density.approximation()
+        log_volume = np.log(normal.root.diagonal() * math.sqrt(2 * math.pi)).sum()
+        log_weight[k] = log_prior[k] + normal.value + log_volume
         if log_weight[k] > log_weight.max() - _NEGLIGIBLE:
-            ratios = _importance_ratios(density, peak, draws, rng)
+            ratios = _importance_ratios(density, normal, draws, rng)
             log_weight[k] += math.log(ratios.mean())
             error[k] = ratios.std() / ratios.mean() / math.sqrt(draws)
 
@@ -94,8 +94,8 @@ def inclusion(
         "std_error": np.linalg.norm((events - estimate[:, None]) * probability * error, axis=1),
     }
     table = pd.DataFrame(columns, names if models else [term.name for term in terms])
-    notes = [f"Of {len(present):,} sub-models, the likeliest is {names[probability.argmax()]}."]
-    if (worst := table["std_error"].max()) > _LOOSE:
+    notes = [f"Of {len(present):,} sub-models, the most probable is {names[probability.argmax()]}."]
+    if (worst := table["std_error"].max()) > _MAX_ERROR:
         notes.append(f"A probability has a Monte Carlo error of {worst:.2f}. Take more draws.")
         warn(notes[-1])
     if models:
@@ -126,16 +126,16 @@ def _refit(analysis: Analysis, dropped: list[Term]) -> Analysis:
 
 
 def _importance_ratios(
-    density: Marginal, peak: Peak, draws: int, rng: np.random.Generator
+    density: MarginalPosterior, normal: NormalApproximation, draws: int, rng: np.random.Generator
 ) -> Floats:
-    """Sample ratios whose mean is the integral of the density over Laplace's value for it."""
-    size, df = peak.mode.size, _PROPOSAL_DF
+    """Return importance weights, whose mean is the marginal likelihood over Laplace's value."""
+    size, df = normal.mode.size, _PROPOSAL_DF
     z = rng.standard_normal((draws, size)) / np.sqrt(rng.chisquare(df, (draws, 1)) / df)
-    values = np.array([density(u).value for u in peak.mode + z @ peak.root.T])
-    # The proposal's log-density, less the standard normal's at zero.
-    height = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df / 2)
-    proposal = height - (df + size) / 2 * np.log1p((z * z).sum(axis=1) / df)
-    return np.exp(values - peak.value - proposal)
+    values = np.array([density(u).value for u in normal.mode + z @ normal.root.T])
+    # The proposal's log-density, minus the standard normal's at zero.
+    constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df / 2)
+    proposal = constant - (df + size) / 2 * np.log1p((z * z).sum(axis=1) / df)
+    return np.exp(values - normal.value - proposal)
 
 
 def _normalised(log_weight: Floats) -> Floats:

@@ -19,46 +19,49 @@ from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
 
 COLUMNS = ["estimate", "std_error", "lower", "upper"]
-_WORST_R_HAT, _LEAST_ESS = 1.01, 100
-_HELD = 10_000_000  # draws × rows × levels in memory, for each thread
+_MAX_R_HAT, _MIN_ESS = 1.01, 100
+_MAX_CELLS = 10_000_000  # draws × rows × levels in memory, for each thread
 
 
-def described(draws: Floats, alpha: float) -> Floats:
-    """Reduce the first axis to `COLUMNS`, on a last one. The HDI is the narrowest interval."""
-    critical_value(alpha)  # for its check
+def summarise(draws: Floats, alpha: float) -> Floats:
+    """Reduce (draws, ...) to (..., 4): the mean, the sd and the limits of the HDI.
+
+    The HDI is the narrowest interval that holds 1 - alpha of the draws (Chen and Shao 1999).
+    """
+    critical_value(alpha)  # validates alpha
     ordered = np.sort(draws, axis=0)
-    reach = min(math.floor((1 - alpha) * len(draws)), len(draws) - 1)
-    first = (ordered[reach:] - ordered[: len(draws) - reach]).argmin(axis=0)[None]
-    lower, upper = (np.take_along_axis(ordered, end, axis=0)[0] for end in (first, first + reach))
+    span = min(math.floor((1 - alpha) * len(draws)), len(draws) - 1)
+    first = (ordered[span:] - ordered[: len(draws) - span]).argmin(axis=0)[None]
+    lower, upper = (np.take_along_axis(ordered, end, axis=0)[0] for end in (first, first + span))
     return np.stack([draws.mean(axis=0), draws.std(axis=0, ddof=1), lower, upper], axis=-1)
 
 
-def diagnosed(draws: Floats, chains: int) -> pd.DataFrame:
-    """Give each column's bulk `ess` and rank-normalised split `r_hat`, if it moves."""
+def diagnose(draws: Floats, chains: int) -> pd.DataFrame:
+    """Return each column's bulk `ess` and rank-normalised split `r_hat`; NaN if constant."""
     arviz, result = import_extra("arviz"), np.full((draws.shape[1], 2), np.nan)
     for j in np.flatnonzero(np.ptp(draws, axis=0) > 0):
         by_chain = draws[:, j].reshape(chains, -1)
-        # ArviZ wants two chains, and the halves of a lone one will do.
+        # ArviZ needs two chains, so a single one is split in halves.
         compared = by_chain if chains > 1 else draws[: len(draws) // 2 * 2, j].reshape(2, -1)
         with np.errstate(all="ignore"):
             result[j] = arviz.ess(by_chain), arviz.rhat(compared)
     return pd.DataFrame(result, columns=["ess", "r_hat"])
 
 
-def troubles(diagnostics: pd.DataFrame, divergences: int) -> list[str]:
-    """List the reasons to doubt a run."""
+def convergence_warnings(diagnostics: pd.DataFrame, divergences: int) -> list[str]:
+    """Return a message for divergent transitions, and one for poor mixing."""
     found = []
     if divergences:
         found.append(
             f"{divergences:,} of the sampler's trajectories diverged, so it may have missed part "
-            "of the posterior. Raise target_accept, to 0.99 say, or use firmer priors."
+            "of the posterior. Raise target_accept, to 0.99 say, or use narrower priors."
         )
     r_hat, ess = diagnostics["r_hat"], diagnostics["ess"]
-    if r_hat.max() > _WORST_R_HAT or ess.min() < _LEAST_ESS:
+    if r_hat.max() > _MAX_R_HAT or ess.min() < _MIN_ESS:
         found.append(
             f"The chains have not mixed: R-hat is {r_hat.max():.3f} for {r_hat.idxmax()!r}, and "
             f"the effective sample size is {ess.min():.0f} for {ess.idxmin()!r}. R-hat should be "
-            f"below {_WORST_R_HAT}, and the size above {_LEAST_ESS}. Take more draws."
+            f"below {_MAX_R_HAT}, and the size above {_MIN_ESS}. Take more draws."
         )
     return found
 
@@ -66,7 +69,7 @@ def troubles(diagnostics: pd.DataFrame, divergences: int) -> list[str]:
 def predict_hdi(
     anchoring: Anchoring, draws: Draws, data: Any, which: str, alpha: float, mode: RandomMode
 ) -> pd.DataFrame:
-    """Give posterior means, sds and HDIs, in the shape of `predict_ci`."""
+    """Return posterior means, sds and HDIs, in the shape of `predict_ci`."""
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     analysis = anchoring.analysis
     levels = analysis.design.observations.response.levels
@@ -75,9 +78,9 @@ def predict_hdi(
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
         values = np.array(list(predictions(anchoring, draws, rows, which, mode)))
-        return described(values, alpha), np.zeros(len(rows), dtype=bool)
+        return summarise(values, alpha), np.zeros(len(rows), dtype=bool)
 
-    width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _HELD)
+    width = max(1, len(levels) * len(draws.x) * BATCH_CELLS // _MAX_CELLS)
     return long_table(encoded.index, levels, by_row(analysis, encoded, compute, width), COLUMNS)
 
 

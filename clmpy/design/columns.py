@@ -1,4 +1,4 @@
-"""One plain form for a column, however the caller stored it: numbers, or a `Factor`."""
+"""Columns in one normal form, whatever their storage: a numeric array, or a `Factor`."""
 
 import re
 import unicodedata
@@ -16,14 +16,14 @@ from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NUMBER_WITH_MARKS = re.compile(r"[+\-−]?[$€£]?\s?[\d.,'’\s]*\d\s?[%$€£]?")
-_NO_ANSWER = re.compile(r"(?i)\W+|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|none|missing|[+-]?inf")
+_MISSING_MARKER = re.compile(r"(?i)\W+|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|none|missing|[+-]?inf")
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _INVISIBLE = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Labels by code; -1 is missing."""
+    """A categorical column: `codes` (n,) index `levels`, and -1 is missing."""
 
     codes: Codes
     levels: list[Any]
@@ -35,7 +35,7 @@ class Factor:
         return self.codes.size
 
     def recoded(self, new_code: Sequence[int] | Indices, levels: list[Any]) -> "Factor":
-        """Give each old level a new code."""
+        """Return the factor with old code k replaced by `new_code[k]`."""
         table = np.array([*new_code, -1], dtype=np.int32)
         return replace(self, codes=table.take(self.codes), levels=levels)
 
@@ -50,12 +50,12 @@ class Factor:
 
     def matched(self, levels: list[Any]) -> tuple["Factor", list[Any]]:
         """Recode to other levels by label, and list those here that have no match."""
-        own, place = self.compact(), {label(level): code for code, level in enumerate(levels)}
-        if not all(label(level) in place for level in own.levels):  # try looser spellings too
+        own, code_of = self.compact(), {label(level): code for code, level in enumerate(levels)}
+        if not all(label(level) in code_of for level in own.levels):  # try looser spellings too
             for spelling in (lambda level: tidy(label(level)), _value):
-                place = {spelling(level): code for code, level in enumerate(levels)} | place
+                code_of = {spelling(level): code for code, level in enumerate(levels)} | code_of
         codes = [
-            place[text] if (text := label(level)) in place else place.get(_value(level), -1)
+            code_of[text] if (text := label(level)) in code_of else code_of.get(_value(level), -1)
             for level in own.levels
         ]
         unmatched = [level for level, code in zip(own.levels, codes, strict=True) if code < 0]
@@ -66,7 +66,7 @@ Column: TypeAlias = NDArray[Any] | Factor  # an array is float or integer, and m
 
 
 class Extent(NamedTuple):
-    """The range and weighted mean of each line of a numeric column, over rows with weight."""
+    """The range and weighted mean of a numeric column, over rows of positive weight."""
 
     low: Floats
     high: Floats
@@ -76,10 +76,10 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, column: NDArray[Any], weights: Floats) -> "Extent":
         """Summarise a column, some of whose rows must have weight."""
-        lines, total = np.atleast_2d(column), weights.sum()
-        counted = lines if weights.all() else lines[:, weights > 0]
+        matrix, total = np.atleast_2d(column), weights.sum()
+        counted = matrix if weights.all() else matrix[:, weights > 0]
         low, high = counted.min(axis=1).astype(float), counted.max(axis=1).astype(float)
-        return cls(low, high, lines @ (weights / total), total)
+        return cls(low, high, matrix @ (weights / total), total)
 
     def joined(self, other: "Extent") -> "Extent":
         """Summarise two sets of rows together."""
@@ -96,7 +96,7 @@ def label(level: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """Remove what no reader can see: outer spaces, odd spaces, and how accents are stored."""
+    """Strip outer spaces, replace invisible characters, and normalise to Unicode NFC."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return text.strip()
@@ -110,7 +110,7 @@ def plain(level: Any) -> Any:
 
 
 def number(level: Any) -> float | None:
-    """Give the number that a level is or spells, if any."""
+    """Return a level as a number, parsing text, or None if it is not one."""
     if isinstance(level, str):
         return float(level) if _NUMBER.fullmatch(level.strip()) else None
     is_number = isinstance(level, Real) or type(level).__name__ == "Decimal"
@@ -153,8 +153,8 @@ def read_column(name: str, values: Any) -> Column:
     levels = [tidy(v) if isinstance(v, str) else plain(v) for v in found.tolist()]
     distinct = {label(level): level for level in levels if label(level)}
     order = sorted(distinct.values(), key=_sorting_key)
-    place = {label(level): code for code, level in enumerate(order)}
-    return Factor(codes, levels).recoded([place.get(label(v), -1) for v in levels], order)
+    code_of = {label(level): code for code, level in enumerate(order)}
+    return Factor(codes, levels).recoded([code_of.get(label(v), -1) for v in levels], order)
 
 
 def take(column: Column, rows: Indices | slice) -> Column:
@@ -165,7 +165,7 @@ def take(column: Column, rows: Indices | slice) -> Column:
 
 
 def same_values(first: Column, second: Column) -> bool:
-    """Say whether two columns hold the same values, however they are stored."""
+    """Return whether two columns hold the same values, however they are stored."""
     if not (isinstance(first, Factor) or isinstance(second, Factor)):
         return np.array_equal(first, second, equal_nan=True)
     known = as_factor(first)
@@ -173,7 +173,7 @@ def same_values(first: Column, second: Column) -> bool:
 
 
 def missing(column: Column) -> Mask | None:
-    """Mark the missing rows, or give None if there are none."""
+    """Mark the missing rows, or return None if there are none."""
     if isinstance(column, Factor):
         return column.codes < 0 if column.codes.min(initial=0) < 0 else None
     if column.dtype.kind != "f" or not np.isnan(column.min(initial=0)):
@@ -186,10 +186,10 @@ def as_factor(column: Column) -> Factor:
     if isinstance(column, Factor):
         return column
     codes: Indices
-    if column.size < 200 and column.dtype.kind != "f":  # too few to repay pandas' set-up
+    if column.size < 200 and column.dtype.kind != "f":  # pandas' overhead would dominate
         values = np.array(sorted(set(column.tolist())), dtype=column.dtype)
         codes = values.searchsorted(column)
-    elif column.dtype.kind in "iu" and (ranked := _ranked(column)):
+    elif column.dtype.kind in "iu" and (ranked := _factorize_integers(column)):
         codes, values = ranked
     else:
         codes, values = pd.factorize(column, sort=True)
@@ -198,12 +198,12 @@ def as_factor(column: Column) -> Factor:
     return Factor(codes.astype(np.int32, copy=False), levels)
 
 
-def _ranked(integers: Indices) -> tuple[Codes, Indices] | None:
-    """Give codes and values by a table, if the range is short. Hashing takes 5 times the memory."""
+def _factorize_integers(integers: Indices) -> tuple[Codes, Indices] | None:
+    """Factorize by lookup table if the range is short. Hashing takes 5 times the memory."""
     low = integers.min()
     if (span := int(integers.max()) - int(low) + 1) > min(integers.size, 2**31):
         return None
-    # The casts may wrap round, but they do so alike, and the difference is small.
+    # Both casts may overflow, but modulo 2³² the small difference is still exact.
     codes = np.subtract(integers, low, dtype=np.int32, casting="unsafe")
     occurs = np.zeros(span, dtype=bool)
     occurs[codes] = True
@@ -212,23 +212,27 @@ def _ranked(integers: Indices) -> tuple[Codes, Indices] | None:
 
 
 def as_numbers(name: str, column: Column) -> Floats:
-    """Give floats, or refuse the cells that are not numbers."""
+    """Return floats, or refuse the cells that are not numbers."""
     if not isinstance(column, Factor):
         return column.astype(float, copy=False)
     column = column.compact()
     values = [float(v) if isinstance(v, bool) else number(v) for v in column.levels]
-    if odd := [level for level, value in zip(column.levels, values, strict=True) if value is None]:
-        raise ClmError(f"{name!r} must be numeric, but it holds {quote(odd)}. Correct those cells.")
+    if non_numeric := [
+        level for level, value in zip(column.levels, values, strict=True) if value is None
+    ]:
+        raise ClmError(
+            f"{name!r} must be numeric, but it holds {quote(non_numeric)}. Correct those cells."
+        )
     return np.array([*values, np.nan]).take(column.codes)
 
 
-def as_meant(name: str, column: Column, strict: bool = True) -> Column:
-    """Give numbers for text that is all numbers. If `strict`, refuse text that nearly is."""
+def infer_type(name: str, column: Column, strict: bool = True) -> Column:
+    """Convert text that is all numeric to numbers. If `strict`, refuse mostly numeric text."""
     if not isinstance(column, Factor) or column.declared:
         return column if isinstance(column, Factor) else as_numbers(name, column)
     column = column.compact()
-    odd = [level for level in column.levels if number(level) is None]
-    if not odd:
+    non_numeric = [level for level in column.levels if number(level) is None]
+    if not non_numeric:
         if strict and (padded := [v for v in column.levels if _ZERO_PADDED.fullmatch(str(v))]):
             raise ClmError(
                 f"{name!r} holds numbers with leading zeros, such as {quote(padded, 3)}, which "
@@ -238,17 +242,17 @@ def as_meant(name: str, column: Column, strict: bool = True) -> Column:
         return as_numbers(name, column)
     if not strict:
         return column
-    if any(hasattr(level, "isoformat") for level in odd):
+    if any(hasattr(level, "isoformat") for level in non_numeric):
         raise ClmError(
             f"{name!r} holds dates or times. Convert it to a number, such as days since the "
             f"start, or write C({name}) to treat each as a level."
         )
-    words = [level for level in odd if not _NUMBER_WITH_MARKS.fullmatch(str(level))]
+    words = [level for level in non_numeric if not _NUMBER_WITH_MARKS.fullmatch(str(level))]
     n_numbers = len(column.levels) - len(words)
-    if n_numbers >= max(1, sum(not _NO_ANSWER.fullmatch(str(w)) for w in words)):
+    if n_numbers >= max(1, sum(not _MISSING_MARKER.fullmatch(str(w)) for w in words)):
         raise ClmError(
-            f"{name!r} looks numeric, but it also holds {quote(words or odd)}. Correct those "
-            "cells or make them missing (read_csv has decimal=, thousands= and na_values=). "
+            f"{name!r} looks numeric, but it also holds {quote(words or non_numeric)}. Correct "
+            "those cells or make them missing (read_csv has decimal=, thousands= and na_values=). "
             f"If it is a factor, write C({name})."
         )
     return column

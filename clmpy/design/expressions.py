@@ -16,8 +16,8 @@ import pandas as pd
 from clmpy.design.columns import (
     Column,
     Factor,
-    as_meant,
     as_numbers,
+    infer_type,
     read_column,
     same_values,
     take,
@@ -41,7 +41,7 @@ from clmpy.numerics.arrays import Floats, Indices
 
 _CHECKED_REPEATS = 100_000  # rows
 
-_PIECE = re.compile(
+_TOKEN = re.compile(
     rf"(?<![\w.])Q\(\s*(?P<named>{QUOTED})\s*\)|(?P<quoted>{QUOTED})|\^"
     r"|(?<![\w.])(?P<word>\w[\w.]*)(?=\s*(?P<next>\(|=(?!=))?)"
 )
@@ -51,7 +51,7 @@ _AS_LABELS = re.compile(r"(?<![\w.])(?:C|factor|as\.factor|ordered|as\.ordered|r
 
 
 class UnknownColumnError(ClmError):
-    """An expression names a column that is not on offer."""
+    """An expression names a column that the data do not have."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Expression:
     columns: dict[str, str]  # by placeholder
     as_labels: frozenset[str]  # placeholders that go straight into C(), and so stay text
     scope: dict[str, Any]
-    _is_text: dict[str, bool] = field(default_factory=dict)  # as on the first call: the fit's
+    _is_text: dict[str, bool] = field(default_factory=dict)  # by column, fixed at the fit
     _constants: dict[str, dict[str, Any]] = field(default_factory=dict)  # of stateful transforms
 
     @property
@@ -114,7 +114,7 @@ class Expression:
         for placeholder, name in self.columns.items():
             column = table[name]
             if name not in self._is_text:
-                self._is_text[name] = isinstance(as_meant(name, column, strict=False), Factor)
+                self._is_text[name] = isinstance(infer_type(name, column, strict=False), Factor)
             keep = placeholder in self.as_labels or self._is_text[name]
             scope[placeholder] = as_series(column if keep else as_numbers(name, column))
         try:
@@ -141,7 +141,7 @@ class Expression:
             return f"the argument {typed[0] if typed else unknown[1]}= is not supported."
         if isinstance(error, TypeError):
             for name in self.columns.values():
-                as_meant(name, table[name])  # stray text in a numeric column is the usual cause
+                infer_type(name, table[name])  # stray text in a numeric column is the usual cause
         return re.sub(r"_column\d+", lambda m: self.columns[m[0]], str(error)).rstrip(".") + "."
 
 
@@ -188,7 +188,7 @@ def resolve(
             value = namespace[parts[0]] if parts[0] in namespace else CONSTANTS[parts[0]]
             while isinstance(value, ModuleType) and parts[1:] and hasattr(value, parts[1]):
                 value, parts = getattr(value, parts[1]), parts[1:]
-            return ".".join([bind(_own_copy(text, word, value, n_rows)), *parts[1:]])
+            return ".".join([bind(_copy_constant(text, word, value, n_rows)), *parts[1:]])
         if parts[0] in _PYTHON_WORDS:
             return word
         if re.fullmatch(r"\d+L", word):  # R's integer
@@ -204,13 +204,13 @@ def resolve(
             f"In {text}, there is no column {word!r}. {nearest_column(word, names)}"
         )
 
-    code = _PIECE.sub(substitute, text)
+    code = _TOKEN.sub(substitute, text)
     by_placeholder = {placeholder: name for (name, _), placeholder in columns.items()}
     as_labels = frozenset(placeholder for (_, keep), placeholder in columns.items() if keep)
     return Expression(text, f"({code})", by_placeholder, as_labels, scope)
 
 
-def _own_copy(text: str, word: str, value: Any, n_rows: int) -> Any:
+def _copy_constant(text: str, word: str, value: Any, n_rows: int) -> Any:
     if callable(value) or isinstance(value, ModuleType):
         return value
     if isinstance(value, pd.Series | pd.DataFrame | np.ndarray) and value.shape[:1] == (n_rows,):

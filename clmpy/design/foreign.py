@@ -12,7 +12,7 @@ from clmpy.errors import ClmError
 
 
 def wrapped(data: Any) -> Any:
-    """Give a narwhals frame, or refuse what is no frame in memory."""
+    """Return a narwhals frame, or refuse anything but a frame in memory."""
     try:
         frame = nw.from_native(data, pass_through=True)
     except DuplicateError:
@@ -34,8 +34,8 @@ def as_pandas(series: Any) -> pd.Series:
     if series.dtype.is_nested() or series.dtype in (nw.Int128, nw.UInt128):  # NumPy has neither
         return pd.Series(series.to_list(), dtype=object)
     if series.dtype.is_integer() and series.null_count():  # as floats, long IDs would merge
-        gaps = series.is_null().to_numpy()
-        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), gaps, copy=True))
+        is_null = series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), is_null, copy=True))
     if not series.implementation.is_polars():
         return series.to_arrow().to_pandas()  # narwhals' own to_pandas forgets a dictionary's order
     if series.dtype == nw.Enum:
@@ -53,7 +53,7 @@ def as_array(values: Any) -> Any:
 
 
 def read_foreign(name: str, series: Any) -> Column:
-    """Normalise a column. Text is coded where it lies, so only its labels are converted."""
+    """Normalise a column. polars factorizes text itself, so only its labels are converted."""
     if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical):
         labels = series.drop_nulls().unique().to_list()
         return take(

@@ -50,11 +50,13 @@ def parse_side(text: str, dot: Side = Side()) -> Side:
 
 
 def _side(text: str, start: int, dot: Side) -> Side:
-    return _Parser(text, _tokens(text)[start:], dot).side() if dot else _plain_side(text, start)
+    return (
+        _Parser(text, _tokens(text)[start:], dot).side() if dot else _side_without_dot(text, start)
+    )
 
 
 @functools.lru_cache(maxsize=128)
-def _plain_side(text: str, start: int) -> Side:
+def _side_without_dot(text: str, start: int) -> Side:
     return _Parser(text, _tokens(text)[start:], Side()).side()
 
 
@@ -155,7 +157,7 @@ def _side_of(items: Sequence[Item], subtracted: tuple[Variable, ...] = ()) -> Si
 
 
 class _Parser:
-    """Recursive descent, from the loosest operator to the tightest: + -, then * /, :, **."""
+    """Recursive descent, by increasing precedence: + -, then * /, :, **."""
 
     def __init__(self, text: str, tokens: Sequence[Token], dot: Side) -> None:
         self._text, self._dot = text, dot
@@ -165,7 +167,7 @@ class _Parser:
         self._subtracted: list[Item] = []
 
     def side(self) -> Side:
-        # Offsets and random terms behind a dot stay in the model, but join no interaction.
+        # Offsets and random terms within a dot stay in the model, but join no interaction.
         carried: list[Item] = [*self._dot.offsets, *self._dot.random] if "." in self._rest else []
         items = self._sum(carried)
         if self._rest[-1] in ("|", "||"):
@@ -243,9 +245,9 @@ class _Parser:
                 offset := re.fullmatch(r"(?s)offset\s*\((.+)\)", token.name)
             ):
                 return [Term.of([token])]
-            inside = offset[1].strip()
-            simple = re.fullmatch(r"`[^`]+`|[^\W\d][\w.]*|\d+[^\W\d_eE][\w.]*", inside)
-            return [_variable(inside if simple or "(" in inside else f"I({inside})")]
+            argument = offset[1].strip()
+            simple = re.fullmatch(r"`[^`]+`|[^\W\d][\w.]*|\d+[^\W\d_eE][\w.]*", argument)
+            return [_variable(argument if simple or "(" in argument else f"I({argument})")]
         if token == ".":
             return list(self._dot.terms)
         if token == "(":
@@ -291,7 +293,7 @@ class _Parser:
 
 
 def linear_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
-    """Give (matrix, value) for equations in the names, a dict, a matrix or (matrix, value)."""
+    """Return (matrix, value) for equations in the names, a dict, a matrix or (matrix, value)."""
     texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     mentioned = list(range(len(names)))
     if isinstance(texts, Sequence | Mapping) and all(isinstance(text, str) for text in texts):

@@ -56,9 +56,9 @@ _TOKEN = re.compile(
     rf"(?s)\w*(?:{QUOTED})|(?:\d+\.?\d*|\.\d+)[eE][+-]?\d+|[\w.]+|%in%|%/?%|\*\*|//|<<|>>|[<>=!]=|\S"
 )
 _INFIX = {"%in%": "_is_in({}, {})", "%%": "(({}) % ({}))", "%/%": "(({}) // ({}))"}
-# Python's and, or and not have the precedence of R's &, | and !. The markers tell them apart.
+# Python's and, or and not have the precedence of R's &, | and !. The markers distinguish them.
 _LOGICAL = {"&": "and _marker and", "|": "or _marker or", "!": "not"}
-_LOOSER_THAN_INFIX = {
+_LOWER_PRECEDENCE = {
     *("+", "-", "*", "/", "//", "%", "@", "<<", ">>", "<", ">", "<=", ">=", "==", "!=", "=", ","),
     *("and", "or", "not", "in", "is", "if", "else", "for", "lambda", *_LOGICAL),
 }
@@ -84,7 +84,7 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _fitted_levels(state: State, x: Any, observed: bool = False) -> list[Any]:
-    """Return the levels that a factor had in the fit, for a function that goes by position."""
+    """Return the levels that a factor had in the fit, for a function that uses their positions."""
     own = _read_factor(x)
     observed = observed or _OBSERVED in getattr(x, "attrs", ())
 
@@ -297,7 +297,7 @@ def _translated(tokens: Iterator[str], opening: str) -> str:
         unary = token in ("+", "-") and (not operand or operand[-1] in ("**", ":", *_INFIX))
         if token in ("(", "[", "{"):
             operand.append(token + _translated(tokens, token))
-        elif (token in _LOOSER_THAN_INFIX and not unary) or (token == ":" and python_colon):
+        elif (token in _LOWER_PRECEDENCE and not unary) or (token == ":" and python_colon):
             done += [_infix(operand), _LOGICAL.get(token, token)]
             operand, python_colon = [], python_colon or token == "lambda"
         else:

@@ -6,13 +6,13 @@ MAX_COLUMNS, MAX_BYTES = 3_000, 16e9
 
 
 def memory(size: float) -> str:
-    """Write a number of bytes."""
+    """Format a number of bytes."""
     size, unit = (size / 1e9, "GB") if size >= 1e9 else (size / 1e6, "MB")
     return f"{size:,.0f} {unit}" if size >= 10 else f"{size:.2g} {unit}"
 
 
 def check_width(subject: str, columns: int, n: int, advice: str) -> None:
-    """Refuse a matrix of n rows that is past either limit."""
+    """Refuse a matrix of n rows that exceeds either limit."""
     if columns > MAX_COLUMNS or 8 * n * columns > MAX_BYTES:
         columns = min(columns, 10**18)
         raise ClmError(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Extent, Factor, as_factor, as_meant, missing, plain, take
+from clmpy.design.columns import Column, Extent, Factor, as_factor, infer_type, missing, plain, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import memory
 from clmpy.design.response import Response, read_response
 from clmpy.design.sample import Sample
-from clmpy.design.suspect_levels import doubt_about
+from clmpy.design.suspect_levels import misspelling_warning
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Codes, Floats, Indices
@@ -181,9 +181,11 @@ def _collapsed(whole: Observations) -> Observations:
 
 
 def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
-    column = as_meant(variable.name, column)
+    column = infer_type(variable.name, column)
     if isinstance(column, Factor):
-        column = column.compact() if column.declared else column  # as_meant has compacted the rest
+        column = (
+            column.compact() if column.declared else column
+        )  # infer_type has compacted the rest
         if len(column.levels) == len(sample) > 30:
             raise ClmError(
                 f"{variable.name!r} has a different label in each of the {len(sample):,} rows, "
@@ -226,5 +228,5 @@ def _doubts(
         for name, factor in checked.items():
             if not factor.declared:
                 tally = None if sample.tallies is None else sample.tallies.get(name, {})
-                found[name] = doubt_about(name, factor, variable in labels, tally)
+                found[name] = misspelling_warning(name, factor, variable in labels, tally)
     return tuple(filter(None, found.values()))

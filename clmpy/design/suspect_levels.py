@@ -13,7 +13,7 @@ from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote
 
 _MARKS = r"""[*†‡§¹²³?!~"`]+"""
-_DEBRIS = re.compile(
+_ANNOTATION = re.compile(
     r"\x1b\[[\d;]*m"  # a terminal's colours
     r"|</?\w[^<>]*>|&#?\w+;"  # HTML
     r"|[\t\r\n].*"  # a further field or line
@@ -23,7 +23,7 @@ _DEBRIS = re.compile(
 )
 _LONGEST_SCALE = 11  # 0 to 10, or 1 to 11
 _HIGH_CODE = re.compile(r"9+[4-9]|([5-8])\1+")  # 97, 98, 99, 999; 77, 88, 888
-_LABEL = re.compile(
+_NONRESPONSE_LABEL = re.compile(
     r"(?i)[\W\d]*(?:"  # after any code, as in "-9. Refused"
     r"(?:do(?:n.?t| not) know|can(?:.?t|not) (?:say|choose|remember)|no (?:answer|opinion)"
     r"|not (?:applicable|answered|asked|stated|ascertained)|does(?:n.?t| not) apply|inapplicable"
@@ -33,24 +33,26 @@ _LABEL = re.compile(
 )
 
 
-def doubt_about(
+def misspelling_warning(
     name: str, factor: Factor, names_groups: bool, tally: Mapping[Any, int] | None
 ) -> str | None:
-    """Give the likeliest reason to think that a column has levels by mistake.
+    """Return a warning about levels that are probably mistakes, or None.
+
+    Categorical columns are not checked, since their levels are declared.
 
     If the rows are only examples, `tally` counts the labels of them all, or is empty if unknown.
     """
-    doubt, repeats = None, None
+    warning, repeats = None, None
     if tally is not None:
         tally = tally or dict.fromkeys(factor.levels, 1)  # so that none is rare
         factor, repeats = as_factor(read_column(name, [*tally])), [*tally.values()]
-    if not _plainly_apart(factor.levels):
-        doubt = _spelt_alike(name, factor) or _stray_marks(name, factor, repeats)
-    return doubt or (_odd_ids(name, factor) if names_groups else None)
+    if not _clearly_distinct(factor.levels):
+        warning = _spelt_alike(name, factor) or _stray_marks(name, factor, repeats)
+    return warning or (_irregular_ids(name, factor) if names_groups else None)
 
 
-def _plainly_apart(levels: list[Any]) -> bool:
-    """Clear thousands of tidy IDs at once."""
+def _clearly_distinct(levels: list[Any]) -> bool:
+    """Return whether the labels are alphanumeric and distinct in lower case: a fast path."""
     text = "_".join(map(str, levels)).lower()
     tidy = text.isascii() and text.replace("_", "").isalnum()
     return tidy and len(set(text.split("_"))) == len(levels) == text.count("_") + 1
@@ -71,11 +73,11 @@ def _spelt_alike(name: str, factor: Factor) -> str | None:
 
 
 def _stray_marks(name: str, factor: Factor, repeats: list[int] | None) -> str | None:
-    """Find rare labels that are a common one plus a mark or a note. Plain words never count."""
+    """Find rare labels that are a common one plus punctuation, markup or a note in brackets."""
     marked = {
         code: bare.strip()
         for code, level in enumerate(factor.levels)
-        if isinstance(level, str) and (bare := _DEBRIS.sub("", level)) != level
+        if isinstance(level, str) and (bare := _ANNOTATION.sub("", level)) != level
     }
     if not marked:
         return None
@@ -101,7 +103,7 @@ def _is_rare(count: int, usual: int) -> bool:
     return 0 < count <= min(usual / 4, max(2, usual / 100))
 
 
-def _odd_ids(name: str, factor: Factor) -> str | None:
+def _irregular_ids(name: str, factor: Factor) -> str | None:
     # Numbers sort first, so the last level says whether there are any words.
     last = factor.levels[-1]
     if isinstance(last, float) and last >= 2**53:
@@ -123,9 +125,9 @@ def _odd_ids(name: str, factor: Factor) -> str | None:
 
 def without_nonresponse(variable: Variable, factor: Factor) -> Factor:
     """Refuse responses that mean "no answer", and drop such levels if no row has them."""
-    suspects = _far_codes(_numbers(factor.levels))
+    suspects = _certain_codes(_numbers(factor.levels))
     rest = [v for v in factor.levels if not _among(v, suspects)] if suspects else factor.levels
-    if not (suspects := [*suspects, *_labels(rest, factor.ordered)]):
+    if not (suspects := [*suspects, *_nonresponse_labels(rest, factor.ordered)]):
         return factor
     if used := [level for level in factor.compact().levels if _among(level, suspects)]:
         raise ClmError(
@@ -137,7 +139,7 @@ def without_nonresponse(variable: Variable, factor: Factor) -> Factor:
 
 def nonresponse_warning(variable: Variable, factor: Factor) -> str | None:
     """Return a warning about values that could be either ratings or codes for "no answer"."""
-    suspects = _near_codes(_numbers(factor.levels))
+    suspects = _possible_codes(_numbers(factor.levels))
     if not (suspects and (used := [v for v in factor.compact().levels if _among(v, suspects)])):
         return None
     return (
@@ -156,11 +158,11 @@ def _among(level: Any, suspects: list[Any]) -> bool:
     return level in suspects or number(level) in suspects
 
 
-def _labels(levels: list[Any], ordered: bool) -> list[Any]:
-    """Find such labels. Inside a declared order, as in no < don't know < yes, they are ratings."""
+def _nonresponse_labels(levels: list[Any], ordered: bool) -> list[Any]:
+    """Find nonresponse labels, except within a declared order such as no < don't know < yes."""
 
     def matches(level: Any) -> bool:
-        return isinstance(level, str) and bool(_LABEL.fullmatch(level))
+        return isinstance(level, str) and bool(_NONRESPONSE_LABEL.fullmatch(level))
 
     if not ordered:
         return [*filter(matches, levels)] if isinstance(levels[-1], str) else []
@@ -173,7 +175,7 @@ def _numbers(levels: list[Any]) -> list[float]:
         return []
     known, values = [*map(number, levels), None], [0.0]
     for value, following in pairwise(known):
-        if value is None:  # a label hides its number, so count on from its neighbours
+        if value is None:  # a label: infer its number from its neighbours
             value = max(values[-1], 0) + 1
             if following is not None and -5 < following < 7:
                 value = following - 1
@@ -181,7 +183,7 @@ def _numbers(levels: list[Any]) -> list[float]:
     return [] if any(value % 0.5 for value in values) else sorted(values[1:])
 
 
-def _far_codes(values: list[float]) -> list[float]:
+def _certain_codes(values: list[float]) -> list[float]:
     """Find conventional codes far outside a short rating scale."""
     codes = [v for v in values if v < -50 or (v > 50 and _HIGH_CODE.fullmatch(f"{v:.0f}"))]
     scale = [v for v in values if v not in codes]
@@ -196,7 +198,7 @@ def _far_codes(values: list[float]) -> list[float]:
     return codes if is_short else []
 
 
-def _near_codes(values: list[float]) -> list[float]:
+def _possible_codes(values: list[float]) -> list[float]:
     """Find 8 or 9 after a gap, or negative values, beside a scale that has no gaps."""
     if negative := _negative_codes(values):
         return negative
@@ -204,7 +206,7 @@ def _near_codes(values: list[float]) -> list[float]:
     rest = values[len(scale) :]
     if len(scale) < 2 or scale[0] not in (0, 1) or not rest or rest[0] < 7:
         return []
-    # Counts start at 0 and thin out, so one skipped value is no sign there.
+    # Counts start at 0 and have sparse tails, so one skipped value is no evidence there.
     return rest if rest[-1] in (8, 9) and rest[0] - scale[-1] > 2 - scale[0] else []
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Variable:
-    """A column, or an expression in columns. Spacing does not tell expressions apart."""
+    """A column, or an expression in columns. Equality ignores spacing."""
 
     key: str
     is_column: bool
@@ -28,14 +28,14 @@ class Variable:
 
 @dataclass(frozen=True)
 class Term:
-    """A main effect or an interaction. The order of its variables does not tell terms apart."""
+    """A main effect or an interaction. Equality ignores the order of its variables."""
 
     members: frozenset[Variable]
     variables: tuple[Variable, ...] = field(compare=False)
 
     @classmethod
     def of(cls, variables: Iterable[Variable]) -> Self:
-        """Join variables, each once."""
+        """Return the interaction of the distinct variables."""
         unique = tuple(dict.fromkeys(variables))
         return cls(frozenset(unique), unique)
 
@@ -76,7 +76,7 @@ class Side:
     subtracted: tuple[Variable, ...] = field(default=(), compare=False)  # to check the spelling
 
     def with_terms(self, terms: Iterable[Term]) -> "Side":
-        """Put other terms in place of these."""
+        """Return a copy with other terms."""
         return replace(self, terms=by_degree(terms))
 
     def variables(self) -> Iterator[Variable]:
@@ -87,7 +87,7 @@ class Side:
         yield from self.offsets
 
     def without(self, *terms: Term) -> "Side":
-        """Leave terms out."""
+        """Return a copy without these terms."""
         return self.with_terms(term for term in self.terms if term not in terms)
 
     def __bool__(self) -> bool:

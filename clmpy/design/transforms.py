@@ -62,7 +62,7 @@ def stateful(function: T) -> T:
 
 
 def frequencies(weights: Floats) -> Floats:
-    """Return whole weights as they are. Fractions count no rows, so they are scaled to mean 1."""
+    """Return integer weights unchanged, and scale fractional weights to mean 1."""
     return weights * (np.count_nonzero(weights) / weights.sum()) if (weights % 1).any() else weights
 
 

@@ -18,8 +18,8 @@ from clmpy.design.columns import (
     Column,
     Factor,
     as_factor,
-    as_meant,
     as_numbers,
+    infer_type,
     label,
     missing,
     read_column,
@@ -54,7 +54,7 @@ def input_columns(design: Design, slopes: bool) -> dict[str, Column]:
     for name in source_columns(variables, seen.expressions):
         column = seen.sample.columns[name]
         column = column if seen.donors is None else take(column, seen.donors)
-        column = as_factor(column) if name in labelled else as_meant(name, column, strict=False)
+        column = as_factor(column) if name in labelled else infer_type(name, column, strict=False)
         columns[name] = column.compact() if isinstance(column, Factor) else column
     return columns
 

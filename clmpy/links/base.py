@@ -1,4 +1,4 @@
-"""What every link provides."""
+"""The base class of the links."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -51,14 +51,14 @@ class Link(ABC):
     @property
     @abstractmethod
     def log_concave(self) -> bool:
-        """Whether the density is log-concave, so that a plain model has a single maximum."""
+        """Whether the density is log-concave, so that a location-only likelihood is concave."""
 
     @abstractmethod
     def tails(self, t: Floats, lift: Floats) -> Floats:
-        """Return the row kernel its four rows for a flat array: tail, f, f′/f and f″/f.
+        """Return the tail probability, f, f′/f and f″/f at t of shape (n,), as shape (4, n).
 
         The tail is F below zero and 1 - F from zero up. Unless `lift` is empty, the tail and f
-        come multiplied by exp(lift). At ±∞ both are zero and the ratios are finite.
+        are scaled by exp(lift) against underflow. At ±∞ both are zero and the ratios are finite.
         """
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Link(ABC):
         return np.where(np.isnan(points), np.nan, values)
 
     def __eq__(self, other: object) -> bool:
-        # Tables are cached by link, so a subclass's settings count even if they are no fields.
+        # Tables are cached by link, so compare all attributes, not only dataclass fields.
         return type(self) is type(other) and vars(self) == vars(other)
 
     def __hash__(self) -> int:

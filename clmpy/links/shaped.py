@@ -27,7 +27,7 @@ _GRID = np.concatenate([-np.arange(_SIDE) / _PER_UNIT - 1e-300, np.arange(_SIDE)
 
 
 class TabulatedLink(Link):
-    """A link from its log-density, two derivatives of that, its tail area and its quantile."""
+    """A link from its log-density, two derivatives of that, its tail and its quantile."""
 
     def tails(self, t: Floats, lift: Floats) -> Floats:
         """See `Link.tails`."""
@@ -43,14 +43,14 @@ class TabulatedLink(Link):
 
     def _direct(self, t: Floats, lift: Floats) -> Floats:
         out, finite = np.zeros((4, t.size)), np.flatnonzero(np.isfinite(t))
-        t, raised = t[finite], lift[finite] if lift.size else 0.0
+        t, log_scale = t[finite], lift[finite] if lift.size else 0.0
         log_pdf, (slope, curvature) = self.log_pdf(t), self._log_pdf_derivatives(t)
-        tail, density = self._tail(t), np.exp(log_pdf + raised)
+        tail, density = self._tail(t), np.exp(log_pdf + log_scale)
         if (far := tail < 1e-290).any():  # two terms of the expansion of tail / density
             ratio = 1 / np.abs(slope - curvature / slope)
-            tail = np.where(far, density * ratio, tail * np.exp(raised))
+            tail = np.where(far, density * ratio, tail * np.exp(log_scale))
         elif lift.size:
-            tail = tail * np.exp(raised)
+            tail = tail * np.exp(log_scale)
         rows = np.array([tail, density, slope, slope * slope + curvature])
         rows[2:, density == 0] = 0
         rows[0, np.isnan(tail) & (density == 0)] = 0
@@ -63,7 +63,7 @@ class TabulatedLink(Link):
 
     @abstractmethod
     def _log_pdf_derivatives(self, t: Floats) -> tuple[Floats, Floats]:
-        """Return the first and the second."""
+        """Return the first and second derivatives of log f."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -73,7 +73,7 @@ def _table(link: TabulatedLink) -> Floats:
 
 @kernel(VECTOR, MATRIX, OUT_MATRIX)
 def _fill_tails(t: Floats, table: Floats, rows: Floats) -> None:
-    """Fill in the first of the four rows of `Link.tails`; NaN where the table cannot serve."""
+    """Fill in the first of the four rows of `Link.tails`; NaN where the table is inaccurate."""
     for i in range(t.size):
         rows[0, i] = np.nan
         if np.isinf(t[i]):
@@ -102,11 +102,11 @@ class ShapedLink(TabulatedLink):
 
     parameter: ClassVar[str]  # the shape's name
     power: ClassVar[int]
-    named_members: ClassVar[dict[float, Link]]  # by `free`; a search starts from the first
+    named_members: ClassVar[dict[float, Link]]  # by `free`; the first is the starting value
     bound: ClassVar[float] = 10.0  # on `free`; beyond it the link hardly differs from its limit
-    regular_boundary: ClassVar[bool] = False  # a test of it takes an even mixture of chi-squares
+    regular_boundary: ClassVar[bool] = False  # its test is a 50:50 mixture of chi-squares
     prior_mean: ClassVar[float] = 0.0  # of the shape, or of its log if it has a boundary
-    _valid: ClassVar[str]  # what `_allows`, in words
+    _valid: ClassVar[str]  # the valid shapes, for messages
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -163,7 +163,7 @@ def scipy_special() -> Any:
 
 @dataclass(frozen=True)
 class ArandaOrdaz(ShapedLink):
-    """F(t) = 1 - (1 + λeᵗ)^(-1/λ): logit at λ = 1 and cloglog at λ = 0.
+    """F(t) = 1 - (1 + λeᵗ)^(-1/λ): logit at λ = 1 and cloglog at λ = 0 (Aranda-Ordaz 1981).
 
     Parameters
     ----------
@@ -342,8 +342,8 @@ class StudentT(ShapedLink):
         df = self._known
         if df > 1e17:
             return Probit().log_pdf(t)
-        peak = math.log(scipy_special().poch(df / 2, 0.5) / math.sqrt(df * math.pi))
-        return peak - (df + 1) / 2 * np.log1p(t * t / df)
+        log_constant = math.log(scipy_special().poch(df / 2, 0.5) / math.sqrt(df * math.pi))
+        return log_constant - (df + 1) / 2 * np.log1p(t * t / df)
 
     def _allows(self, shape: float) -> bool:
         return shape > 0

@@ -14,17 +14,17 @@ from clmpy.numerics.elementary import exp, mills_ratio
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _EXPM1_SERIES = tuple((-1) ** k / math.factorial(k + 1) for k in range(18))  # (1 - e⁻ᶻ) / z
 # Beyond these the densities are zero on any scale; they keep f′/f and f″/f finite.
-_FAR, _FAR_EXPONENT = 1e40, 90.0
+_MAX_T, _MAX_EXPONENT = 1e40, 90.0
 
 
 @kernel(VECTOR, VECTOR, OUT_MATRIX)
 def _logistic(t: Floats, lift: Floats, out: Floats) -> None:
     for i in range(t.size):
-        lifted = exp((lift[i] if lift.size else 0.0) - abs(t[i]))
-        odds = 0.0 if abs(t[i]) > 100 else lifted  # only bounds far beyond 100 are lifted
+        scaled = exp((lift[i] if lift.size else 0.0) - abs(t[i]))
+        odds = 0.0 if abs(t[i]) > 100 else scaled  # `lift` is 0 unless |t| is far above 100
         larger = 1 / (1 + odds)
-        out[0, i] = lifted * larger
-        out[1, i] = lifted * larger * larger
+        out[0, i] = scaled * larger
+        out[1, i] = scaled * larger * larger
         out[2, i] = (1 - odds) * (larger if t[i] < 0 else -larger)
         out[3, i] = 1 - 6 * odds * larger * larger
 
@@ -32,7 +32,7 @@ def _logistic(t: Floats, lift: Floats, out: Floats) -> None:
 @kernel(VECTOR, VECTOR, OUT_MATRIX)
 def _normal(t: Floats, lift: Floats, out: Floats) -> None:
     for i in range(t.size):
-        distance = _FAR if abs(t[i]) > _FAR else abs(t[i])
+        distance = _MAX_T if abs(t[i]) > _MAX_T else abs(t[i])
         density = exp((lift[i] if lift.size else 0.0) - distance * distance / 2 - LOG_ROOT_TWO_PI)
         out[0, i] = density * mills_ratio(distance)
         out[1, i] = density
@@ -44,14 +44,14 @@ def _normal(t: Floats, lift: Floats, out: Floats) -> None:
 def _gumbel(t: Floats, lift: Floats, mirrored: bool, out: Floats) -> None:
     sign = -1.0 if mirrored else 1.0
     for i in range(t.size):
-        x = _FAR_EXPONENT if sign * t[i] > _FAR_EXPONENT else sign * t[i]
-        raised = lift[i] if lift.size else 0.0
+        x = _MAX_EXPONENT if sign * t[i] > _MAX_EXPONENT else sign * t[i]
+        log_scale = lift[i] if lift.size else 0.0
         long_tail = (t[i] < 0) != mirrored
-        lifted = exp(x + (raised if long_tail else 0.0))
-        z = 0.0 if x < -100 else lifted
-        survival = exp((0.0 if long_tail else raised) - z)
-        out[0, i] = lifted * polynomial(z, _EXPM1_SERIES) if long_tail else survival
-        out[1, i] = lifted * survival
+        scaled = exp(x + (log_scale if long_tail else 0.0))
+        z = 0.0 if x < -100 else scaled
+        survival = exp((0.0 if long_tail else log_scale) - z)
+        out[0, i] = scaled * polynomial(z, _EXPM1_SERIES) if long_tail else survival
+        out[1, i] = scaled * survival
         out[2, i] = sign * (1 - z)
         out[3, i] = (1 - z) * (1 - z) - z
 
@@ -60,11 +60,11 @@ def _gumbel(t: Floats, lift: Floats, mirrored: bool, out: Floats) -> None:
 def _cauchy(t: Floats, lift: Floats, angle: Floats, out: Floats) -> None:
     for i in range(t.size):
         factor = exp(lift[i] if lift.size else 0.0) / math.pi
-        near = _FAR if t[i] > _FAR else -_FAR if t[i] < -_FAR else t[i]
-        inverse = 1 / (1 + near * near)
+        clipped = _MAX_T if t[i] > _MAX_T else -_MAX_T if t[i] < -_MAX_T else t[i]
+        inverse = 1 / (1 + clipped * clipped)
         out[0, i] = factor * angle[i]
         out[1, i] = factor / (1 + t[i] * t[i])
-        out[2, i] = -2 * near * inverse
+        out[2, i] = -2 * clipped * inverse
         out[3, i] = (6 - 8 * inverse) * inverse
 
 
@@ -172,5 +172,5 @@ class Cauchit(Link):
         return -np.log1p(t * t) - math.log(math.pi)
 
     def _quantile(self, p: Floats) -> Floats:
-        inside = np.where((p >= 0) & (p <= 1), np.minimum(p, 1 - p), np.nan)
-        return np.sign(p - 0.5) / np.tan(math.pi * inside)
+        smaller_tail = np.where((p >= 0) & (p <= 1), np.minimum(p, 1 - p), np.nan)
+        return np.sign(p - 0.5) / np.tan(math.pi * smaller_tail)

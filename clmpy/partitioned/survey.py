@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
-from clmpy.design.columns import Extent, Factor, as_factor, as_meant, as_numbers, missing, take
+from clmpy.design.columns import Extent, Factor, as_factor, as_numbers, infer_type, missing, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import MAX_COLUMNS
 from clmpy.design.observations import Observations, distinct_rows, observe
@@ -205,7 +205,7 @@ def _survey_piece(reader: Reader, frame: pd.DataFrame, formulas: Formulas) -> _F
     named = sample.columns | {variable.name: column for variable, column in values.items()}
     tallies = {k: _tally(c) for k, c in named.items() if isinstance(c, Factor) and not c.declared}
     weights = np.ones(len(sample)) if sample.weights is None else sample.weights
-    meant = {v: as_meant(v.name, values[v], strict=False) for v in formulas.predictors()}
+    meant = {v: infer_type(v.name, values[v], strict=False) for v in formulas.predictors()}
     numeric = {v: c for v, c in meant.items() if not isinstance(c, Factor)}
     extents = {v: Extent.of(c, weights) for v, c in numeric.items()} if weights.any() else {}
     return _Found(examples, len(frame), len(sample), int(hashes.sum()), tallies, extents)

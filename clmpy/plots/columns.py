@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.design.columns import Column, Factor, as_meant, missing, read_column
+from clmpy.design.columns import Column, Factor, infer_type, missing, read_column
 from clmpy.design.design import Design
 from clmpy.design.source import positions
 from clmpy.effects.grid import FEW_VALUES, column_names, input_columns
@@ -98,4 +98,4 @@ def _aligned(name: str, values: pd.Series, index: pd.Index) -> Column:
     column = read_column(name, values.iloc[rows])
     if missing(column) is not None or not (isinstance(column, Factor) or np.isfinite(column).all()):
         raise ClmError(f"{name!r} is missing or infinite in some rows of the fit. Fill them in.")
-    return as_meant(name, column, strict=False)
+    return infer_type(name, column, strict=False)
