@@ -276,5 +276,7 @@ def test_families_are_adjusted_one_by_one(method):
     p, multipliers = adjusted(z, method, 0.05)
     for family, own, multiplier in zip(z, p, multipliers, strict=True):
         alone = adjusted(family[np.isfinite(family)], method, 0.05)
-        assert_allclose([*own[np.isfinite(family)], *multiplier], np.concatenate(alone))
+        assert_allclose(
+            [*own[np.isfinite(family)], *multiplier[np.isfinite(family)]], np.concatenate(alone)
+        )
     assert_allclose(p[1, 0], 2 * stats.norm.sf(2))

@@ -15,10 +15,11 @@ import numpy as np
 from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices, Mask
-from clmpy.numerics.normal import two_sided
 from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predictor import Linearised, LinearPredictor
 from clmpy.prediction.probabilities import Distribution, band_variance, limits, on_scale
+from clmpy.significance import NullDistribution
 
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
@@ -103,7 +104,7 @@ class Averages:
         if not at.n_flat:
             return contrasts
         # A probability at 0 or 1 has no tangents, yet is not known for certain.
-        in_cells = _blockwise(matrix, np.isnan(self.limits(1.0)["std_error"]))
+        in_cells = _blockwise(matrix, np.isnan(self._limits(1.0)[0]))
         return replace(contrasts, undetermined=in_cells | contrasts._on_flat_direction())
 
     def superiority(self) -> "Averages":
@@ -120,21 +121,30 @@ class Averages:
             by_cut=(gradient * self.by_cut).sum(axis=0, keepdims=True),
         )
 
-    def limits(self, z: float) -> Figures:
+    @cached_property
+    def null(self) -> NullDistribution:
+        """The (cells, outcomes) null distributions."""
+        return self.at.null_distribution(self.tangents)
+
+    def limits(self, alpha: float) -> Figures:
         """Return estimates, standard errors and limits that stay in the quantity's range."""
+        error, lower, upper = self._limits(self.null.critical(alpha))
+        figures = {"estimate": self.value, "std_error": error, **self.null.columns()}
+        return figures | {"lower": lower, "upper": upper}
+
+    def _limits(self, z: Floats | float) -> Floats:
         found = limits(self.at, self.which, self.scores, self.value, self.tangents, self._band(), z)
-        error, lower, upper = np.where(self.undetermined, np.nan, found)
-        return {"estimate": self.value, "std_error": error, "lower": lower, "upper": upper}
+        return np.where(self.undetermined, np.nan, found)
 
     def wald_test(self, null: float = 0.0) -> Figures:
-        """Return estimates, standard errors, z statistics and two-sided p-values."""
+        """Return estimates, standard errors, Wald statistics and two-sided p-values."""
         at, error = self.at, np.sqrt(self.at.variance(self.tangents) + self._band())
         size = (np.abs(self.value).max(axis=1) + error.max(axis=1))[:, None]
         flat = at.undetermined(self.tangents, at.unit if self.which == "latent" else size)
         error[flat | self.undetermined | self.invalid.any(axis=1, keepdims=True)] = np.nan
         z = (self.value - null) / np.where(error > 0, error, np.nan)
-        p = two_sided(z.ravel()).reshape(z.shape)
-        return {"estimate": self.value, "std_error": error, "statistic": z, "p_value": p}
+        figures = {"estimate": self.value, "std_error": error, "statistic": z}
+        return figures | self.null.columns() | {"p_value": self.null.two_sided(z)}
 
     def annotate(self, figures: Mapping[str, Floats]) -> Figures:
         """Blank the figures of invalid cells, and add a `note` that explains each missing one."""
@@ -146,7 +156,7 @@ class Averages:
         }
         invalid = self.invalid.any(axis=1, keepdims=True)
         columns = {name: np.where(invalid, np.nan, array) for name, array in figures.items()}
-        return columns | {"note": np.select([*reasons.values()], [*reasons], "")}
+        return columns | {"note": self.null.noted(np.select([*reasons.values()], [*reasons], ""))}
 
     def _band(self) -> Floats | float:
         if self.which == "latent":

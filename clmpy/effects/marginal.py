@@ -40,7 +40,8 @@ _DIFFERENCE = np.array([[1.0, -1.0]])
 def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: float) -> pd.DataFrame:
     """Tabulate each predictor's effect on each level's probability and on the mean score."""
     check_choice("random", random, ["marginal", "zero"])
-    z, mode, design = critical_value(alpha), RandomMode(random), analysis.design
+    critical_value(alpha)  # for its check
+    mode, design = RandomMode(random), analysis.design
     response, data = design.observations.response, _Counterfactuals(analysis, mode)
     names = column_names(design, data.predictors() if variables is None else variables, data.known)
     parts, pairs, no_slope = [], [], []
@@ -48,7 +49,9 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
         if not data.is_factor(name):
             no_slope += [] if (smooth := data.is_smooth(name)) else [name]
             slope = data.slope(name) if smooth else data.not_estimable()
-            parts += [_rows(name, "slope", slope.to(which, response.scores), z) for which in _WHICH]
+            parts += [
+                _rows(name, "slope", slope.to(which, response.scores), alpha) for which in _WHICH
+            ]
             continue
         arms = data.arms(name)
         (first, reference), count = next(arms), 0
@@ -60,9 +63,9 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
             )
             for which in _WHICH:
                 effect = both.to(which, response.scores).compare(_DIFFERENCE)
-                parts.append(_rows(name, contrast, effect, z))
+                parts.append(_rows(name, contrast, effect, alpha))
         if count == 1:
-            parts.append(_rows(name, contrast, both.superiority(), z))
+            parts.append(_rows(name, contrast, both.superiority(), alpha))
             pairs.append(f"{name} = {level} is {response.later} than one with {name} = {first}")
     if not parts:
         raise ClmError("There are no predictors, and so no marginal effects.")
@@ -88,15 +91,15 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
     return Table.of(table, "Average marginal effects", [" ".join(notes)])
 
 
-def _rows(term: str, contrast: str, effect: Averages, z: float) -> dict[str, Any]:
+def _rows(term: str, contrast: str, effect: Averages, alpha: float) -> dict[str, Any]:
     """Return one effect's columns of the table."""
     if effect.which == "superiority":
         figures = effect.wald_test(null=0.5)
-        limits, unknown = effect.limits(z), np.isnan(figures["std_error"])
+        limits, unknown = effect.limits(alpha), np.isnan(figures["std_error"])
         figures |= {end: np.where(unknown, np.nan, limits[end]) for end in ("lower", "upper")}
     else:
         figures = effect.wald_test()
-        half_width = z * figures["std_error"]
+        half_width = effect.null.critical(alpha) * figures["std_error"]
         figures |= {"lower": effect.value - half_width, "upper": effect.value + half_width}
     levels = np.arange(effect.value.size) if effect.which == "prob" else np.array([-1])
     keys = {"term": term, "contrast": contrast, "which": effect.which}

@@ -159,7 +159,8 @@ class MarginalMeans:
         It has `estimate`, `std_error`, `lower`, `upper` and a `note` where a cell is not
         estimable. Limits of probabilities and mean scores are formed on the logit scale.
         """
-        figures = self._quantity.annotate(self._quantity.limits(critical_value(self._alpha)))
+        quantity = self._quantity
+        figures = quantity.annotate(quantity.limits(self._alpha))
         origin = "Zero is the origin of the thresholds, so compare cells by their contrasts."
         notes = [origin] if self.which == "latent" else []
         return self._tabulate(self._cells, figures, f"Marginal means on {self._scale}", notes)
@@ -232,7 +233,8 @@ class MarginalMeans:
         pairs = list(combinations(range(size), 2))
         figures = self._test(contrast_matrix(self._labels, "pairwise")[1], adjust)
         differ = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size] < self._alpha
-        estimates = table["estimate"].where(table["std_error"].notna()).to_numpy().reshape(-1, size)
+        known = table["std_error"].notna() & table["lower"].notna()
+        estimates = table["estimate"].where(known).to_numpy().reshape(-1, size)
 
         @cache  # many levels of the response have the same pattern
         def display(ranking: tuple[int, ...], different: tuple[int, ...]) -> list[str]:
@@ -304,10 +306,14 @@ class MarginalMeans:
         contrasts = self._quantity.compare(matrix)
         figures = contrasts.wald_test()
         value, error = figures["estimate"], figures["std_error"]
-        z = figures["statistic"].reshape(count, len(matrix), -1).swapaxes(1, 2)
+
+        def by_family(array: Floats) -> Floats:
+            return array.reshape(count, len(matrix), -1).swapaxes(1, 2)
+
+        z = by_family(figures["statistic"])
         p, multiplier = (
             np.broadcast_to(part, z.shape).swapaxes(1, 2).reshape(value.shape)
-            for part in adjusted(z, adjust, self._alpha)
+            for part in adjusted(z, adjust, self._alpha, contrasts.null.map(by_family))
         )
         ends = {"lower": value - multiplier * error, "upper": value + multiplier * error}
         return contrasts.annotate(figures | {"p_value": p} | ends)

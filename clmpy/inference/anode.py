@@ -43,9 +43,9 @@ def anode(analysis: Analysis) -> pd.DataFrame:
     if patterns:
         rows["Residual"] = patterns.with_caution(patterns.deviance(analysis)), "fit", "saturated"
 
-    table = tabulated({name: row[0] for name, row in rows.items()})
-    table.insert(3, "smaller", [row[1] for row in rows.values()])
-    table.insert(4, "larger", [row[2] for row in rows.values()])
+    table = tabulated({name: row[0] for name, row in rows.items()}, analysis.fit)
+    table.insert(table.shape[1] - 1, "smaller", [row[1] for row in rows.values()])
+    table.insert(table.shape[1] - 1, "larger", [row[2] for row in rows.values()])
     legend = "The statistic is the deviance between the two models. The null has thresholds only."
     if patterns:
         count = len(patterns.observed)

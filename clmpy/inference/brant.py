@@ -11,10 +11,11 @@ from clmpy.fitting.estimation import estimate
 from clmpy.fitting.fit import Fit
 from clmpy.fitting.problem import MAX_PARAMETERS, ModelOptions, Problem
 from clmpy.fitting.sandwich import independent_units
-from clmpy.inference.tests import Test, chi_square_tail, tabulated, wald_note
+from clmpy.inference.tests import Test, tabulated, wald_note
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.products import scatter
 from clmpy.report.tables import Table
+from clmpy.significance import NullDistribution
 
 
 def brant_test(analysis: Analysis) -> pd.DataFrame:
@@ -53,13 +54,16 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
             return Test(
                 df, note="The binary fits cross, which voids this test. Use nominal_test()."
             )
-        return Test(df, statistic, chi_square_tail(statistic, df))
+        # The changes are no parameters of the fit. They rest on the same clusters as its slopes.
+        location = model.layout.location
+        slopes = np.pad(basis.T, [(0, 0), (location.start, model.size - location.stop)])
+        return Test.of(df, statistic, null=NullDistribution.joint(fit, lambda: slopes))
 
     tests = {"Omnibus": test(np.eye(model.n_location))}
     for term in analysis.formulas.location.terms:
         tests[term.name] = test(to_caller[analysis.design.location.columns_of(term)])
     title = f"Brant's test of parallel effects: {analysis.formulas}"
-    return Table.of(tabulated(tests), title, [wald_note(analysis)])
+    return Table.of(tabulated(tests, fit), title, [wald_note(analysis)])
 
 
 def _check_brant(fit: Fit) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -44,8 +45,9 @@ def compare(
     tests, untested = [Test()], Test(note=_NOT_NESTED_BY_NAME if by_name else _NOT_NESTED)
     for smaller, larger in pairwise(ordered):
         nested = nesting(smaller, larger)
-        tests.append(likelihood_ratio(smaller, larger) if nested else untested)
-    table = tabulated(dict(zip(map(str, range(len(tests))), tests, strict=True)))
+        rows = None if by_name else partial(aligned_rows, smaller, larger)
+        tests.append(likelihood_ratio(smaller, larger, rows) if nested else untested)
+    table = tabulated({str(k): test for k, test in enumerate(tests)}, *(a.fit for a in ordered))
     figures = pd.DataFrame(
         [(_described(a, analyses), a.fit.model.size, a.fit.loglik, a.aic, a.bic) for a in ordered],
         columns=["model", "n_params", "llf", "aic", "bic"],

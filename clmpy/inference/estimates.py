@@ -10,7 +10,8 @@ from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, suggest
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance
-from clmpy.numerics.normal import critical_value, two_sided
+from clmpy.numerics.normal import critical_value
+from clmpy.significance import NullDistribution, reported_gradients
 
 Transform = Callable[[Floats], Floats]
 
@@ -23,6 +24,12 @@ class _Range(NamedTuple):
     forward: Transform
     slope: Transform
     backward: Transform
+
+    def limits(self, estimate: Floats, half_width: Floats) -> Floats:
+        """Form symmetric limits on the whole line, by the delta method, and map them back."""
+        with np.errstate(all="ignore"):
+            moves = np.array([-half_width, half_width]) * self.slope(estimate)
+            return self.backward(self.forward(estimate) + moves)
 
 
 _POSITIVE = _Range(0, np.inf, np.log, np.reciprocal, np.exp)
@@ -101,21 +108,42 @@ def z_values(analysis: Analysis) -> Floats:
     return z
 
 
-def wald_limits(analysis: Analysis, alpha: float) -> tuple[Floats, Floats]:
-    """Give limits that respect each parameter's range; NaN where there is no standard error."""
-    estimate, reach = analysis.fit.estimates, critical_value(alpha) * analysis.fit.standard_errors
-    lower, upper = estimate - reach, estimate + reach
-    for j, (_, _, forward, slope, backward) in _limited(analysis):
-        with np.errstate(all="ignore"):
-            centre, half = forward(estimate[j]), reach[j] * slope(estimate[j])
-            lower[j], upper[j] = backward(centre - half), backward(centre + half)
-    return lower, upper
+def null_distribution(analysis: Analysis) -> NullDistribution:
+    """Return each parameter's null distribution. Sds and correlations are left unadjusted."""
+    fit = analysis.fit
+
+    def gradients() -> Floats:
+        found = reported_gradients(fit)
+        found[~fit.has_error] = found[fit.full_model.layout.random] = 0
+        return found
+
+    return NullDistribution.each(fit, gradients)
+
+
+def wald_limits(analysis: Analysis, null: NullDistribution, alpha: float) -> Floats:
+    """Return (2, parameters) limits within each one's range; NaN without a standard error."""
+    fit, layout = analysis.fit, analysis.fit.full_model.layout
+    estimate, half_width = fit.estimates, null.critical(alpha) * fit.standard_errors
+    limits = np.array([estimate - half_width, estimate + half_width])
+    for j, limited in _limited(analysis):
+        if j < layout.random.start:
+            limits[:, j] = limited.limits(estimate[j], half_width[j])
+        else:
+            limits[:, j] = _variance_limits(analysis, j, limited, alpha)
+    return limits
+
+
+def _variance_limits(analysis: Analysis, j: int, limited: _Range, alpha: float) -> Floats:
+    """Return the Wald limits of an sd or a correlation."""
+    fit = analysis.fit
+    return limited.limits(fit.estimates[j], critical_value(alpha) * fit.standard_errors[j])
 
 
 def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
     """Tabulate every parameter, variance components last."""
     fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
-    lower, upper = wald_limits(analysis, alpha)
+    null = null_distribution(analysis)
+    lower, upper = wald_limits(analysis, null, alpha)
     note = np.select(
         [fit.aliased, fit.on_boundary, fit.undetermined],
         [
@@ -130,10 +158,11 @@ def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
         "estimate": fit.estimates,
         "std_error": fit.standard_errors,
         "statistic": z,
-        "p_value": two_sided(z),
+        **null.columns(),
+        "p_value": null.two_sided(z),
         "lower": lower,
         "upper": upper,
-        "note": note,
+        "note": null.noted(note),
     }
     order = parameters.order
     index = pd.Index([parameters.names[j] for j in order])

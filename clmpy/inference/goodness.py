@@ -45,7 +45,7 @@ def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
         notes.append(
             "Lipsitz's test adds an effect for each group of rows with like predicted scores."
         )
-    table = tabulated(dict.fromkeys(shares, Test()) | tests)
+    table = tabulated(dict.fromkeys(shares, Test()) | tests, analysis.fit)
     table.insert(0, "estimate", pd.Series(shares))
     note = " ".join([*notes, "A small p-value means misfit."])
     return Table.of(table, f"Goodness of fit: {formulas}", [note])
@@ -76,7 +76,7 @@ def _lipsitz(analysis: Analysis) -> Test:
     larger = estimate(
         fit.problem_for(wider), projected(fit, range(fit.model.n_effects)), errors=False
     )
-    test = likelihood_ratio(analysis, Analysis(analysis.design, larger))
+    test = likelihood_ratio(analysis, Analysis(analysis.design, larger), lambda: (rows, wider))
     if test.df == 0:
         return Test(0, note="The predicted scores take too few values to leave anything to test.")
     if roomy < count and not test.note:

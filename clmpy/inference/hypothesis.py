@@ -54,7 +54,7 @@ def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
     ):
         raise ClmError("The equations of the hypothesis contradict one another.")
     matrix, value = matrix[independent], value[independent]
-    table = tabulated({label: wald(analysis, matrix, value)})
+    table = tabulated({label: wald(analysis, matrix, value)}, fit)
     if len(matrix) == 1:
         error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
         table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)

@@ -8,8 +8,14 @@ from clmpy.analysis import Analysis
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas
 from clmpy.errors import check_choice
-from clmpy.inference.spans import wald_between
-from clmpy.inference.tests import Test, attempted, likelihood_ratio, require_likelihood, wald_note
+from clmpy.inference.tests import (
+    Test,
+    attempted,
+    likelihood_ratio,
+    require_likelihood,
+    wald_between,
+    wald_note,
+)
 
 
 class Candidate(NamedTuple):
@@ -20,9 +26,8 @@ class Candidate(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Two models that differ in one part: location, scale or nominal."""
+    """Two nested models."""
 
-    part: str
     smaller: Candidate
     larger: Candidate
     whole: Callable[[], Analysis]  # a fit that contains both, with its standard errors
@@ -43,9 +48,7 @@ STATISTICS = {
         by_likelihood=True,
     ),
     "Wald": Statistic(
-        lambda pair: wald_between(
-            pair.whole(), pair.part, pair.smaller.design(), pair.larger.design()
-        ),
+        lambda pair: wald_between(pair.whole(), pair.smaller.design(), pair.larger.design()),
         wald_note,
         by_likelihood=False,
     ),
@@ -84,7 +87,7 @@ class Refits:
             Candidate(partial(self._design, f), partial(self, f)) for f in (smaller, larger)
         )
         return Pair(
-            part, small, large, lambda: analysis if within else analysis.refit(larger, errors=True)
+            small, large, lambda: analysis if within else analysis.refit(larger, errors=True)
         )
 
     def _design(self, formulas: Formulas) -> Design:

@@ -8,7 +8,7 @@ import pandas as pd
 from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.design.observations import distinct_rows
-from clmpy.inference.tests import Test, chi_square_tail, identified
+from clmpy.inference.tests import Test, identified
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
@@ -81,4 +81,4 @@ class Patterns:
         """Refer a statistic to the degrees of freedom that a fit leaves."""
         if (df := self.n_free - identified(analysis)) <= 0:
             return Test(0, statistic, note="The model is saturated, so there is nothing to test.")
-        return Test(df, statistic, chi_square_tail(statistic, df))
+        return Test.of(df, statistic)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -11,13 +12,20 @@ from clmpy.errors import ClmError, quote, warn
 from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
 from clmpy.fitting.profile import Profile, Quantity, Refitter
 from clmpy.fitting.starts import interior
-from clmpy.inference.estimates import chosen_parameters, profiled_parameters, ranges, wald_limits
+from clmpy.inference.estimates import (
+    chosen_parameters,
+    null_distribution,
+    profiled_parameters,
+    ranges,
+    wald_limits,
+)
 from clmpy.inference.tests import require_likelihood
 from clmpy.likelihood.family import guessing_at
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.unlocked import cached_property
+from clmpy.report.curves import LikelihoodCurves
 
 
 def confidence_limits(
@@ -26,29 +34,37 @@ def confidence_limits(
     """Give Wald or profile limits. On a boundary there is no Wald interval, so it is profiled."""
     choose = profiled_parameters if method == "profile" else chosen_parameters
     fit, chosen = analysis.fit, choose(analysis, params)
-    limits = np.column_stack(wald_limits(analysis, alpha))[chosen]
+    null, names = null_distribution(analysis), analysis.parameters.names
+    limits = wald_limits(analysis, null, alpha).T[chosen]
     if method == "profile":
         require_likelihood(analysis, "A profile", "method='wald'")
     can_profile = fit.at_supremum and fit.options.cov_type == "nonrobust"
-    profiler, z, failed = Profiler(analysis), critical_value(alpha), []
+    roots = np.broadcast_to(null.critical(alpha), len(names))
+    profiler, failed = Profiler(analysis), []
     for row, j in enumerate(chosen):
         wanted = method == "profile" or (fit.on_boundary[j] and can_profile)
-        if wanted and not fit.aliased[j]:
-            limits[row] = profiler.limits(j, z)
+        if wanted and not (fit.aliased[j] or np.isnan(roots[j])):
+            if j < fit.full_model.layout.random.start:
+                limits[row] = profiler.limits(j, float(roots[j]))
+            else:
+                limits[row] = profiler.variance_limits(j, alpha)
             if np.isnan(limits[row]).any():
-                failed.append(analysis.parameters.names[j])
+                failed.append(names[j])
+    if untested := [names[j] for j in chosen if np.isnan(roots[j])]:
+        warn(f"There are no limits for {quote(untested)}: {null.no_test}")
     if failed:
         warn(f"A profile limit of {quote(failed)} is NaN: refits near it did not converge.")
     profiler.warn_if_beaten()
-    return pd.DataFrame(limits, [analysis.parameters.names[j] for j in chosen], ["lower", "upper"])
+    return pd.DataFrame(limits, [names[j] for j in chosen], ["lower", "upper"])
 
 
-def profile_table(
+def profile_curves(
     analysis: Analysis, params: str | Sequence[str] | None, alpha: float
-) -> pd.DataFrame:
+) -> LikelihoodCurves:
     """Trace each profile out to the limits for `alpha`, or a way toward an infinite one."""
     require_likelihood(analysis, "A profile", "conf_int()")
-    fit, profiler, z, rows = analysis.fit, Profiler(analysis), critical_value(alpha), []
+    fit, profiler, rows, nulls = analysis.fit, Profiler(analysis), [], {}
+    null, z = null_distribution(analysis), critical_value(alpha)
     for j in profiled_parameters(analysis, params):
         if np.isnan(fit.estimates[j]):
             if params is None:
@@ -56,14 +72,17 @@ def profile_table(
             name = analysis.parameters.names[j]
             raise ClmError(f"{name!r} has no estimate to profile. See its note in tidy().")
         profile, to_reported = profiler.profile(j)
-        points, deepest = profile.curve(z), profiler.deepest_drop(j)
+        nulls[analysis.parameters.names[j]] = own = null.map(itemgetter(j))
+        points = profile.curve(float(np.fmax(z, own.critical(alpha))))
+        deepest = profiler.deepest_drop(j)
         centre = to_reported(profile.centre.value)
         drops = {(to_reported(p.value), min(max(p.drop, 0), deepest)) for p in points}
         for value, drop in sorted(drops):
             root = math.copysign(math.sqrt(2 * drop), value - centre)
             rows.append((analysis.parameters.names[j], value, fit.loglik - drop, root))
     profiler.warn_if_beaten()
-    return pd.DataFrame(rows, columns=["parameter", "value", "llf", "statistic"])
+    table = pd.DataFrame(rows, columns=["parameter", "value", "llf", "statistic"])
+    return LikelihoodCurves(table, fit.loglik, analysis.parameters.endless, nulls)
 
 
 class Profiler:
@@ -88,6 +107,10 @@ class Profiler:
                 ends = [to_reported(profile.limit(z, side)) for side in (-1, 1)]
                 self._limits[j, z] = ends[:: -1 if to_reported(1) > to_reported(2) else 1]
         return self._limits[j, z]
+
+    def variance_limits(self, j: int, alpha: float) -> list[float]:
+        """Return the profile limits of an sd or a correlation."""
+        return self.limits(j, critical_value(alpha))
 
     def deepest_drop(self, j: int) -> float:
         """Give how far a correlation's profile can fall: no further than with an sd at zero."""

@@ -104,7 +104,7 @@ def _single_changes(
         smaller, larger = (formulas, changed) if add else (changed, formulas)
         return statistic.test(refits.pair(placed.part, smaller, larger))
 
-    table = tabulated({p.term.name: attempted(partial(row, p)) for p in changes})
+    table = tabulated({p.term.name: attempted(partial(row, p)) for p in changes}, analysis.fit)
     notes = [statistic.note(analysis)]
     if statistic.by_likelihood:
         figures = np.array([fitted.get(name, (np.nan, np.nan)) for name in table.index])

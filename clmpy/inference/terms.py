@@ -15,8 +15,7 @@ from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import check_choice
 from clmpy.inference.pairs import Candidate, Pair, Refits, chosen_statistic
-from clmpy.inference.spans import beyond
-from clmpy.inference.tests import attempted, tabulated
+from clmpy.inference.tests import attempted, orthogonal_complement, tabulated
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.report.tables import Table
 
@@ -75,7 +74,9 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
         notes.append("A location, scale or nominal term is tested with the other parts whole.")
     if kind == 3 and analysis.fit.aliased.any():
         notes.append("With empty cells or aliased columns, type 3 tests only what is left over.")
-    return Table.of(tabulated(tests), f"Tests of terms: {analysis.description}", notes)
+    return Table.of(
+        tabulated(tests, analysis.fit), f"Tests of terms: {analysis.description}", notes
+    )
 
 
 def _pairs(analysis: Analysis, kind: int) -> Iterator[tuple[Placed, Pair]]:
@@ -92,7 +93,7 @@ def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[Placed, Pair]]:
     whole = cache(partial(_in_sum_coded_unit, analysis, sum_coded))
     larger = Candidate(lambda: analysis.design, lambda: analysis)
     for placed in placed_terms(analysis.formulas):
-        yield placed, Pair(placed.part, _reduced(analysis, sum_coded, placed), larger, whole)
+        yield placed, Pair(_reduced(analysis, sum_coded, placed), larger, whole)
 
 
 def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate:
@@ -103,8 +104,8 @@ def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate
     if not _absorbs_constant(analysis, part):
         # The reference cell is part of the model, so the columns must stay zero there.
         rows, recoded = analysis.rows_beside(sum_coded)
-        for line in beyond(
-            analysis, rows.weights, [getattr(rows, part)], [rows.nominal[:1]], False
+        for line in orthogonal_complement(
+            analysis.fit, rows.weights, [getattr(rows, part)], [rows.nominal[:1]], False
         ):
             origin[:, 0] = (getattr(recoded, part) @ line)[kept] / line.sum()
     coding: Any = _Subset([whole.names[j] for j in kept], [], whole.ones, whole, kept, origin)

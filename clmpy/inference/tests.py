@@ -5,33 +5,44 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import null_space
 
 from clmpy.analysis import Analysis
+from clmpy.design.design import Design
 from clmpy.errors import ClmError
 from clmpy.fitting.fit import Fit
+from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.whitening import whiten
+from clmpy.significance import ASYMPTOTIC, NullDistribution, reported_gradients
 
 
 class Test(NamedTuple):
-    """A chi-square test. Where a number is NaN, the note says why."""
+    """A test by a χ² statistic. Where a number is NaN, the note says why."""
 
     df: float = np.nan
     statistic: float = np.nan
     p_value: float = np.nan
     note: str = ""
+    den_df: float = np.nan
+    inflation: float = np.nan
+
+    @classmethod
+    def of(
+        cls, df: float, statistic: float, note: str = "", null: NullDistribution = ASYMPTOTIC
+    ) -> "Test":
+        """Refer a statistic to its null distribution."""
+        p_value = null.chi_square_tail(statistic, df)
+        note = " ".join(filter(None, [str(null.noted("")), note]))
+        return cls(df, statistic, p_value, note, *map(float, null.columns().values()))
 
 
-def chi_square_tail(statistic: float, df: float) -> float:
-    """Give P(χ² ≥ statistic); with no degrees of freedom, χ² is zero."""
-    from scipy.special import chdtrc  # on use: importing it slows every start
-
-    return float(chdtrc(df, statistic)) if df else float(statistic <= 0)
-
-
-def tabulated(tests: Mapping[str, Test]) -> pd.DataFrame:
-    """Give a row to each test."""
-    columns = zip(*tests.values(), strict=True) if tests else [np.empty(0)] * 4
-    return pd.DataFrame(dict(zip(Test._fields, map(list, columns), strict=True)), list(tests))
+def tabulated(tests: Mapping[str, Test], *fits: Fit) -> pd.DataFrame:
+    """Return a row for each test, with `den_df` and `inflation` if a fit has a reference."""
+    adjusted = ["den_df", "inflation"] * any(fit.reference is not None for fit in fits)
+    names = ["df", "statistic", *adjusted, "p_value", "note"]
+    columns = {name: [getattr(test, name) for test in tests.values()] for name in names}
+    return pd.DataFrame(columns, list(tests))
 
 
 def attempted(test: Callable[[], Test]) -> Test:
@@ -67,8 +78,13 @@ def _is_one_multinomial(fit: Fit) -> bool:
     return constant and rows.offset is None and rows.scale_offset is None
 
 
-def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
-    """Compare nested fits, allowing for a parameter that the smaller has on its boundary."""
+def likelihood_ratio(
+    smaller: Analysis, larger: Analysis, rows: Callable[[], tuple[Rows, Rows]] | None = None
+) -> Test:
+    """Compare nested fits, allowing for a parameter that the smaller has on its boundary.
+
+    `rows` returns the two models' columns row for row, if their designs do not hold them so.
+    """
     fits, df = (smaller.fit, larger.fit), identified(larger) - identified(smaller)
     if not all(fit.at_supremum for fit in fits):
         return Test(df, note="One of the two fits did not converge.")
@@ -78,10 +94,9 @@ def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
     if statistic < -1e-4 - 1e-8 * smaller.nobs:
         return Test(df, note="The smaller model fits better, so the larger is at a local maximum.")
     statistic = statistic if statistic > 1e-9 * smaller.nobs else 0.0
-    p_value, notes = chi_square_tail(statistic, df), []
     halves, others = _boundaries(smaller, larger)
-    if (halves, others) == (1, 0):
-        p_value = (p_value + chi_square_tail(statistic, df - 1)) / 2
+    notes = []
+    if mixture := (halves, others) == (1, 0):
         notes.append(
             f"Boundary test, against an even mixture of chi-squares on {df - 1} and {df} df."
         )
@@ -91,7 +106,18 @@ def likelihood_ratio(smaller: Analysis, larger: Analysis) -> Test:
         notes.append("Separation: some estimates are infinite, but the likelihood ratio holds.")
     if any(fit.tied for fit in fits):
         notes.append("Thresholds would cross and were held together, so the test is approximate.")
-    return Test(df, statistic, p_value, " ".join(notes))
+
+    def gradients() -> Floats:
+        small, large = rows() if rows else larger.rows_beside(smaller.design)[::-1]
+        return _restrictions(larger.fit, large, small, large) @ reported_gradients(larger.fit)
+
+    # Only a test of regression coefficients is adjusted: none of variances or of the link.
+    inner, outer = (fit.model.size - fit.model.layout.family.start for fit in fits)
+    null = NullDistribution.joint(larger.fit, gradients) if inner == outer else ASYMPTOTIC
+    test = Test.of(df, statistic, " ".join(notes), null)
+    if mixture:
+        return test._replace(p_value=(test.p_value + null.chi_square_tail(statistic, df - 1)) / 2)
+    return test
 
 
 def _boundaries(smaller: Analysis, larger: Analysis) -> tuple[int, int]:
@@ -122,9 +148,61 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
         return Test(df, note=f"{reason} for a test on {df} df.")
     distance = (matrix @ np.nan_to_num(fit.estimates) - value) / unit @ vectors
     statistic = float(distance**2 @ (1 / values))
-    return Test(df, statistic, chi_square_tail(statistic, df))
+    null = NullDistribution.joint(fit, lambda: matrix @ reported_gradients(fit))
+    return Test.of(df, statistic, null=null)
+
+
+def wald_between(analysis: Analysis, smaller: Design, larger: Design) -> Test:
+    """Test that the fit has nothing in what one design spans beyond another."""
+    return wald(analysis, _restrictions(analysis.fit, *analysis.rows_beside(smaller, larger)))
 
 
 def wald_note(analysis: Analysis) -> str:
     """Name the covariance behind a table's Wald tests."""
     return f"Wald tests, {analysis.fit.options.cov_type} covariance."
+
+
+def _restrictions(fit: Fit, rows: Rows, smaller: Rows, larger: Rows) -> Floats:
+    """Return the (q, parameters) L for which L @ estimates = 0 reduces `larger` to `smaller`.
+
+    `rows` has the fit's own columns. L depends on what the columns span, not on their coding.
+    """
+    full = fit.full_model
+    layout, thresholds = full.layout, full.thresholds
+
+    def added(parts: list[str], ones: bool, base: tuple[Floats, ...] = ()) -> Floats:
+        old, new = ([getattr(own, part) for part in parts] for own in (smaller, larger))
+        new = [b for a, b in zip(old, new, strict=True) if not np.array_equal(a, b)]
+        if not new:
+            return np.empty((0, rows.weights.size))
+        return orthogonal_complement(fit, rows.weights, [*base, *old], new, ones)
+
+    def placed(lines: Floats, where: slice) -> Floats:
+        return np.pad(lines, [(0, 0), (where.start, full.size - where.stop)])
+
+    scale = placed(added(["scale"], True, (rows.nominal[:1],)) @ rows.scale.T, layout.scale)
+    shift, blocks = thresholds.shift, [scale]
+    # A shift of all thresholds together may come from nominal and location columns alike.
+    lines = added(["location"], False) if shift is None else added(["nominal", "location"], True)
+    blocks.append(placed(lines @ rows.location.T, layout.location))
+    if len(nominal := added(["nominal"], True)):
+        across = np.eye(thresholds.size) if shift is None else null_space(shift[None]).T
+        blocks.append(placed(np.kron(nominal @ rows.nominal.T, across), layout.thresholds))
+        if shift is not None:
+            mean_cut = thresholds.basis.mean(axis=0)
+            blocks[1] -= placed(np.kron(lines @ rows.nominal.T, mean_cut), layout.thresholds)
+    matrix = np.vstack(blocks)
+    matrix[:, fit.aliased] = 0
+    return matrix
+
+
+def orthogonal_complement(
+    fit: Fit, weights: Floats, base: list[Floats], added: list[Floats], ones: bool
+) -> Floats:
+    """Return weighted (k, n) vectors that span the part of `added` that is orthogonal to `base`.
+
+    `ones` says that `base` starts with a constant.
+    """
+    parts = [*base, *added]
+    white = whiten(parts, weights, ones, True, fit.options.control.threads)
+    return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights

@@ -12,7 +12,7 @@ from clmpy.errors import ClmError
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.normal import critical_value
+from clmpy.significance import NullDistribution
 
 _STEP = 1e-5
 
@@ -95,10 +95,12 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     def root_share(x: Floats, factor: int) -> tuple[float, Floats]:
         return shares(x)[factor] ** 0.5, slopes(lambda at: shares(at) ** 0.5, x)[factor]
 
-    share, jacobian, z = shares(fit.x), slopes(shares, fit.x), critical_value(alpha)
+    share, jacobian = shares(fit.x), slopes(shares, fit.x)
     loose = np.abs(jacobian @ fit.covariance.flat).sum(axis=1) > 1e-3 * share
     error = np.linalg.norm(jacobian @ fit.covariance.root, axis=1)
     error[(share == 0) | loose] = np.nan
+    null = NullDistribution.each(fit, lambda: jacobian * np.isfinite(error)[:, None])
+    z = np.broadcast_to(null.critical(alpha), share.shape)
     odds = np.exp(-z * error / np.maximum(share * (1 - share), 1e-300))
     lower, upper = share * odds / (share * odds + 1 - share), share / (share + (1 - share) * odds)
     if fit.at_supremum and fit.options.cov_type == "nonrobust":
@@ -106,13 +108,14 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
             from clmpy.inference.profiles import Profiler  # on use: a summary does not need it
 
             profile = Profiler(analysis).of(partial(root_share, factor=factor), 0, 1, False)
-            lower[factor], upper[factor] = 0, profile.limit(z, 1) ** 2
+            lower[factor], upper[factor] = 0, profile.limit(z[factor], 1) ** 2
     columns = {
         "estimate": share,
         "std_error": error,
+        **null.columns(),
         "lower": lower,
         "upper": upper,
-        "note": np.select([share == 0, loose], ["on the boundary", "undetermined"], ""),
+        "note": null.noted(np.select([share == 0, loose], ["on the boundary", "undetermined"], "")),
     }
     names = [term.name for term in analysis.formulas.groups]
     return pd.DataFrame(columns, pd.Index(names, name="group"))

@@ -29,7 +29,6 @@ MAX_CELLS = 1e9  # numbers in a table
 MAX_PROBABILITIES, MANY_LEVELS = 1_000_000_000, 200
 _FEWER = "predict for fewer rows, or use which='latent'"
 _FRACTIONS = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])  # of the location's interval
-_FIGURES = ("estimate", "std_error", "lower", "upper")
 
 
 def predict(analysis: Analysis, data: Any, which: str, mode: RandomMode) -> Any:
@@ -70,7 +69,10 @@ def predict_ci(
         raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     response, z = analysis.design.observations.response, critical_value(alpha)
-    encoded = rows_to_predict(analysis, data, mode, which, len(_FIGURES))
+    reference = analysis.fit.reference
+    adjustment = [] if reference is None else ["den_df", "inflation"]
+    names = ["estimate", "std_error", *adjustment, "lower", "upper"]
+    encoded = rows_to_predict(analysis, data, mode, which, len(names))
     at = Linearised.of(analysis.fit)
     predictor, scores = LinearPredictor(at, mode), response.scores
     # Each level's probability has its own tangents, and 16 of them cost as much as it does.
@@ -84,24 +86,38 @@ def predict_ci(
         location, own = predictor(rows), conditional_variance[part, None]
         if which == "latent":
             value, tangents = location.mean[:, None], location.tangents.by_row()[:, None]
-            found = limits(at, which, scores, value, tangents, own, z)
-            return np.stack([value, *found], axis=-1), np.zeros(len(rows), dtype=bool)
+            null = at.null_distribution(tangents, own)
+            error, *ends = limits(at, which, scores, value, tangents, own, null.critical(alpha))
+            figures = [value, error, *null.columns().values(), *ends]
+            return np.stack(figures, axis=-1), np.zeros(len(rows), dtype=bool)
         distribution = Distribution(at, rows, location)
         value, by_cut = distribution.quantity(which, scores), distribution.by_cut()
         tangents = distribution.tangents(which, scores)
         band = band_variance(at, by_cut, which, scores)
         of_group = own * on_scale(by_cut, which, scores) ** 2
+        null = at.null_distribution(tangents)
+        total = null.plus_known(lambda: at.variance(tangents), of_group)
+        critical = total.critical(alpha)
         if which == "prob" and own.any():
-            error, lower, upper = limits(at, which, scores, value, tangents, band, z)
-            across = _across_interval(at, rows, location, z * np.sqrt(own[:, 0]))
+            t = critical / total.inflation  # both parts get this quantile, and one the inflation
+            error, lower, upper = limits(
+                at, which, scores, value, tangents, band, t * null.inflation
+            )
+            widest = np.fmax.reduce(np.broadcast_to(t, value.shape), axis=1, initial=z)
+            across = _across_interval(at, rows, location, widest * np.sqrt(own[:, 0]))
             error, ends = np.sqrt(error**2 + of_group), _widened(value, lower, upper, across)
         else:
-            error, *ends = limits(at, which, scores, value, tangents, band + of_group, z)
-        return np.array([value, error, *ends]).transpose(1, 2, 0), distribution.crossed
+            error, *ends = limits(at, which, scores, value, tangents, band + of_group, critical)
+        figures = [value, error, *total.columns().values(), *ends]
+        return np.array(figures).transpose(1, 2, 0), distribution.crossed
 
     width = cost if which == "latent" else len(response.levels) * (1 if which == "mean" else cost)
     values = by_row(analysis, encoded, compute, width)
-    return long_table(encoded.index, response.levels, values, _FIGURES)
+    table = long_table(encoded.index, response.levels, values, names)
+    if reference is not None:
+        untested = table["lower"].isna() & table["std_error"].notna()
+        table["note"] = pd.Categorical.from_codes(untested.astype(np.int8), ["", reference.no_test])
+    return table
 
 
 def long_table(

@@ -3,6 +3,7 @@
 With the covariance V = RR′, each quantity carries its tangents, the directional derivatives along
 the r columns of R, on a last axis. Its variance is their sum of squares. The directions in which
 the likelihood is flat follow those of R: what changes along one is not determined by the data.
+A fit's `Reference` needs whole gradients, so with one the unit vectors take the place of R.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from clmpy.mixed.posterior import shift_variances
 from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
 from clmpy.numerics.information import Tridiagonal
 from clmpy.numerics.unlocked import cached_property
+from clmpy.significance import NullDistribution
 
 
 class Dual(NamedTuple):
@@ -66,7 +68,8 @@ class Linearised:
         full, layout = fit.full_model, fit.full_model.layout
         directions = np.empty((x.size, 0))
         if tangents:
-            directions = np.concatenate([covariance.root, covariance.flat], axis=1)
+            leading = covariance.root if fit.reference is None else np.eye(x.size)
+            directions = np.concatenate([leading, covariance.flat], axis=1)
         value = np.where(np.isnan(fit.estimates), 0, fit.estimates)
         moved = fit.jvp(directions) if tangents else np.empty((value.size, 0))
         root = Dual(np.empty((0, 0)), np.empty((0, 0, directions.shape[1])))
@@ -112,7 +115,14 @@ class Linearised:
     def variance(self, tangents: Floats) -> Floats:
         """Return the variance, by the delta method."""
         along_root = tangents[..., : self.n_directions - self.n_flat]
+        if self.fit.reference is not None:
+            along_root = along_root @ self.fit.covariance.root
         return np.einsum("...r,...r->...", along_root, along_root)
+
+    def null_distribution(self, tangents: Floats, known: Floats | None = None) -> NullDistribution:
+        """Return the estimates' null distributions, if need be with a `known` variance added."""
+        null = NullDistribution.each(self.fit, lambda: tangents[..., : self.fit.x.size])
+        return null if known is None else null.plus_known(lambda: self.variance(tangents), known)
 
     def undetermined(self, tangents: Floats, unit: Floats | float) -> Mask:
         """Mark what changes along a flat direction by more than 0.001 of its natural `unit`."""

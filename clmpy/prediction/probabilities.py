@@ -205,7 +205,7 @@ def limits(
     value: Floats,
     tangents: Floats,
     extra_variance: Floats | float,
-    z: float,
+    z: Floats | float,
 ) -> tuple[Floats, Floats, Floats]:
     """Return standard errors and limits: on the logit scale, unless the value is latent.
 

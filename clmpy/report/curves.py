@@ -1,15 +1,15 @@
 """Likelihood curves: profiles and slices."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from clmpy.errors import ClmError
-from clmpy.numerics.normal import critical_value
 from clmpy.report.drawing import INK, MUTED, drawn, label_left, panels, text
+from clmpy.significance import ASYMPTOTIC, NullDistribution
 
 _LEVEL = 0.01  # a likelihood root below this cannot be seen
 
@@ -32,6 +32,7 @@ class LikelihoodCurves:
     table: pd.DataFrame
     llf: float
     logarithmic: Sequence[str] = ()
+    _nulls: Mapping[str, NullDistribution] = field(default_factory=dict)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw a panel for each parameter.
@@ -58,7 +59,9 @@ class LikelihoodCurves:
                 axis.plot(curve["value"], curve["llf"] - self.llf, color=INK)
                 axis.plot(curve["value"], curve["quadratic"] - self.llf, "--", color=MUTED, lw=1)
             else:
-                _draw_profile(axis, curve, name in self.logarithmic)
+                _draw_profile(
+                    axis, curve, name in self.logarithmic, self._nulls.get(name, ASYMPTOTIC)
+                )
             axis.set_xlabel(text(name))
         sliced = "quadratic" in self.table
         label_left(axes, "Relative log-likelihood" if sliced else "Relative likelihood")
@@ -71,7 +74,9 @@ class LikelihoodCurves:
         return self.table._repr_html_()
 
 
-def _draw_profile(axis: Any, curve: pd.DataFrame, logarithmic: bool) -> None:
+def _draw_profile(
+    axis: Any, curve: pd.DataFrame, logarithmic: bool, null: NullDistribution
+) -> None:
     from scipy.interpolate import PchipInterpolator  # on use: importing it slows every start
 
     curve = curve.drop_duplicates("value")
@@ -86,7 +91,8 @@ def _draw_profile(axis: Any, curve: pd.DataFrame, logarithmic: bool) -> None:
     if logarithmic:
         axis.set_xscale("log")
     for alpha in (0.05, 0.01):
-        height = np.exp(-(critical_value(alpha) ** 2) / 2)
+        if np.isnan(height := np.exp(-(null.critical(alpha) ** 2) / 2)):
+            continue
         axis.axhline(height, color=MUTED, lw=0.7, ls=":")
         place = {"transform": axis.get_yaxis_transform(), "ha": "right", "va": "bottom"}
         axis.text(1, height, f"{1 - alpha:.0%}", color=MUTED, size="x-small", **place)

@@ -21,7 +21,9 @@ def number(value: float, column: str = "") -> str:
         return f"{value:.4f}" if value >= 0.001 else f"{value:.1e}" if value > 1e-16 else "<1e-16"
     if column in _WHOLE or math.isinf(value):
         return f"{value:.0f}"
-    if column in ("statistic", "llf", "aic", "bic"):
+    if column == "den_df":
+        return f"{value:.1f}" if value < 1e4 else ">9999"
+    if column in ("statistic", "inflation", "llf", "aic", "bic"):
         return f"{value:z.3f}"
     return f"{value:z.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
 

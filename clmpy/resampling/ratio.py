@@ -25,6 +25,7 @@ def bootstrap_ratio(
 ) -> pd.DataFrame:
     """Refer the likelihood ratio to those of answers drawn from the smaller fit."""
     table = pd.DataFrame(compare([first, second], is_nested_in))
+    table = table.drop(columns=["den_df", "inflation"], errors="ignore")
     smaller, larger = sorted([first, second], key=lambda analysis: analysis.fit.model.size)
     if not is_nested_in(smaller, larger) or np.isnan(observed := table["statistic"].iloc[1]):
         raise ClmError(f"These fits have no likelihood ratio to bootstrap. {table['note'].iloc[1]}")

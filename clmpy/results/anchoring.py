@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
+from clmpy.results.notes import failure_of
 
 
 class Anchored:
@@ -60,5 +61,9 @@ class Anchored:
         anchoring = Anchoring.of(self._analysis, anchors, by_scores=metric)
         with np.errstate(all="ignore"):  # what has no value gets NaN, and a note
             if by is None and versus is None:
-                return parameter_table(anchoring, metric, alpha)
-            return group_table(anchored_groups(anchoring, by, versus), metric, alpha)
+                table = parameter_table(anchoring, metric, alpha)
+            else:
+                table = group_table(anchored_groups(anchoring, by, versus), metric, alpha)
+        if failure := failure_of(self._analysis):
+            table.attrs["notes"].insert(0, failure)
+        return table

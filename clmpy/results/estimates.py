@@ -10,7 +10,6 @@ from clmpy.errors import check_choice
 from clmpy.inference import estimates
 from clmpy.links import Link
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.normal import two_sided
 from clmpy.numerics.unlocked import cached_property
 from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.summary import Summary, summarise
@@ -38,13 +37,14 @@ class Estimates:
 
     @property
     def tvalues(self) -> pd.Series:
-        """The Wald z statistics. A parameter whose range ends at zero has none."""
+        """The Wald statistics, `params` / `bse`. A parameter whose range ends at zero has none."""
         return self._by_name(estimates.z_values(self._analysis))
 
     @property
     def pvalues(self) -> pd.Series:
         """The two-sided p-values of `tvalues`."""
-        return self._by_name(two_sided(estimates.z_values(self._analysis)))
+        null = estimates.null_distribution(self._analysis)
+        return self._by_name(null.two_sided(estimates.z_values(self._analysis)))
 
     @property
     def llf(self) -> float:
@@ -140,7 +140,8 @@ class Estimates:
         -------
         DataFrame
             By name: `role`, `estimate`, `std_error`, `statistic`, `p_value`, `lower`, `upper`
-            and a `note` that explains any missing number.
+            and a `note` that explains any missing number. A small-sample correction adds `den_df`
+            and `inflation`.
         """
         table = estimates.coefficients(self._analysis, alpha)
         return estimates.exponentiated(self._analysis, table) if exponentiate else table

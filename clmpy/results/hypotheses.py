@@ -178,11 +178,9 @@ class Hypotheses:
         LikelihoodCurves
             With `.table` and `.plot()`.
         """
-        from clmpy.inference import profiles
-        from clmpy.report.curves import LikelihoodCurves
+        from clmpy.inference.profiles import profile_curves
 
-        table = profiles.profile_table(self._analysis, params, alpha)
-        return LikelihoodCurves(table, self._analysis.fit.loglik, self._analysis.parameters.endless)
+        return profile_curves(self._analysis, params, alpha)
 
     def slice(
         self, params: str | Sequence[str] | None = None, width: float = 3.0, points: int = 41

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
 from clmpy.analysis import Analysis
-from clmpy.inference.estimates import wald_limits, z_values
+from clmpy.errors import quote
+from clmpy.inference.estimates import null_distribution, wald_limits, z_values
 from clmpy.inference.variances import variance_columns
-from clmpy.numerics.normal import two_sided
 from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import number
 from clmpy.results.notes import warnings_of
+from clmpy.significance import NullDistribution
 
 _SECTIONS = {
     "location": "Location",
@@ -38,14 +40,23 @@ class Summary(Printable):
 def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary:
     """Gather the summary."""
     mixed = bool(analysis.fit.model.blocks)
-    grids = [_coefficients(analysis, alpha)]
+    null = null_distribution(analysis)
+    grids = [_coefficients(analysis, null, alpha)]
     if mixed:
         grids.append(_variances(analysis))
     signs = _signs(analysis)
-    notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes, signs]
+    notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes]
+    notes += [*_reference_notes(analysis, null), signs]
     title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
     return Summary(Document(title, list(_facts(analysis)), grids, notes))
+
+
+def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str]:
+    if (reference := analysis.fit.reference) is not None:
+        yield reference.description
+        if (untested := np.flatnonzero(null.noted("") != "")).size:
+            yield f"{quote(analysis.parameters.names[j] for j in untested)}: {reference.no_test}"
 
 
 def _signs(analysis: Analysis) -> str:
@@ -94,10 +105,12 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     yield "Converged", "yes" if fit.converged else "NO"
 
 
-def _coefficients(analysis: Analysis, alpha: float) -> Grid:
+def _coefficients(analysis: Analysis, null: NullDistribution, alpha: float) -> Grid:
     fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
-    figures = np.array([fit.estimates, fit.standard_errors, z, *wald_limits(analysis, alpha)]).T
-    header = ["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    limits, df = wald_limits(analysis, null, alpha), null.columns().get("den_df")
+    figures = np.array([fit.estimates, fit.standard_errors, z, *limits]).T
+    test = ["z", "P>|z|"] if df is None else ["t", "df", "P>|t|"]
+    header = ["", "coef", "std err", *test, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     sections: dict[str, list[int]] = {role: [] for role in _SECTIONS}
     for j, role in enumerate(parameters.roles[parameters.fixed].tolist()):
         sections[role].append(j)
@@ -110,7 +123,8 @@ def _coefficients(analysis: Analysis, alpha: float) -> Grid:
         if not places:
             continue
         rows.append([heading])
-        for j, p in zip(places, two_sided(z[places]).tolist(), strict=True):
+        p_values = null.map(itemgetter(places)).two_sided(z[places])
+        for j, p in zip(places, p_values.tolist(), strict=True):
             estimate, error, statistic, lower, upper = figures[j].tolist()
             rows.append(
                 [
@@ -118,12 +132,13 @@ def _coefficients(analysis: Analysis, alpha: float) -> Grid:
                     "aliased" if fit.aliased[j] else number(estimate),
                     number(error),
                     number(statistic, "statistic"),
+                    *([] if df is None else [number(df[j], "den_df")]),
                     number(p, "p_value"),
                     number(lower),
                     number(upper),
                 ]
             )
-    return Grid(header, rows, [True] + [False] * 6)
+    return Grid(header, rows, [True] + [False] * (len(header) - 1))
 
 
 def _variances(analysis: Analysis) -> Grid:

@@ -18,6 +18,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.newton import OptimizeResult, OptimizerOptions, maximize
 from clmpy.numerics.objective import Evaluation, Objective, impossible
 from clmpy.numerics.unlocked import cached_property
+from clmpy.significance import ASYMPTOTIC, NullDistribution
 
 ROOT_2 = math.sqrt(2)  # the sd of the difference between two percepts
 NORMAL = Probit()
@@ -55,6 +56,7 @@ class Estimand:
     scale: Scale = IDENTITY
     null: float | None = None
     note: str = ""
+    distribution: NullDistribution = ASYMPTOTIC
 
     @property
     def estimate(self) -> float:
@@ -66,8 +68,10 @@ class Estimand:
         """The standard error, as reported."""
         return self.error * self.scale.slope(self.value) if self.error > 0 else math.nan
 
-    def limits(self, z: float, method: str) -> list[float]:
+    def limits(self, alpha: float, method: str) -> list[float]:
         """Return limits on the reported scale. Without a standard error, they are profiled."""
+        if math.isnan(z := float(self.distribution.critical(alpha))):
+            return [z, z]
         if self._profiled(method):
             ends = [
                 self.value if self.value == side * math.inf else self._profile.limit(z, side)

@@ -23,6 +23,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.prediction.predictor import Linearised
 from clmpy.results.notes import warnings_of
 from clmpy.sensory.estimands import IDENTITY, POSITIVE, Estimand, Scale
+from clmpy.significance import NullDistribution
 
 MAX_LEVELS = 2_000
 Function = Callable[[Any], Any]
@@ -74,7 +75,8 @@ class ProbitFit:
         if on_boundary:
             return replace(found, value=scale.low, note="on the boundary")
         if not math.isnan(error := self.error(function)):
-            return replace(found, error=error)
+            distribution = NullDistribution.each(fit, lambda: measure(fit.x)[1])
+            return replace(found, error=error, distribution=distribution)
         if fit.diverged and not self.robust:
             # The estimate is infinite if exactly one of its profile limits is.
             ends = [profiler().limit(1.0, side) for side in (-1, 1)]
@@ -186,10 +188,10 @@ class Panel:
         null = 0.0 if len(self._effects) == 1 else None
         return {f"sd_{name}": self._probit.estimand(sd, POSITIVE, null)}
 
-    def table(self, z: float) -> pd.DataFrame:
+    def table(self, alpha: float) -> pd.DataFrame:
         """Tabulate individual estimates, with errors that include parameter uncertainty."""
         return pd.concat(
-            [self._individual_estimates(name, z) for name in self.quantities], ignore_index=True
+            [self._individual_estimates(name, alpha) for name in self.quantities], ignore_index=True
         )
 
     def notes(self) -> Iterator[str]:
@@ -201,7 +203,7 @@ class Panel:
                 f"{', '.join(map(repr, self._others))}. respondent= chooses another factor."
             )
 
-    def _individual_estimates(self, name: str, z: float) -> pd.DataFrame:
+    def _individual_estimates(self, name: str, alpha: float) -> pd.DataFrame:
         fit, at, quantity = self._probit.fit, self._probit.linearised, self.quantities[name]
         effects = fit.reported_effects[self._factor]
         modes, slopes = (
@@ -223,12 +225,15 @@ class Panel:
         if np.isnan(value).all():
             raise ClmError(f"The fit does not determine {name}, or its individual values.")
         error = np.sqrt(at.variance(tangents) + conditional_variance.clip(0))
+        null = at.null_distribution(tangents, conditional_variance.clip(0))
+        z = null.critical(alpha)
         levels = self._probit.design.groups[self._factor].levels
         columns = {
             "respondent": [":".join(map(label, v)) if isinstance(v, tuple) else v for v in levels],
             "term": name,
             "estimate": value,
             "std_error": error,
+            **null.columns(),
             "lower": value - z * error,
             "upper": value + z * error,
         }

@@ -10,7 +10,6 @@ from clmpy.errors import ClmError, quote
 from clmpy.inference.patterns import TOO_SPARSE
 from clmpy.inference.tests import (
     Test,
-    chi_square_tail,
     likelihood_ratio,
     require_likelihood,
     tabulated,
@@ -113,7 +112,7 @@ def panel_tests(fit: CLMMResult) -> Table:
         "CLMM": likelihood_ratio(null, analysis),
     }
     note = "Pearson's test assumes that all responses are independent; the others do not."
-    return Table.of(tabulated(tests), f"Tests of {variables[0].name}", [note])
+    return Table.of(tabulated(tests, analysis.fit), f"Tests of {variables[0].name}", [note])
 
 
 def _pearson(counts: Floats) -> Test:
@@ -123,7 +122,7 @@ def _pearson(counts: Floats) -> Test:
     if expected.min() < 1:
         return Test(df, statistic, note=TOO_SPARSE)
     note = "expected counts below 5" if expected.min() < 5 else ""
-    return Test(df, statistic, chi_square_tail(statistic, df), note)
+    return Test.of(df, statistic, note)
 
 
 def _within_assessors(counts: Floats) -> Test:
@@ -145,4 +144,4 @@ def _homogeneity(differences: Floats, weights: Floats) -> Test:
     if not kept.any():
         return Test(0, 0.0, 1.0, "The ratings never differ.")
     statistic = float((weights @ differences @ vectors[:, kept]) ** 2 @ (1 / values[kept]))
-    return Test(int(kept.sum()), statistic, chi_square_tail(statistic, int(kept.sum())))
+    return Test.of(int(kept.sum()), statistic)

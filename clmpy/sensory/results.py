@@ -14,8 +14,9 @@ from clmpy.numerics.unlocked import cached_property
 from clmpy.report.document import Document, Printable
 from clmpy.report.tables import Table
 from clmpy.sensory import figures
-from clmpy.sensory.estimands import NORMAL, Estimand
+from clmpy.sensory.estimands import Estimand
 from clmpy.sensory.fits import Panel
+from clmpy.significance import ASYMPTOTIC
 
 _ALTERNATIVES = {"two-sided": "differs from", "greater": "is above", "less": "is below"}
 _FAILED = "A refit along the profile did not converge."
@@ -37,7 +38,8 @@ class ThurstonianResult(Printable):
     ) -> None:
         self._rows, self._diagrams, self._notes = rows, list(diagrams), list(notes)
         self._d_primes = {name: rows[name] for name in d_primes}
-        self._alpha, self._z, self._method = alpha, critical_value(alpha), method
+        critical_value(alpha)  # for its check
+        self._alpha, self._method = alpha, method
 
     @cached_property
     def table(self) -> Table:
@@ -52,7 +54,9 @@ class ThurstonianResult(Printable):
             f"{kind} limits, {100 * (1 - self._alpha):g}%. The statistic is "
             f"{self._statistic_name} against no difference; p-values are {sided}."
         )
-        return Table.of(frame, self._title, [*self._notes, how])
+        return Table.of(
+            _with_adjustments(frame, self._rows.values()), self._title, [*self._notes, how]
+        )
 
     def difference_test(self, d_prime: float = 0.0, alternative: str | None = None) -> Table:
         """Test each d-prime against a stated value.
@@ -129,31 +133,40 @@ class ThurstonianResult(Printable):
         return "the signed likelihood root" if self._method == "profile" else "Wald's z"
 
     def _line(self, row: Estimand) -> tuple[Any, ...]:
-        limits = row.limits(self._z, self._method)
+        limits = row.limits(self._alpha, self._method)
         test = (math.nan, math.nan) if row.null is None else self._test(row, row.null, "two-sided")
         profiled = [*limits, *test[: row.null is not None and self._method == "profile"]]
         note = _FAILED if row.profiler and np.isnan(profiled).any() else row.note
+        note = str(row.distribution.noted("")) or note
         return (row.estimate, row.std_error, *limits, *test, note)
 
     def _test(self, row: Estimand, null: float, alternative: str) -> tuple[float, float]:
         z = row.statistic(null, self._method)
         if math.isnan(z):
             return z, z
-        above, below = float(NORMAL.sf(z)), float(NORMAL.cdf(z))
         if null == row.scale.low:  # the root is then zero in half of all samples
-            return z, above if z > 0 else 1.0
+            return z, float(ASYMPTOTIC.two_sided(z)) / 2 if z > 0 else 1.0
+        tail = float(row.distribution.two_sided(z)) / 2
+        above, below = (tail, 1 - tail) if z > 0 else (1 - tail, tail)
         if math.isnan(row.value) and abs(z) < 1e-3:  # the data hold no evidence either way
             return 0.0, 1.0
         return z, {"greater": above, "less": below}.get(alternative, 2 * min(above, below))
 
     def _tabulated(self, tests: list[tuple[float, float]], title: str, claim: str) -> Table:
         rows = [
-            (row.estimate, z, p_value, _FAILED if row.profiler and math.isnan(z) else row.note)
+            (
+                row.estimate,
+                z,
+                p_value,
+                _FAILED
+                if row.profiler and math.isnan(z)
+                else str(row.distribution.noted(row.note)),
+            )
             for row, (z, p_value) in zip(self._d_primes.values(), tests, strict=True)
         ]
         frame = pd.DataFrame(rows, [*self._d_primes], ["estimate", "statistic", "p_value", "note"])
         note = f"Alternative: {claim}. The statistic is {self._statistic_name}."
-        return Table.of(frame, title, [note])
+        return Table.of(_with_adjustments(frame, self._d_primes.values()), title, [note])
 
 
 class PanelResult(ThurstonianResult):
@@ -174,7 +187,7 @@ class PanelResult(ThurstonianResult):
         DataFrame
             A long table: `respondent`, `term`, `estimate`, `std_error`, `lower` and `upper`.
         """
-        return self._varying().table(self._z)
+        return self._varying().table(self._alpha)
 
     def respondent_range(self, share: float = 0.95) -> pd.DataFrame:
         """Return the central range that holds a given proportion of the population's values.
@@ -231,3 +244,11 @@ def resolve_method(method: str | None, robust: bool = False) -> str:
             "assume. Use method='wald', or refit with cov_type='nonrobust'."
         )
     return method or ("wald" if robust else "profile")
+
+
+def _with_adjustments(frame: pd.DataFrame, rows: Iterable[Estimand]) -> pd.DataFrame:
+    """Insert `den_df` and `inflation`, if any row has a small-sample reference."""
+    adjustments = [row.distribution.columns() for row in rows]
+    for name, values in pd.DataFrame(adjustments, frame.index, dtype=float).items():
+        frame.insert(frame.columns.get_loc("p_value"), name, values)
+    return frame

@@ -10,12 +10,11 @@ from scipy.linalg import qr
 from clmpy.analysis import Analysis
 from clmpy.inference.anchoring.anchors import Anchoring
 from clmpy.inference.anchoring.groups import Groups
-from clmpy.inference.estimates import wald_limits
+from clmpy.inference.estimates import null_distribution, wald_limits
 from clmpy.inference.tests import wald
 from clmpy.numerics.arrays import Floats, Mask
-from clmpy.numerics.normal import critical_value, two_sided
 from clmpy.report.tables import Table
-from clmpy.results.notes import failure_of
+from clmpy.significance import NullDistribution, reported_gradients
 
 
 class _Linear(NamedTuple):
@@ -39,15 +38,18 @@ def parameter_table(anchoring: Anchoring, metric: bool, alpha: float) -> Table:
     tested, positive = np.isin(roles, ["location", "scale"]), np.isin(roles, ["sigma", "sd"])
     table = _wald_table(analysis, linear, anchoring.index, reasons, tested, positive, alpha)
     unitless = np.isin(roles, ["link", "guessing", "cor"])  # these keep their own kinds of limit
-    as_fitted = np.column_stack([fit.estimates, *wald_limits(analysis, alpha)])
-    table.loc[unitless, ["estimate", "lower", "upper"]] = as_fitted[sources[unitless]]
+    null = null_distribution(analysis)
+    lower, upper = wald_limits(analysis, null, alpha)
+    as_fitted = {"estimate": fit.estimates, "lower": lower, "upper": upper, **null.columns()}
+    for name, values in as_fitted.items():
+        table.loc[unitless, name] = values[sources[unitless]]
     notes = anchoring.notes()
     if metric:
         from clmpy.inference.anchoring.metric import for_parameters  # on use, for scipy.special
 
         slopes = _Linear(*(part[(roles == "location") & ~aliased] for part in linear))
         table = _beside(analysis, table, *for_parameters(anchoring), "all slopes", slopes, notes)
-    return _finished(analysis, table, "aliased", "Estimates on the rating metric", notes)
+    return _finished(table, "aliased", "Estimates on the rating metric", notes)
 
 
 def group_table(groups: Groups, metric: bool, alpha: float) -> Table:
@@ -67,7 +69,7 @@ def group_table(groups: Groups, metric: bool, alpha: float) -> Table:
         means = (part[(quantity == "mean") & ~groups.void] for part in linear)
         moves, name = _Linear(*(part[1:] - part[:1] for part in means)), ("mean", "all equal")
         table = _beside(analysis, table, *for_groups(groups), name, moves, notes)
-    return _finished(analysis, table, "not estimable", "Groups on the rating metric", notes)
+    return _finished(table, "not estimable", "Groups on the rating metric", notes)
 
 
 def _linearised(analysis: Analysis, function: Callable[[Floats], Floats]) -> _Linear:
@@ -94,16 +96,20 @@ def _wald_table(
     }
     note = np.select(list(reasons.values()), list(reasons), "")
     error[note != ""] = np.nan
-    z, reach = np.where(tested, value / error, np.nan), critical_value(alpha) * error
+    null = NullDistribution.each(
+        fit, lambda: (jacobian * (note == "")[:, None]) @ reported_gradients(fit)
+    )
+    z, reach = np.where(tested, value / error, np.nan), null.critical(alpha) * error
     ratio = np.exp(reach / value)
     columns = {
         "estimate": value,
         "std_error": error,
         "statistic": z,
-        "p_value": two_sided(z),
+        **null.columns(),
+        "p_value": null.two_sided(z),
         "lower": np.where(positive, value / ratio, value - reach),
         "upper": np.where(positive, value * ratio, value + reach),
-        "note": note,
+        "note": null.noted(note),
     }
     return pd.DataFrame(columns, index)
 
@@ -131,13 +137,11 @@ def _beside(
     matrix, estimates = joint.jacobian[free], np.nan_to_num(analysis.fit.estimates)
     test = wald(analysis, matrix, matrix @ estimates - joint.value[free])
     last = pd.DataFrame([f_test], pd.Index([name]), metric.columns).add_prefix("metric_")
-    last = last.assign(statistic=test.statistic, df=test.df, p_value=test.p_value, note=test.note)
+    last = last.assign(**{key: value for key, value in test._asdict().items() if key in table})
     notes.append("The last row has Wald's χ² on df, and the usual F on df and metric_df.")
     return pd.concat([table, last]).rename_axis(table.index.names)
 
 
-def _finished(
-    analysis: Analysis, table: pd.DataFrame, void: str, title: str, notes: list[str]
-) -> Table:
+def _finished(table: pd.DataFrame, void: str, title: str, notes: list[str]) -> Table:
     table.loc[table["note"] == void, table.columns[:-1]] = np.nan
-    return Table.of(table, title, [*filter(None, [failure_of(analysis)]), *notes])
+    return Table.of(table, title, notes)
