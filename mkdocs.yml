@@ -6,13 +6,16 @@ validation:
   anchors: warn
 plugins:
   - search
+  - autorefs: { link_titles: false }
   - mkdocstrings:
       handlers:
         python:
           options:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false }
+            filters: ["!^_", "!^document$"]
             heading_level: 3
+            show_bases: false
             show_root_heading: true
             show_source: false
 nav:

@@ -1,7 +1,7 @@
 """Cumulative link models and cumulative link mixed models for ordinal ratings."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from clmpy import datasets, links
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
@@ -9,14 +9,24 @@ from clmpy.fitting.control import Control
 from clmpy.results.fitting import clm, clmm
 from clmpy.results.results import CLMMResult, CLMResult, anova, bootstrap_anova
 
+if TYPE_CHECKING:
+    from clmpy.effects.means import MarginalMeans
+    from clmpy.report.curves import LikelihoodCurves
+    from clmpy.resampling.bootstrap import Bootstrap
+    from clmpy.results.convergence import Convergence
+
 __version__ = "0.1.0"
 __all__ = [
+    "Bootstrap",
     "CLMMResult",
     "CLMResult",
     "ClmError",
     "ClmWarning",
     "Control",
+    "Convergence",
     "ConvergenceWarning",
+    "LikelihoodCurves",
+    "MarginalMeans",
     "anova",
     "bootstrap_anova",
     "clm",
@@ -24,10 +34,18 @@ __all__ = [
     "datasets",
     "links",
 ]
+_LAZY_CLASSES = {
+    "Bootstrap": "clmpy.resampling.bootstrap",
+    "Convergence": "clmpy.results.convergence",
+    "LikelihoodCurves": "clmpy.report.curves",
+    "MarginalMeans": "clmpy.effects.means",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Load an extension when it is first used."""
-    if name not in ("bayes", "plots", "sensory", "sklearn"):
-        raise AttributeError(f"module 'clmpy' has no attribute {name!r}")
-    return import_module(f"clmpy.{name}")
+def __getattr__(name: str) -> Any:
+    """Import extensions, and the classes that a fit's methods return, on first use."""
+    if name in _LAZY_CLASSES:
+        return getattr(import_module(_LAZY_CLASSES[name]), name)
+    if name in ("bayes", "plots", "sensory", "sklearn"):
+        return import_module(f"clmpy.{name}")
+    raise AttributeError(f"module 'clmpy' has no attribute {name!r}")

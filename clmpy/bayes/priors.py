@@ -51,23 +51,24 @@ class Priors:
 
     Parameters
     ----------
-    intercept : (mean, sd)
-        Normal, for the latent mean at the predictors' means. By default ((1 + K) / 2, K).
+    intercept : tuple of float
+        (mean, sd) of a normal prior for the latent mean at the predictors' means. By default
+        ((1 + K) / 2, K).
     slope : float
         The sd of each slope's normal prior about zero. By default K.
-    sigma : (low, high)
-        Uniform. If the scale terms only define groups, it applies to each group's sigma. By
-        default (K / 1000, 10 K).
+    sigma : tuple of float
+        (low, high) of a uniform prior. If the scale terms only define groups, it applies to each
+        group's sigma. By default (K / 1000, 10 K).
     cuts : float
         The sd of inner cut-point k's normal prior about k + 0.5, truncated so that the cut-points
         stay in order. By default 2.
     scale : float
         The sd of each other scale effect's normal prior about zero.
-    shape : (mean, sd)
-        Normal, for the log of the t link's df, the log of Aranda-Ordaz's λ, or log-gamma's λ. By
-        default (log 10, 1) for t, and (0, 1) for the others.
-    guessing : (a, b)
-        Beta.
+    shape : tuple of float
+        (mean, sd) of a normal prior for the log of the t link's df, the log of Aranda-Ordaz's λ,
+        or log-gamma's λ. By default (log 10, 1) for t, and (0, 1) for the others.
+    guessing : tuple of float
+        (a, b) of a beta prior.
     sd : float
         The scale of each random effect's half-normal prior on its sd. By default K / 2.
     correlation : float

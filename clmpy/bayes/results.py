@@ -18,7 +18,6 @@ from clmpy.report.tables import Table
 from clmpy.results.results import Result
 
 MAX_LEVELS = 200
-By = str | Sequence[str] | None
 
 
 class Posterior:
@@ -39,7 +38,9 @@ class Posterior:
         self._anchored = anchoring(anchoring.analysis.fit.to_reported(draws.x))
         self._anchored[:, anchoring.pinned] = self._anchored[0, anchoring.pinned]  # no rounding
 
-    def draws(self, *, by: By = None, versus: float | None = None) -> pd.DataFrame:
+    def draws(
+        self, *, by: str | Sequence[str] | None = None, versus: float | None = None
+    ) -> pd.DataFrame:
         """Return a row for each draw, chain after chain, and a column for each row of `summary`."""
         if by is None and versus is None:
             values, columns = self._anchored, self._anchoring.index
@@ -50,7 +51,11 @@ class Posterior:
         return pd.DataFrame(np.where(void, np.nan, values), columns=columns)
 
     def summary(
-        self, alpha: float = 0.05, *, by: By = None, versus: float | None = None
+        self,
+        alpha: float = 0.05,
+        *,
+        by: str | Sequence[str] | None = None,
+        versus: float | None = None,
     ) -> pd.DataFrame:
         """Tabulate the posterior, with the rows of `anchored`.
 
@@ -126,7 +131,7 @@ class Posterior:
         self,
         rows: str | Sequence[Any] | None = None,
         *,
-        by: By = None,
+        by: str | Sequence[str] | None = None,
         versus: float | None = None,
         alpha: float = 0.05,
         ax: Any = None,
@@ -149,7 +154,9 @@ class Posterior:
         """
         return plots.histograms(self.draws(by=by, versus=versus), rows, alpha, ax)
 
-    def plot_probabilities(self, by: By = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot_probabilities(
+        self, by: str | Sequence[str] | None = None, *, alpha: float = 0.05, ax: Any = None
+    ) -> Any:
         """Draw each level's observed proportion, and its predicted one with an HDI.
 
         Parameters
