@@ -354,8 +354,8 @@ class StudentT(ShapedLink):
 
     def _log_pdf_derivatives(self, t: Floats) -> tuple[Floats, Floats]:
         inverse = 1 / (1 + t * t / self._known)
-        factor = (1 + 1 / self._known) * inverse
-        return -t * factor, factor * (1 - 2 * inverse)
+        multiplier = (1 + 1 / self._known) * inverse
+        return -t * multiplier, multiplier * (1 - 2 * inverse)
 
     def _quantile(self, p: Floats) -> Floats:
         df, special = self._known, scipy_special()

@@ -59,11 +59,11 @@ def _gumbel(t: Floats, lift: Floats, mirrored: bool, out: Floats) -> None:
 @kernel(VECTOR, VECTOR, VECTOR, OUT_MATRIX)
 def _cauchy(t: Floats, lift: Floats, angle: Floats, out: Floats) -> None:
     for i in range(t.size):
-        factor = exp(lift[i] if lift.size else 0.0) / math.pi
+        multiplier = exp(lift[i] if lift.size else 0.0) / math.pi
         clipped = _MAX_T if t[i] > _MAX_T else -_MAX_T if t[i] < -_MAX_T else t[i]
         inverse = 1 / (1 + clipped * clipped)
-        out[0, i] = factor * angle[i]
-        out[1, i] = factor / (1 + t[i] * t[i])
+        out[0, i] = multiplier * angle[i]
+        out[1, i] = multiplier / (1 + t[i] * t[i])
         out[2, i] = -2 * clipped * inverse
         out[3, i] = (6 - 8 * inverse) * inverse
 

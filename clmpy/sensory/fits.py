@@ -160,9 +160,9 @@ class Panel:
         names = [group.name for group in probit.analysis.formulas.groups]
         self.name = names[0] if respondent is None else respondent
         check_choice("respondent", self.name, names)
-        self._probit, self._factor = probit, names.index(self.name)
+        self._probit, self._grouping = probit, names.index(self.name)
         self._others = [name for name in names if name != self.name]
-        self._effects = probit.fit.model.effects_of[self._factor]
+        self._effects = probit.fit.model.effects_of[self._grouping]
         self.quantities: dict[str, RandomQuantity] = {}
 
     @classmethod
@@ -205,10 +205,10 @@ class Panel:
 
     def _individual_estimates(self, name: str, alpha: float) -> pd.DataFrame:
         fit, at, quantity = self._probit.fit, self._probit.linearised, self.quantities[name]
-        effects = fit.reported_effects[self._factor]
+        effects = fit.reported_effects[self._grouping]
         modes, slopes = (
             effects.modes @ quantity.loading,
-            quantity.loading @ fit.mode_jacobians[self._factor],
+            quantity.loading @ fit.mode_jacobians[self._grouping],
         )
 
         def individual(x: Any) -> Any:
@@ -227,7 +227,7 @@ class Panel:
         error = np.sqrt(at.variance(tangents) + conditional_variance.clip(0))
         null = at.null_distribution(tangents, conditional_variance.clip(0))
         z = null.critical(alpha)
-        levels = self._probit.design.groups[self._factor].levels
+        levels = self._probit.design.groups[self._grouping].levels
         columns = {
             "respondent": [":".join(map(label, v)) if isinstance(v, tuple) else v for v in levels],
             "term": name,
