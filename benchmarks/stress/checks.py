@@ -34,7 +34,8 @@ def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterat
     inner, oracle = fit._analysis.fit, Oracle(case, fit)
     ceiling = fit.llf + (SLACK if fit.converged else SUPREMUM_SLACK) * max(1, fit.nobs / 100)
     # Where R fails too, its heights mean little: under heavy tails it sits on Laplace's spikes.
-    trusted = inner.at_supremum and not (case.random and case.link == "cauchit")
+    ample = np.count_nonzero(case.frame["w"]) >= ROWS_PER_PARAMETER * fit.n_params
+    trusted = inner.at_supremum and ample and not (case.random and case.link == "cauchit")
     compared = reply and "params" in reply and (trusted or reply["converged"])
     if reply and compared and (theirs := oracle.at_reply(reply)) > ceiling:
         yield "below R", f"by {theirs - fit.llf:.3g}"
@@ -50,9 +51,7 @@ def faults(case: Case, fit, caught: list[Warning], reply: dict | None) -> Iterat
     spread = np.abs(inner.covariance.root).max(initial=0) / max(1, np.abs(inner.x).max())
     if fit.converged and spread * fit.nobs**0.5 > 3e3:
         yield "false convergence", "the likelihood is all but flat in some direction"
-    if np.count_nonzero(case.frame["w"]) < ROWS_PER_PARAMETER * fit.n_params:
-        return
-    for change in _simplifications(case):
+    for change in _simplifications(case) if ample else ():
         try:
             simpler = replace(case, **change).fit()[0]
         except ClmError:

@@ -25,8 +25,9 @@ class Control:
     max_iterations : int
         The most steps to take. A fit that runs out of them is marked as not converged.
     n_starts : int, optional
-        How many sets of starting values to try. By default six under a heavy-tailed link, an
-        estimated shape, guessing or plain quadrature, which can make local maxima, and else one.
+        How many sets of starting values to try. A heavy-tailed link, an estimated shape and
+        guessing can make local maxima, and by default get six, or two more in a mixed fit. Plain
+        quadrature gets six too, and any other fit one.
     threads : int, optional
         How many threads share the rows of a large data set. By default, one for each core,
         or just one in a worker process.

@@ -101,6 +101,8 @@ def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> D
     else:
         diverging = _diverging_on_flat(problem, objective, result, covariance.flat)
         status = "diverged" if diverging else "unidentified"
+    if status == "diverged" and model.blocks and _on_their_way(model, result).any():
+        at_supremum = False  # no integration rule is accurate there
     return Diagnosis(x, status, at_supremum, covariance, on_boundary, bool(is_tie.any()), diverging)
 
 
@@ -150,7 +152,9 @@ def _covariance(
     basis = free_directions(np.vstack([result.held, result.active]))
     nonlinear = (np.arange(model.size) >= model.n_linear).astype(float)
     nonlinear = nonlinear if basis is None else nonlinear @ basis**2
-    floor = 0.0 if result.regular else _FLAT * size
+    floor = _FLAT * size
+    if result.regular:  # an outlier can leave a finite slope with very little curvature
+        floor *= 0 if model.family.unimodal else 100 / max(1, np.abs(result.x).max()) ** 2
 
     def inverse(information: Information, noise: float) -> Covariance:
         ridges = _variance_ridges(model, information, on_boundary, noise)
@@ -238,7 +242,7 @@ def _separated_within_groups(problem: ScaledProblem, result: OptimizeResult) -> 
 
 
 def _on_their_way(model: Model, result: OptimizeResult) -> Mask:
-    """Mark the parameters of an unfinished search that are more than halfway to their bounds."""
+    """Mark the parameters that are more than halfway to their bounds."""
     x = result.x - (result.held @ result.x) @ result.held
     return np.abs(x) > np.minimum(model.by_parameter("bound") / 2, _FAR)
 

@@ -21,7 +21,8 @@ from clmpy.likelihood.parameters import FARTHEST
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.newton import OptimizeResult, OptimizerOptions, maximize
 
-DEFAULT_STARTS = 6  # where the link, guessing or the integration rule can make local maxima
+# Where there can be local maxima. A mixed model needs fewer, as its nested model has had its own.
+_STARTS, _MIXED_STARTS = 6, 2
 
 # Tolerances and gains are per observation.
 _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-10, 60  # for a fit that only supplies a start
@@ -74,13 +75,11 @@ def search(
     nested_fit, recession, nested = max(fits, key=lambda each: each[0].value)
     x = on_boundary = starts.embedded(model, nested, nested_fit.x)
     x = starts.interior(model, starts.with_random_effects(model, x) if model.blocks else x)
-    candidates = [None if recession else best, ascend(x, options)]
-    best = _highest(problem, candidates)
-
-    for other in islice(starts.dispersed(problem, x), _count_starts(problem, n_starts) - 1):
-        trial = ascend(other, rough)
-        if trial and _highest(problem, [best, trial]) is trial:
-            best = _highest(problem, [best, ascend(trial.x, options)])
+    others = islice(starts.dispersed(problem, x), _count_starts(problem, n_starts) - 1)
+    best = _highest(problem, [None if recession else best, ascend(x, options)])
+    trial = _highest(problem, [best, *(ascend(other, rough) for other in others)])
+    if trial and trial is not best:
+        best = _highest(problem, [best, ascend(trial.x, options)])
 
     is_nested = nested.size < model.size
     if best is None or (is_nested and best.value < nested_fit.value - _EQUAL * objective.size):
@@ -92,8 +91,9 @@ def search(
 
 def _count_starts(problem: ScaledProblem, n_starts: int | None) -> int:
     """Return how many starts to try. Nodes that do not follow the modes make local maxima too."""
-    multimodal = not problem.model.family.unimodal or (problem.rule and not problem.rule.needs_mode)
-    return n_starts or (DEFAULT_STARTS if multimodal else 1)
+    if n_starts or (problem.rule and not problem.rule.needs_mode):
+        return n_starts or _STARTS
+    return 1 if problem.model.family.unimodal else _MIXED_STARTS if problem.rule else _STARTS
 
 
 def _highest(problem: ScaledProblem, results: list[OptimizeResult | None]) -> OptimizeResult | None:
@@ -135,12 +135,12 @@ def _decide_separation(
     result = maximize(objective, result.x, options, Constraints(problem).max_step) or result
     result = replace(result, iterations=spent + result.iterations)
     # Holding a subspace needs the information in full; Newton's method gets a banded one there.
-    if result.regular or problem.model.banded:
+    if problem.model.banded:
         return result, None
     flat = flat_directions(problem, result)
     if not (flat.size and (recession := find_recession(problem, result.x, flat))):
         return result, None
-    return replace(result, status="converged", held=recession.subspace), recession
+    return replace(result, status="converged", regular=False, held=recession.subspace), recession
 
 
 def _maximize_separated(

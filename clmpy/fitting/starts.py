@@ -45,22 +45,22 @@ def _offset_products(intercept: int, rows: Rows) -> Floats:
 def nested_problems(problem: ScaledProblem) -> list[ScaledProblem]:
     """List the next simpler problems, on the way down to one whose likelihood is concave.
 
-    Random effects go first, then the link's shape, guessing and scale effects. A heavy-tailed link
-    or a fixed guessing rate gives way to the logit model, which is not nested but is a good start.
+    Random effects go first. Then the link's shape or else guessing goes, and so do scale effects. A
+    heavy-tailed link or a fixed guessing rate gives way to the logit model, which is not nested but is a good start.
     """
     model, family = problem.model, problem.model.family
     if model.blocks:
         return [problem.without_random()]
     if family.shaped:
-        members = family.shaped.named_members.values()
-        return [problem.with_family(replace(family, link=link)) for link in members]
-    if family.guessing is None:
-        return [problem.with_family(replace(family, guessing=0.0))]
+        families = [replace(family, link=link) for link in family.shaped.named_members.values()]
+    else:
+        families = [replace(family, guessing=0.0)] if family.guessing is None else []
+    nested = [*map(problem.with_family, families)]
     if model.n_scale:
-        return [problem.without_scale()]
-    if not family.log_concave:
-        return [problem.with_family(Family(Logit(), 0.0, family.n_choices))]
-    return []
+        nested.append(problem.without_scale())
+    if not (nested or family.log_concave):
+        nested.append(problem.with_family(Family(Logit(), 0.0, family.n_choices)))
+    return nested
 
 
 def embedded(model: Model, nested: Model, x: Floats) -> Floats:

@@ -17,7 +17,8 @@ from clmpy.numerics.arrays import Floats
 
 # What is left of the Newton step is corrected for to first order, so its square is what counts.
 _TOLERANCE = 1e-6
-_MAX_ITERATIONS = 200
+_MAX_ITERATIONS, _HALVINGS = 100, 15
+_LONGEST_STEP = 10.0  # b is standard normal
 _STAGES = 10
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
@@ -143,11 +144,16 @@ def _newton(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) 
                 return Mode(point, solver, slope, curvature, residual, step)
             point = integrand.at(point.b + 0.1 * np.cos(np.arange(pattern.size)))  # off a saddle
             continue
-        floor, shortened = point.value - 1e-12 * (1 + abs(point.value)), False
-        while not (trial := integrand.at(point.b + step)).value >= floor:
-            step, shortened = step / 2, True
+        floor = point.value - 1e-12 * (1 + abs(point.value))
+        fraction = 1.0 if length < _LONGEST_STEP else _LONGEST_STEP / length
+        for _ in range(_HALVINGS):
+            if (trial := integrand.at(point.b + fraction * step)).value >= floor:
+                break
+            fraction /= 2
+        else:
+            return None
         point, shrinkage = trial, length / last_length if iteration else length
         last_length = length + 1e-300
-        slow = shortened or (iteration > 0 and shrinkage > 0.3)
+        slow = fraction < 1 or (iteration > 0 and shrinkage > 0.3)
         refactor = cheap or slow or length * shrinkage < _TOLERANCE / 2
     return None

@@ -6,6 +6,7 @@ active-set method (section 16.5). Where the Hessian has no closed form, damped B
 18.2) leads close to the maximum, and a Hessian from differences of the gradient finishes.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -36,7 +37,9 @@ _SHORT_STEP = 2e-4  # over a shorter one, the quadratic model holds to the digit
 _ROUNDING = 1e-14  # the relative noise in a value
 _NEGLIGIBLE = 1e-9  # a gain that rounding may hide from a line search
 _RELEASE = 1e-5  # a Lagrange multiplier of the wrong sign that is more than noise
+_SLOW = 1e-3  # BFGS hands over to Newton's method if _PATIENCE + p steps gain less
 
+_PATIENCE = 12  # and Newton's method, which needs a few Hessians, gives up after so many
 _ARMIJO = 1e-4
 _HALVINGS = 30
 
@@ -86,7 +89,7 @@ def maximize(
     active = np.empty((0, x.size))
     held = active if held is None else held
     basis, iterations = free_directions(held), 0
-    hessian = _Exact() if objective.exact_information else _BFGS(point)
+    hessian = _Exact() if objective.exact_information else _BFGS(point, objective.size)
     status: Status
     while True:
         matrix = hessian.at(point)
@@ -105,7 +108,10 @@ def maximize(
                 active, iterations = np.vstack([active, blocking]), iterations + 1
                 basis = free_directions(np.vstack([held, active]))
                 continue
-            if higher := _backtrack(objective, point, fraction * step, hessian.is_due(step)):
+            due = hessian.is_due(step)
+            if hessian.is_productive() and (
+                higher := _backtrack(objective, point, fraction * step, due)
+            ):
                 point, iterations = higher, iterations + 1
                 options.callback(point.value)
                 continue
@@ -164,6 +170,10 @@ class _Exact:
         """Say whether the objective should supply its information after this step."""
         return True
 
+    def is_productive(self) -> bool:
+        """Say whether further steps with this kind of matrix are worth their cost."""
+        return True
+
     def at(self, point: Evaluation) -> Information:
         """Return the matrix for the step from this point."""
         return point.information
@@ -172,9 +182,14 @@ class _Exact:
 class _BFGS(_Exact):
     """BFGS updates, restarted from the objective's approximation after each early long step."""
 
-    def __init__(self, start: Evaluation) -> None:
-        self._last, self._matrix = start, start.information
+    def __init__(self, start: Evaluation, size: float) -> None:
+        self._last, self._matrix, self._size = start, start.information, size
         self._restarts = 4
+        self._values: deque[float] = deque(maxlen=_PATIENCE + start.x.size)
+
+    def is_productive(self) -> bool:
+        values = self._values
+        return len(values) != values.maxlen or values[-1] - values[0] > _SLOW * self._size
 
     def slack(self, options: OptimizerOptions) -> float:
         return 1e3  # one Newton step short
@@ -197,6 +212,7 @@ class _BFGS(_Exact):
                 + change[:, None] * (change / (moved @ change))
             )
         self._last = point
+        self._values.append(point.value)
         return self._matrix
 
 
@@ -204,7 +220,7 @@ class _Differenced(_Exact):
     """The observed information, taken afresh only after a move that could change it."""
 
     def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+        self._objective, self._count = objective, 0
         self._x: Floats | float = np.inf
         self._matrix: Information = np.empty((0, 0))
 
@@ -214,9 +230,13 @@ class _Differenced(_Exact):
     def is_due(self, step: Floats) -> bool:
         return False
 
+    def is_productive(self) -> bool:
+        return self._count < _PATIENCE
+
     def at(self, point: Evaluation) -> Information:
         if np.abs(point.x - self._x).max(initial=0) > _SHORT_STEP:
             self._x, self._matrix = point.x, self._objective.observed_information(point.x)
+            self._count += 1
         return self._matrix
 
 

@@ -230,7 +230,7 @@ def by_row(
     """Compute in batches, and return NaN, with the reason, where there is no prediction."""
     fit, rows, row_of = analysis.fit, encoded.rows, encoded.row_of
     slices = even_slices(len(rows), max(2, BATCH_CELLS // width))
-    values, crossed = compute(slice(2) if slices[1:] else slices[0])
+    ((values, crossed),) = map_batches(compute, [slice(2) if slices[1:] else slices[0]], None)
     if slices[1:]:  # filled in place, so that the table is held only once
         values, crossed = np.empty((len(rows), *values.shape[1:])), np.empty(len(rows), dtype=bool)
 
