@@ -1,16 +1,14 @@
 """A design with its fit: names for the parameters, and refits."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import ClmError, suggest
@@ -22,9 +20,7 @@ from clmpy.fitting.starts import thresholds_only
 from clmpy.fitting.warm_starts import projected
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
-from clmpy.likelihood.rows import Rows
 from clmpy.likelihood.thresholds import Thresholds
-from clmpy.mixed.grouping import count_groups
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.unlocked import cached_property
 
@@ -94,7 +90,7 @@ class Parameters:
         return np.concatenate([np.arange(model.layout.random.start), random])
 
     def of_term(self, part: str, term: Term) -> Indices:
-        """Give the places of a location, scale or nominal term's parameters."""
+        """Return the places of a location, scale or nominal term's parameters."""
         columns = np.array(getattr(self.design, part).columns_of(term), dtype=np.intp)
         if part != "nominal":
             return columns + getattr(self.model.layout, part).start
@@ -128,13 +124,13 @@ class Analysis:
 
     @property
     def nobs(self) -> float:
-        """The number of answers: the sum of the weights."""
+        """The number of observations: the sum of the weights."""
         return int(total) if (total := float(self.fit.level_counts.sum())).is_integer() else total
 
     @property
     def group_counts(self) -> list[int]:
         """How many groups each factor has."""
-        return count_groups(self.fit.scaled_rows.groups)
+        return [count for count, _ in self.design.count_groups()]
 
     @property
     def aic(self) -> float:
@@ -154,58 +150,40 @@ class Analysis:
         """Fit another design of the same rows."""
         return analyse(design, self.fit.refit_options, self.starter(design), errors)
 
-    def rows_beside(self, *designs: Design) -> list[Rows]:
-        """Give this design's rows and the others'. A subclass may give only their joint moments."""
-        return [design.rows for design in (self.design, *designs)]
-
-    def population(
-        self, columns: dict[str, Column], weights: Floats, jointly: bool
-    ) -> tuple[dict[str, Column], Floats]:
-        """Give the data that the sample's columns stand for, or only each one's distribution."""
-        return columns, weights
-
-    def starter(self, design: Design) -> Starter:
-        """Start a model of the same observations as near to this fit as it can be."""
+    def starter(self, design: Design) -> Starter | None:
+        """Start a model of the same observations near this fit, if the rows are in memory."""
+        if not design.in_memory:
+            return None
         known = {effect: k for k, effect in enumerate(self.design.effects)}
         return projected(self.fit, [known.get(effect) for effect in design.effects])
 
 
 def analyse(
-    design: Design, choices: ModelOptions, starter: Starter | None = None, errors: bool = True
+    design: Design, options: ModelOptions, starter: Starter | None = None, errors: bool = True
 ) -> Analysis:
     """Fit a design."""
-    seen = design.observations
-    check_places(design, choices)
-    _check_size(design, choices)
+    _check_places(design, options)
+    _check_size(design, options)
     _check_groups(design)
-    rows = design.rows
-    if seen.cluster and choices.cov_type == "cluster":
-        rows = replace(rows, cluster=seen.cluster.codes)
-    problem = Problem.of(rows, len(seen.response.levels), choices, design.blocks)
-    with naming_effects(design):
-        return Analysis(design, estimate(problem, starter, errors))
-
-
-def check_places(design: Design, choices: ModelOptions) -> None:
-    """Refuse options that depend on the levels' places, where those are in doubt."""
-    response = design.observations.response
-    if choices.threshold != "flexible" and len(response.levels) > 2:
-        response.require_places(f"threshold={choices.threshold!r}")
-    if choices.guessing != 0 and len(response.levels) > 2:
-        response.require_places("guessing")
-
-
-@contextlib.contextmanager
-def naming_effects(design: Design) -> Iterator[None]:
-    """Put the design's names into a refusal of collinear random effects."""
+    data = design.data(options.cov_type == "cluster", options.control.threads)
+    problem = Problem(data, len(design.observations.response.levels), options, design.blocks)
     try:
-        yield
+        return Analysis(design, estimate(problem, starter, errors))
     except CollinearEffectsError as error:
         group, term = design.effects[error.effect]
         raise ClmError(
             f"The random effect {term!r} on {group!r} is constant, or a combination of the "
             "effects before it, so it has no variance of its own. Leave it out."
         ) from None
+
+
+def _check_places(design: Design, options: ModelOptions) -> None:
+    """Refuse options that depend on the levels' places, where those are in doubt."""
+    response = design.observations.response
+    if options.threshold != "flexible" and len(response.levels) > 2:
+        response.require_places(f"threshold={options.threshold!r}")
+    if options.guessing != 0 and len(response.levels) > 2:
+        response.require_places("guessing")
 
 
 def given_start(design: Design, start: Any) -> Starter:
@@ -236,34 +214,32 @@ def given_start(design: Design, start: Any) -> Starter:
             raise ClmError(f"start= cannot be used: {str(error).rstrip('.')}.") from None
         if not possible:
             raise ClmError(
-                "start= gives some answers a probability of zero. The thresholds must increase, "
-                "and each value must be in its range. Or leave start= out."
+                "start= gives some observations a probability of zero. The thresholds must "
+                "increase, and each value must be in its range. Or leave start= out."
             )
         return x
 
     return starter
 
 
-def _check_size(design: Design, choices: ModelOptions) -> None:
+def _check_size(design: Design, options: ModelOptions) -> None:
     """Refuse a wide nominal or random part before its columns are built."""
     if len(design.nominal.names) > 10 or len(design.effects) > 10:
-        seen = design.observations
+        seen = design.observations.examples
         count = len(seen.response.levels)
-        placed = np.unique(seen.level).size if choices.threshold == "flexible" else count
+        placed = np.unique(seen.level).size if options.threshold == "flexible" else count
         r, p, s = (len(part.names) for part in (design.nominal, design.location, design.scale))
-        family = Family(choices.link, choices.guessing, count)
-        check_size(Model(Thresholds(choices.threshold, placed - 1), family, r, p, s, design.blocks))
+        family = Family(options.link, options.guessing, count)
+        check_size(Model(Thresholds(options.threshold, placed - 1), family, r, p, s, design.blocks))
 
 
 def _check_groups(design: Design) -> None:
-    weights = design.rows.weights
-    for term, group in zip(design.formulas.groups, design.groups, strict=True):
-        sizes = np.bincount(group.codes, weights)
-        if np.count_nonzero(sizes) < 2:
+    for term, (count, singles) in zip(design.formulas.groups, design.count_groups(), strict=True):
+        if count < 2:
             raise ClmError(
                 f"{term.name!r} has only one group, so it has no variance. Leave it out."
             )
-        if sizes.max() == 1 and np.count_nonzero(sizes) == sizes.sum():
+        if singles == count:
             raise ClmError(
                 f"Each group of {term.name!r} has a single answer, so its variance cannot be told "
                 "from the error's. Leave it out, or group by something that repeats."

@@ -11,6 +11,23 @@ class ClmError(ValueError):
     """Input that clmpy cannot use. The message names the cause and the next step."""
 
 
+class NotInMemoryError(ClmError):
+    """Something asked for the rows of a Dask frame. The message names what the user called."""
+
+    @classmethod
+    def for_caller(cls) -> "NotInMemoryError":
+        """Name the outermost function of this package that is running."""
+        frame, name = inspect.currentframe(), ""
+        while frame:
+            if frame.f_globals.get("__name__", "").startswith("clmpy."):
+                name = frame.f_code.co_name
+            frame = frame.f_back
+        return cls(
+            f"{name}() needs the rows in memory to do this, and they are in a Dask frame. Fit the "
+            "model to frame.compute(), or to a sample such as frame.sample(frac=0.01).compute()."
+        )
+
+
 class ClmWarning(UserWarning):
     """A problem with a fit or its data. The summary repeats it."""
 

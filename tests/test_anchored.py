@@ -181,7 +181,7 @@ def test_what_has_no_value_says_why():
         ("y ~ x", {}, {"anchors": 3}, "two rising numbers"),
         ("y ~ x", {}, {"versus": "3"}, "must be a number"),
         ("y ~ x", {}, {"by": "g"}, "not a predictor"),
-        ("y ~ x", {}, {"by": "x"}, "400 groups"),
+        ("y ~ x", {}, {"by": "x"}, "at least 51 groups"),
     ],
 )
 def test_refusals(formula, options, arguments, message):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import clmpy
 from clmpy import ClmError, clm, clmm
 from clmpy.partitioned import data as partitioned_data
-from clmpy.partitioned import reader
+from clmpy.partitioned import partitions
 
 # Dask's own clean-up is not under test.
 pytestmark = pytest.mark.filterwarnings(
@@ -136,7 +136,7 @@ def test_bootstraps_run_on_the_cluster(client):
     ],
 )
 def test_options(formula, options, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_ROWS", 70)  # so that pieces lack levels too
+    monkeypatch.setattr(partitions, "BATCH_ROWS", 70)  # so that batches lack levels too
     assert_same_fit(*both(formula, **options))
 
 
@@ -195,7 +195,7 @@ def assert_same_table(ours, theirs, rtol=1e-6):
     ],
 )
 def test_robust_covariances(formula, options, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_ROWS", 70)
+    monkeypatch.setattr(partitions, "BATCH_ROWS", 70)
     fit, expected = both(formula, **options)
     assert_same_fit(fit, expected)
     # A mixed fit's Hessian is differenced, so its errors agree to 1e-4, and their squares to 2e-4.
@@ -243,7 +243,7 @@ def test_adding_and_choosing_terms():
 
 
 def test_variance_shares_and_deviance():
-    fit, expected = both("y ~ x + (0 + x | room) + (1 | school)", weights="w")
+    fit, expected = both("y ~ x + (0 + x | room) + (1 | school)", weights="w", scale="f")
     assert_same_table(fit.icc(), expected.icc(), 1e-4)
     fit, expected = both("y ~ x + (1 | room)")
     assert_same_table(fit.anode(), expected.anode())
@@ -259,6 +259,7 @@ def test_means_and_anchors():
         lambda f: f.marginal_means("f").table,
         lambda f: f.marginal_means("item", "big", which="prob").table,
         lambda f: f.marginal_means("school", at={"x": [0, 1]}, which="mean").contrasts(),
+        lambda f: f.marginal_means("f", weights="proportional", at={"big": [0, 1]}).table,
         lambda f: f.anchored(),
         lambda f: f.anchored(by="f", versus=3),
     ]:
@@ -266,7 +267,7 @@ def test_means_and_anchors():
 
 
 def test_each_method_agrees_or_is_refused():
-    """So that no new method computes from the skeleton unnoticed."""
+    """So that no new method computes from the examples unnoticed."""
     elsewhere = {"add1", "marginal_means", "predict", "predict_ci", "step", "update", "wald_test"}
     fit, expected = both("y ~ x")
     shown = {"profile": lambda curves: curves.table, "slice": lambda curves: curves.table}
@@ -317,11 +318,14 @@ def test_prediction():
 
 def test_the_client_holds_no_more_than_examples():
     analysis = clm("y ~ x + f", partitioned())._analysis
-    assert len(analysis.design.rows) < 60
+    assert len(analysis.design.examples.rows) < 60
+    for name in ("sample", "level", "weights", "predictors", "labels", "row_of"):
+        with pytest.raises(ClmError, match="needs the rows in memory"):
+            getattr(analysis.design.observations, name)
 
 
 def test_no_partition_is_copied_whole(monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_ROWS", 5_000)
+    monkeypatch.setattr(partitions, "BATCH_ROWS", 5_000)
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(90_000, 20))).add_prefix("x")
     data["y"] = rng.integers(4, size=len(data))
@@ -355,16 +359,22 @@ def test_a_partition_of_zero_weights_keeps_its_rows(formula):
         pd.testing.assert_frame_equal(ours, theirs, atol=1e-6)
 
 
-def test_nothing_is_computed_from_the_skeleton():
-    fit = clmm("y ~ f + (1 | school)", partitioned(), link="probit")
+def test_a_refusal_names_the_function_and_the_next_step():
+    data = DATA.assign(y=DATA["y"].clip(1, 3), pair=DATA["item"] > 3)
+    fit = clmm("y ~ pair + (1 | school)", partitioned(data), link="probit")
     plots, sensory = clmpy.plots, clmpy.sensory
-    for call in (
-        *(plots.latent, plots.residuals, lambda fit: plots.observed(fit, "f")),
-        *(sensory.a_not_a, sensory.two_ac, sensory.panel_tests),
-        lambda fit: clmpy.bootstrap_anova(fit, fit),
-    ):
-        with pytest.raises(ClmError, match="needs the rows in memory"):
-            call(fit)
+    for function, *arguments in [
+        (plots.latent,),
+        (plots.residuals,),
+        (plots.observed, "pair"),
+        (plots.marginal_means, "pair"),
+        (sensory.a_not_a,),
+        (sensory.two_ac,),
+        (sensory.panel_tests,),
+        (clmpy.bootstrap_anova, fit.update(". ~ . - pair")),
+    ]:
+        with pytest.raises(ClmError, match=rf"^{function.__name__}\(\) needs.*frame.compute"):
+            function(fit, *arguments)
 
 
 def test_refusals():
@@ -381,15 +391,10 @@ def test_refusals():
         (lambda: clm("y ~ f", partitioned()).update(". ~ . + x"), "900 rows, and these 882"),
         (
             lambda: clm("y ~ f", partitioned()).add1("year", partitioned(DATA.assign(y=DATA["w"]))),
-            "not the same",
+            "rows differ",
         ),
         (lambda: clm("y ~ f", partitioned()).update(data=DATA), "must be one too"),
-        (lambda: clm("y ~ f", partitioned()).anchored(metric=True), "metric=True needs the rows"),
-        (
-            lambda: clm("y ~ f", partitioned()).marginal_means("f", weights="proportional"),
-            "'proportional' needs the rows",
-        ),
-        (lambda: clmm("y ~ (1 | school)", partitioned(), scale="f").icc(), r"icc\(\) needs"),
+        (lambda: clm("y ~ f", partitioned()).anchored(metric=True), r"anchored\(\) needs the rows"),
         (lambda: clm("y ~ x", partitioned(), missing="raise"), "missing in 'x'. Fill"),
         (lambda: clm("y ~ x", partitioned(), missing="skip"), "missing='skip' is not known"),
         (lambda: clm("y ~ x", partitioned(DATA.assign(w=0)), weights="w"), "weight is zero"),
@@ -416,7 +421,7 @@ def test_refusals():
     ],
 )
 def test_doubtful_labels_are_judged_on_all_rows(column, label, rows, formula, said, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_ROWS", 150)
+    monkeypatch.setattr(partitions, "BATCH_ROWS", 150)
     data = DATA.astype({column: str})
     data.loc[list(rows), column] = label
     function, found = clmm if "|" in formula else clm, []
@@ -436,10 +441,68 @@ def test_a_partition_of_blank_text_counts_as_dropped():
     )
 
 
-def test_nesting_that_names_cannot_show_is_not_denied():
-    (line, line_here), (free, free_here) = both("y ~ item"), both("y ~ C(item)")
-    assert clmpy.anova(line_here, free_here)["df"][1] == 6
-    assert "judged by the terms' names" in clmpy.anova(line, free)["note"][1]
+@pytest.mark.parametrize(
+    ("small", "large", "nested"),
+    [
+        ("item", "C(item)", True),
+        ("year + offset(item / 9)", "I(year + item) + I(year - item)", True),
+        ("year", "C(item)", False),
+        ("(1 | room)", "year + (1 | school:room)", True),
+        ("(1 | room)", "year + (1 | school)", False),
+    ],
+)
+def test_nesting_is_read_from_the_columns(small, large, nested):
+    ours, theirs = map(clmpy.anova, both(f"y ~ {small}"), both(f"y ~ {large}"))
+    assert_same_table(ours, theirs)
+    assert np.isfinite(ours["p_value"][1]) == nested
+
+
+def test_fits_of_different_frames_are_not_compared_by_name():
+    small, other = clm("y ~ year", partitioned()), partitioned(DATA.assign(year=DATA["item"]))
+    with pytest.raises(ClmError, match="different columns"):
+        clmpy.anova(small, clm("y ~ year + f", other))
+    with pytest.raises(ClmError, match="rows differ"):
+        small.add1("f", other)
+    with pytest.raises(ClmError, match=r"anova\(\) needs the rows in memory"):
+        clmpy.anova(clm("y ~ 1", DATA), small)
+
+
+def test_no_pass_is_spent_on_what_is_known(monkeypatch):
+    jobs, tasks = [], partitions.Partitions.tasks
+    monkeypatch.setattr(partitions.Partitions, "tasks", lambda *a: jobs.append(a) or tasks(*a))
+    steps, evaluate = [], partitioned_data._Likelihood._map
+    monkeypatch.setattr(
+        partitioned_data._Likelihood, "_map", lambda *a: steps.append(a) or evaluate(*a)
+    )
+    clm("y ~ x + f", partitioned()).summary()
+    assert len(jobs) - len(steps) == 2  # the scan, and the columns' moments
+    clm("y ~ x", partitioned(), nominal="f", scale="x")
+    assert len(jobs) - len(steps) == 2 + 4  # also the scale's moments, and the nominal patterns
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + f", "y ~ x + C(f)"])
+def test_a_partition_that_cannot_be_coded_is_predicted_as_nan(formula):
+    data = DATA.copy()
+    data.loc[200:209, ["f", "w"]] = "unknown", 0
+    fit, expected = (clm(formula, d, weights="w") for d in (partitioned(data), data))
+    assert expected.predict().loc[201:209].isna().all(axis=None)
+    assert_allclose(fit.predict().compute(), expected.predict(), atol=1e-8)
+    assert_allclose(fit.fittedvalues.compute(), expected.fittedvalues, atol=1e-8)
+
+
+def test_a_group_without_weight_has_no_mode():
+    data = DATA.assign(w=DATA["w"] * (DATA["school"] != 3))
+    expected = clmm("y ~ x + (1 | school)", data.loc[data.index.repeat(data["w"])]).ranef()
+    for frame in (data, partitioned(data)):
+        assert_same_table(clmm("y ~ x + (1 | school)", frame, weights="w").ranef(), expected, 1e-4)
+
+
+def test_many_unrounded_levels_may_be_listed():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=1100), "y": rng.normal(size=1100)})
+    expected = clm("y ~ x", data).llf
+    for frame in (data, partitioned(data)):
+        assert clm("y ~ x", frame, levels=sorted(data["y"])).llf == pytest.approx(expected)
 
 
 def test_the_simpler_models_of_a_search_have_the_same_likelihood():

@@ -387,7 +387,7 @@ def test_a_dot_is_every_column_without_another_job(wine):
         ("y ~ log(x)", {}, {}, r"log\(x\) is undefined"),
         ("y ~ x:age", {"x": 1e200, "age": 1e200}, {}, "x:age overflows"),
         ("y ~ x", {"n": -1}, {"weights": "n"}, "'n' holds -1"),
-        ("y ~ x", {"y": 2}, {}, "Every answer in 'y' is 2"),
+        ("y ~ x", {"y": 2}, {}, "Every response in 'y' is 2"),
         ("y ~ x", {"x": None}, {}, "72 in 'x'"),
         ("y ~ x", {"x": pd.Timestamp("2020")}, {}, "'x' holds dates"),
         ("y ~ tmep", {}, {}, "Did you mean 'temp'"),

@@ -259,7 +259,6 @@ def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
     """Return a fit's anchoring, after checking that its posterior can be sampled."""
     if not isinstance(fit, Result):
         raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
-    fit._in_memory(function)
     if (cov_type := fit._analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "

@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Coding:
-    """One design matrix: settled on the fit's rows, and then applied to any."""
+    """One design matrix: chosen on the fit's rows, and then applied to any."""
 
     names: list[str]
     pieces: list[Piece]
@@ -43,11 +43,15 @@ class Coding:
         spans = (piece.columns for piece in self.pieces if piece.term == term)
         return [column for span in spans for column in range(span.start, span.stop)]
 
+    @property
+    def plain_variables(self) -> list[Variable]:
+        """The numeric variables that are the matrix's columns as they stand; else none."""
+        parts = [part for piece in self.pieces for part in piece.parts]
+        plain = len(parts) == len(self.pieces) and all(contrasts is None for _, contrasts in parts)
+        return [v for v, _ in parts] if plain and not self.ones and self.shift is None else []
+
     def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
-        """Give the (columns, n) design."""
-        unchanged = not self.ones and self.shift is None
-        if unchanged and (block := self._existing_block(values)) is not None:
-            return block
+        """Return the (columns, n) design."""
         try:
             return self._filled(np.empty((len(self.names), n)), values)
         except MemoryError:
@@ -97,23 +101,6 @@ class Coding:
         if self.shift is not None:
             result -= self.shift[:, None]
         return result
-
-    def _existing_block(self, values: Mapping[Variable, Column]) -> Floats | None:
-        """Find the matrix ready-made: plain columns that are successive lines of one array."""
-        lines: list[Any] = [values[v] for piece in self.pieces for v, _ in piece.parts]
-        block = getattr(lines[0], "base", None) if lines else None
-        if not isinstance(block, np.ndarray):  # after unpickling, a base may be plain bytes
-            return None
-        if len(lines) != len(self.pieces) or block.shape[1:] != lines[0].shape:
-            return None
-        if not all(
-            getattr(line, "base", None) is block and line.flags.contiguous for line in lines
-        ):
-            return None
-        places = [(line.ctypes.data - block.ctypes.data) / line.nbytes for line in lines]
-        first = int(places[0])
-        successive = block.flags.c_contiguous and places == [*range(first, first + len(lines))]
-        return block[first : first + len(lines)] if successive else None
 
 
 def reference_mix(codings: Sequence[Coding], variable: Variable, n_levels: int) -> Floats:

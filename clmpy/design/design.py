@@ -1,7 +1,7 @@
-"""A design: formulas coded on the observations, ready to give arrays for these or other rows."""
+"""A design: formulas coded on the observations, which makes arrays for these or other rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from clmpy.design.coding import Coding, settle
 from clmpy.design.columns import Column, Factor, as_numbers
-from clmpy.design.observations import Observations
+from clmpy.design.observations import Observations, RemoteObservations
 from clmpy.design.terms import Formulas, Side, Variable
 from clmpy.errors import ClmError
+from clmpy.fitting.data import Data, InMemory, Result, SideBySide
 from clmpy.likelihood.model import Block
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats
@@ -35,16 +36,60 @@ class Design:
     scale: Coding
     nominal: Coding
     random: tuple[Coding, ...]
-    groups: tuple[Factor, ...]  # in the order of `formulas.groups`
     blocks: tuple[Block, ...]
     effects: tuple[Effect, ...]
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether `rows` and `groups` can be had. Otherwise they raise `NotInMemoryError`."""
+        return not isinstance(self.observations, RemoteObservations)
+
+    @property
+    def examples(self) -> "Design":
+        """The same coding of `Observations.examples`."""
+        return self if self.in_memory else replace(self, observations=self.observations.examples)
+
+    @cached_property
+    def groups(self) -> tuple[Factor, ...]:
+        """The grouping factors, in the order of `formulas.groups`."""
+        return tuple(map(self.observations.group, self.formulas.groups))
 
     @cached_property
     def rows(self) -> Rows:
         """The observations as arrays."""
         seen = self.observations
         groups = np.array([group.codes for group in self.groups], dtype=np.int32)
-        return self.encode(seen.predictors, groups, seen.level, seen.weights)
+        return self.encode(seen.predictors, groups, seen.level, seen.weights, view=seen.view)
+
+    def map(self, function: Callable[["Design"], Result], whole: bool = False) -> list[Result]:
+        """Apply a function to batches in memory; with `whole`, no group is split between two."""
+        if isinstance(self.observations, RemoteObservations):
+            return self.observations.map(self, function, whole)
+        return [function(self)]
+
+    def data(self, clustered: bool, threads: int | None) -> Data:
+        """Return the rows as the fitting layer takes them."""
+        seen = self.observations
+        if isinstance(seen, RemoteObservations):
+            return seen.data(self, clustered)
+        cluster = seen.cluster if clustered else None
+        return InMemory(
+            replace(self.rows, cluster=cluster.codes) if cluster else self.rows, threads
+        )
+
+    def beside(self, *others: "Design", threads: int | None = None) -> SideBySide:
+        """Align this design with others of the same observations."""
+        if isinstance(self.observations, RemoteObservations):
+            return self.observations.side_by_side([self, *others])
+        return SideBySide.of([design.rows for design in (self, *others)], threads)
+
+    def count_groups(self) -> list[tuple[int, int]]:
+        """Count each factor's groups of positive weight, and those with a single observation."""
+        known, terms = self.observations.group_counts, self.formulas.groups
+        if not all(term in known for term in terms):
+            counts = np.sum(self.map(_count_groups, whole=True), axis=0).tolist()
+            known.update(zip(terms, counts, strict=True))
+        return [known[term] for term in terms]
 
     def encode(
         self,
@@ -53,17 +98,26 @@ class Design:
         level: Codes,
         weights: Floats,
         random: bool = True,
+        view: Callable[[list[Variable]], Floats | None] | None = None,
     ) -> Rows:
-        """Build arrays from evaluated variables, whose factors have the fit's levels."""
+        """Build arrays from evaluated variables, whose factors have the fit's levels.
+
+        `view` may supply numeric variables as a matrix, which spares a copy.
+        """
         n = weights.size
+
+        def matrix(coding: Coding) -> Floats:
+            found = view(coding.plain_variables) if view and coding.pieces else None
+            return coding.matrix(values, n) if found is None else found
+
         effects = [coding.matrix(values, n) for coding in self.random if random]
         only_ones = not self.nominal.pieces and (weights == 1).all()  # one array can serve as both
         return Rows(
             level,
             weights,
             weights[None] if only_ones else self.nominal.matrix(values, n),
-            self.location.matrix(values, n),
-            self.scale.matrix(values, n),
+            matrix(self.location),
+            matrix(self.scale),
             _offset(self.formulas.location, values),
             _offset(self.formulas.scale, values),
             np.concatenate(effects) if effects else np.empty((0, n)),
@@ -71,11 +125,16 @@ class Design:
         )
 
 
+def _count_groups(design: Design) -> list[tuple[int, int]]:
+    sizes = (np.bincount(group.codes, design.observations.weights) for group in design.groups)
+    return [(int(np.count_nonzero(size)), int(np.count_nonzero(size == 1))) for size in sizes]
+
+
 def make_design(
     observations: Observations, formulas: Formulas, sum_to_zero: bool = False
 ) -> Design:
     """Code formulas whose variables have all been observed."""
-    values, n = observations.predictors, observations.weights.size
+    values, n = observations.examples.predictors, observations.examples.weights.size
     group_terms = formulas.groups
     random, blocks = [], []
     effects: list[Effect] = []
@@ -101,7 +160,6 @@ def make_design(
         _scale_coding(observations, formulas, sum_to_zero),
         settle(formulas.nominal.terms, values, n, ones=True, sum_to_zero=sum_to_zero),
         tuple(random),
-        tuple(map(observations.group, group_terms)),
         tuple(blocks),
         tuple(effects),
     )
@@ -113,8 +171,8 @@ def _scale_coding(observations: Observations, formulas: Formulas, sum_to_zero: b
     The latent unit is the sd where the scale columns are zero. Far from the data it is poorly
     determined, and so is every estimate in that unit.
     """
-    values, terms = observations.predictors, formulas.scale.terms
-    coding = settle(terms, values, observations.weights.size, sum_to_zero=sum_to_zero)
+    values, terms = observations.examples.predictors, formulas.scale.terms
+    coding = settle(terms, values, observations.examples.weights.size, sum_to_zero=sum_to_zero)
     if formulas.location.offsets:  # an offset fixes the unit, so the origin is part of the model
         return coding
     centres = {}

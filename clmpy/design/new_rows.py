@@ -9,7 +9,7 @@ import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, as_numbers, take
 from clmpy.design.design import Design
-from clmpy.design.observations import distinct_rows, evaluate
+from clmpy.design.observations import Observations, distinct_rows, evaluate
 from clmpy.design.reading import source_columns
 from clmpy.design.sample import find_gaps
 from clmpy.design.source import Source
@@ -30,7 +30,7 @@ class Encoded:
 
 
 def own_rows(design: Design) -> Encoded:
-    """Give the rows of the fit."""
+    """Return the rows of the fit."""
     seen = design.observations
     row_of = seen.row_of
     if seen.donors is not None:  # the fit cannot predict for a level that has no weight
@@ -59,8 +59,8 @@ def new_rows(design: Design, data: Any, slopes: bool, groups: bool) -> Encoded:
     if (gaps := find_gaps(columns.items())) is not None:
         columns = {name: take(column, np.flatnonzero(~gaps)) for name, column in columns.items()}
         n, row_of = int(n - gaps.sum()), np.where(gaps, -1, np.cumsum(~gaps) - 1)
-    if not n:  # one row of the fit stands in, and no label points to it
-        rows = design.rows.take(np.arange(1))
+    if not n:  # the arrays need a row, to which no label points
+        rows = design.examples.rows.take(np.arange(1))
         return Encoded(rows, source.index, np.full(len(source.index), -1), {})
     rows, unseen = encode_columns(design, columns, n, slopes, groups)
     return Encoded(rows, source.index, row_of, unseen)
@@ -74,24 +74,24 @@ def encode_columns(
     variables = formulas.predictors() if slopes else dict.fromkeys(formulas.fixed_variables())
     values = {v: conformed_value(design, v, columns, n) for v in variables}
     codes, unseen = np.empty((len(design.groups) * groups, n), dtype=np.int32), {}
-    for line, term, known in zip(codes, formulas.groups, design.groups, strict=False):
-        line[:], strangers = _group_codes(design, term, known, columns, n)
-        if strangers:
-            unseen[term.name] = strangers
+    for f, term in enumerate(formulas.groups if groups else ()):
+        codes[f], unknown = _group_codes(design, term, design.groups[f], columns, n)
+        if unknown:
+            unseen[term.name] = unknown
     return design.encode(values, codes, np.zeros(n, np.int32), np.ones(n), slopes), unseen
 
 
 def _value(design: Design, variable: Variable, columns: Mapping[str, Column], n: int) -> Column:
-    seen = design.observations
+    seen = design.observations.examples
     if variable.is_column:
         return columns[variable.name]
-    _require_row_by_row(design, variable)
+    _require_row_by_row(seen, variable)
     inputs = {}
     for name in seen.expressions[variable].columns.values():
         known, inputs[name] = seen.sample.columns[name], columns[name]
         if isinstance(known, Factor):  # its spelling, order and codes may be used
-            matched, strangers = as_factor(columns[name]).matched(known.levels)
-            inputs[name] = columns[name] if strangers else replace(known, codes=matched.codes)
+            matched, unknown = as_factor(columns[name]).matched(known.levels)
+            inputs[name] = columns[name] if unknown else replace(known, codes=matched.codes)
     return evaluate(variable, seen.expressions, inputs, n)
 
 
@@ -99,18 +99,19 @@ def conformed_value(
     design: Design, variable: Variable, columns: Mapping[str, Column], n: int
 ) -> Column:
     """Evaluate a predictor on complete columns, as numbers or with the fit's levels."""
-    known, column = design.observations.predictors[variable], _value(design, variable, columns, n)
+    known = design.observations.examples.predictors[variable]
+    column = _value(design, variable, columns, n)
     if not isinstance(known, Factor):
         numbers = as_numbers(variable.name, column)
         if not np.isfinite(numbers).all():
             fault = "infinite" if np.isinf(numbers).any() else "undefined"
             raise ClmError(f"{variable.name!r} is {fault} in the new data. Correct those rows.")
         return numbers
-    factor, strangers = as_factor(column).matched(known.levels)
-    if strangers or factor.codes.min() < 0:
+    factor, unknown = as_factor(column).matched(known.levels)
+    if unknown or factor.codes.min() < 0:
         raise ClmError(
-            f"{variable.name!r} holds {quote(strangers) or 'values'} in the new data, which the "
-            f"fit has not seen. {suggest(strangers[0] if strangers else '', known.levels)}"
+            f"{variable.name!r} holds {quote(unknown) or 'values'} in the new data, which the "
+            f"fit has not seen. {suggest(unknown[0] if unknown else '', known.levels)}"
         )
     return factor
 
@@ -133,9 +134,8 @@ def _keys(factors: list[Factor], rows: Indices) -> list[Any]:
     return list(zip(*labels, strict=True)) if labels[1:] else labels[0]
 
 
-def _require_row_by_row(design: Design, variable: Variable) -> None:
+def _require_row_by_row(seen: Observations, variable: Variable) -> None:
     """Refuse an expression such as x - x.mean(), which would mean something else on new rows."""
-    seen = design.observations
     expression, n = seen.expressions[variable], len(seen.sample)
     fitted = seen.predictors[variable] if variable in seen.predictors else seen.labels[variable]
     for rows in (np.array([n - 1]), np.arange(0, n, max(2, n // 7))):

@@ -1,8 +1,9 @@
 """A sample's variables, evaluated once and reduced to their distinct rows."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,13 @@ from clmpy.design.response import Response, read_response
 from clmpy.design.sample import Sample
 from clmpy.design.suspect_levels import misspelling_warning
 from clmpy.design.terms import Formulas, Term, Variable
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, NotInMemoryError
+from clmpy.fitting.data import Data, SideBySide
 from clmpy.numerics.arrays import Codes, Floats, Indices
+from clmpy.numerics.unlocked import cached_property
+
+if TYPE_CHECKING:
+    from clmpy.design.design import Design
 
 _COLLAPSE_FROM = 300  # rows
 _PEEK = 256
@@ -35,25 +41,98 @@ class Observations:
     cluster: Factor | None
     row_of: Indices | None  # each sample row's place here, if any were merged
     warnings: tuple[str, ...]
-    donors: Indices | None = None  # for each sample row, the row whose predictors it has here
-    extents: Mapping[Variable, Extent] | None = None  # of all the rows, if these are examples
+    donors: Indices | None  # for each sample row, the row whose predictors it has here
+
+    @property
+    def examples(self) -> "Observations":
+        """Rows in memory that show each variable's type and levels, but not its distribution."""
+        return self
+
+    @property
+    def n_dropped(self) -> int:
+        """The number of rows that were left out for a missing value."""
+        return self.examples.sample.n_dropped
 
     def extent(self, variable: Variable) -> Extent | None:
         """Return the range and mean of a predictor, or None for a factor."""
-        if isinstance(column := self.predictors[variable], Factor):
-            return None
-        return (
-            Extent.of(column, self.weights) if self.extents is None else self.extents.get(variable)
-        )
+        column = self.predictors[variable]
+        return None if isinstance(column, Factor) else Extent.of(column, self.weights)
+
+    def view(self, variables: Sequence[Variable]) -> Floats | None:
+        """Return numeric predictors as one matrix, if that takes no copy."""
+        if all(self.predictors[v] is self.sample.columns.get(v.name) for v in variables):
+            return self.sample.block.view([v.name for v in variables])
+        return None
 
     def group(self, term: Term) -> Factor:
-        """Give a grouping factor; the levels of ``a:b`` are tuples."""
+        """Return a grouping factor; the levels of ``a:b`` are tuples."""
         parts = [self.labels[variable] for variable in term.variables]
         if len(parts) == 1:
             return parts[0]
         codes, first = distinct_rows(parts, sort=True)
         members = ([part.levels[code] for code in part.codes[first]] for part in parts)
         return Factor(codes.astype(np.int32), list(zip(*members, strict=True)))
+
+    @cached_property
+    def group_counts(self) -> dict[Term, tuple[int, int]]:
+        """What `Design.count_groups` has found so far, which refits need not find again."""
+        return {}
+
+
+class RemoteObservations(Observations, ABC):
+    """Observations whose rows are elsewhere, and are reached only by mapping over batches.
+
+    They have none of the fields that hold rows, and asking for one raises `NotInMemoryError`. So
+    code that reads rows cannot give a wrong result here, and needs no check of its own.
+    """
+
+    def __init__(self, examples: Observations) -> None:
+        self._examples = examples
+        shared = ("expressions", "response", "warnings")
+        vars(self).update({name: getattr(examples, name) for name in shared})
+
+    def __getattr__(self, name: str) -> Any:
+        if name in {field.name for field in fields(self)}:
+            raise NotInMemoryError.for_caller()
+        raise AttributeError(name)
+
+    __eq__, __hash__, __repr__ = object.__eq__, object.__hash__, object.__repr__
+
+    @property
+    def examples(self) -> Observations:
+        """See `Observations.examples`."""
+        return self._examples
+
+    @abstractmethod
+    def extent(self, variable: Variable) -> Extent | None:
+        """See `Observations.extent`."""
+
+    @abstractmethod
+    def map(self, design: "Design", function: Callable[["Design"], Any], whole: bool) -> list[Any]:
+        """See `Design.map`."""
+
+    @abstractmethod
+    def data(self, design: "Design", clustered: bool) -> Data:
+        """See `Design.data`."""
+
+    @abstractmethod
+    def side_by_side(self, designs: Sequence["Design"]) -> SideBySide:
+        """Align designs of these rows, or refuse one that has other rows."""
+
+    @abstractmethod
+    def same_groups(self, term: Term, other: Observations, other_term: Term) -> bool:
+        """Return whether a grouping factor here and one there divide the rows alike."""
+
+    @abstractmethod
+    def read_again(
+        self,
+        formulas: Formulas,
+        data: Any,
+        namespace: Mapping[str, Any],
+        changes: Mapping[str, Any],
+        any_rows: bool,
+    ) -> Observations:
+        """Observe other formulas on the same rows, or with `any_rows` on all of other data."""
 
 
 def evaluate(
@@ -110,9 +189,18 @@ def observe(
         *_doubts(sample, expressions, predictors, labels),
     )
     whole = Observations(
-        sample, expressions, response, level, weights, predictors, labels, cluster, None, warnings
+        sample,
+        expressions,
+        response,
+        level,
+        weights,
+        predictors,
+        labels,
+        cluster,
+        None,
+        warnings,
+        donors,
     )
-    whole = whole if donors is None else replace(whole, donors=donors)
     return _collapsed(whole) if len(sample) >= _COLLAPSE_FROM else whole
 
 
@@ -134,7 +222,7 @@ def _donors(predictors: Iterable[Column], weights: Floats | None) -> Indices | N
 
 
 def distinct_rows(columns: Iterable[Column], sort: bool = False) -> tuple[Indices, Indices]:
-    """Number the distinct rows; give each row's number, and one row for each number."""
+    """Number the distinct rows; return each row's number, and one row for each number."""
     key: Any = np.zeros(1, dtype=np.int64)
     size = 1
     for column in columns:
@@ -190,7 +278,7 @@ def _predictor(variable: Variable, column: Column, sample: Sample) -> Column:
             raise ClmError(
                 f"{variable.name!r} has a different label in each of the {len(sample):,} rows, "
                 f"like an ID. As a factor it would need {memory(8 * len(sample) ** 2)} and "
-                "fit every answer exactly. Leave it out."
+                "fit every response exactly. Leave it out."
             )
     elif np.isinf(column).any():
         rows = np.isinf(np.atleast_2d(column)).any(axis=0)

@@ -1,13 +1,12 @@
 """From what the caller typed and passed to formulas and observations."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from clmpy.design.columns import Column, same_values, take
 from clmpy.design.expressions import Expression, UnknownColumnError, resolve
 from clmpy.design.formula import has_dot, parse_formula, parse_side
-from clmpy.design.observations import Observations, observe
+from clmpy.design.observations import Observations, RemoteObservations, observe
 from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
 from clmpy.design.terms import Formulas, Side, Term, Variable
@@ -114,6 +113,8 @@ def extend(
     With `refresh`, the columns already held are read again too. `changes` may give other
     weights, cluster or levels.
     """
+    if isinstance(known, RemoteObservations):
+        return known.read_again(formulas, data, namespace, changes, any_rows=False)
     sample, variables = known.sample, _variables(formulas)
     source = None if data is None else Source(data)
     offered = source.names if source else {}
@@ -134,14 +135,15 @@ def extend(
         raise ClmError(f"{error}{'' if source else ' For others, pass data=.'}") from None
     needed = [name for name in source_columns(variables, expressions) if name not in held]
     levels = changes.get("levels", _listed_levels(known, formulas.response))
-    seen = observe(formulas, sample.revised(source, needed, arguments), expressions, levels)
-    return seen if known.extents is None else replace(seen, extents=known.extents)
+    return observe(formulas, sample.revised(source, needed, arguments), expressions, levels)
 
 
 def observe_again(
     known: Observations, formulas: Formulas, data: Any, namespace: Namespace, **changes: Any
 ) -> Observations:
     """Observe formulas on the fit's rows, or on all of `data` if those are other data."""
+    if isinstance(known, RemoteObservations):
+        return known.read_again(formulas, data, namespace, changes, any_rows=True)
     sample = known.sample
     if data is None or _is_same_data(sample, source := Source(data)):
         return extend(known, formulas, data, namespace, refresh=True, **changes)
@@ -173,7 +175,7 @@ def _first_difference(sample: Sample, source: Source) -> str | None:
 
 
 def _is_same_data(sample: Sample, source: Source) -> bool:
-    """Say whether the data hold the fit's rows unchanged, and no more that it could have used."""
+    """Return whether the data hold the fit's rows unchanged, and no other usable row."""
     try:
         if _first_difference(sample, source):
             return False
@@ -188,7 +190,7 @@ def _is_same_data(sample: Sample, source: Source) -> bool:
 
 
 def _listed_levels(known: Observations, response: Variable) -> list[Any] | None:
-    """Give the levels that the caller listed. An ordered column speaks for itself."""
+    """Return the levels that the caller listed, if any."""
     listed = response == known.response.variable and known.response.listed
     return known.response.levels if listed else None
 

@@ -70,7 +70,7 @@ class Response:
 
 
 def read_response(variable: Variable, column: Column, levels: Any) -> tuple[Response, Codes]:
-    """Settle the order: as listed, as declared, or by number. Words are never sorted."""
+    """Choose the order: as listed, as declared, or by number. Words are never sorted."""
     name, listed = variable.name, levels is not None
     if not isinstance(column, Factor) and column.ndim > 1:
         raise ClmError(f"The response {name} must be one column. Give counts as weights=.")
@@ -83,14 +83,14 @@ def read_response(variable: Variable, column: Column, levels: Any) -> tuple[Resp
     elif not (listed or numeric or column.ordered):
         column = _text_by_number(name, column)
     if levels is not None:
-        column, unlisted = column.matched(_listed(levels))
+        column, unlisted = _rounded_levels(column).matched(_listed(levels))
         if unlisted:
             raise ClmError(
                 f"{name!r} holds {quote(unlisted)}, which levels= does not list. List every "
                 "level, or make those cells missing."
             )
     if len(column.levels) == 1:
-        raise ClmError(f"Every answer in {name!r} is {column.levels[0]!r}: nothing varies.")
+        raise ClmError(f"Every response in {name!r} is {column.levels[0]!r}: nothing varies.")
     warning = None if listed else nonresponse_warning(variable, column)
     declared = levels is not None or column.ordered
     return Response(variable, column.levels, declared, listed, warning), column.codes
@@ -132,15 +132,20 @@ def _rounded(level: Any) -> Any:
     return float(f"{level:.13g}") if isinstance(level, float) and level % 1 else level
 
 
+def _rounded_levels(factor: Factor) -> Factor:
+    """Merge numbers that differ by rounding error, as means of items do: 0.1 + 0.2 is 0.3."""
+    code_of: dict[Any, int] = {}
+    codes = [code_of.setdefault(plain(_rounded(level)), len(code_of)) for level in factor.levels]
+    return factor.recoded(codes, [*code_of])
+
+
 def _by_number(name: str, values: Floats) -> Factor:
     factor = as_factor(values)
     if np.isinf([factor.levels[0], factor.levels[-1]]).any():
         raise ClmError(f"The response {name!r} has infinite values. Correct or drop those rows.")
     if len(factor.levels) > _FEW_LEVELS or all(type(level) is int for level in factor.levels):
         return factor
-    # Averaging items leaves rounding errors, and 0.1 + 0.2 is the same answer as 0.3.
-    merged = as_factor(np.array([_rounded(level) for level in factor.levels]))
-    return factor.recoded(merged.codes.tolist(), merged.levels)
+    return _rounded_levels(factor)
 
 
 def _text_by_number(name: str, factor: Factor) -> Factor:

@@ -1,6 +1,6 @@
 """The rows that a model is fitted to: complete, checked, and copied from the caller."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,24 @@ from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing,
 from clmpy.design.source import Source, positions, shape_of
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices, Mask
+
+
+@dataclass(frozen=True)
+class FloatBlock:
+    """A (k, n) array whose lines are the float columns, so that a design can be a view of it."""
+
+    values: Floats
+    line_of: dict[str, int]
+
+    def view(self, names: Sequence[str]) -> Floats | None:
+        """Return the named columns as one matrix, if they are successive lines."""
+        lines = [self.line_of.get(name, -1) for name in names]
+        if not lines or lines[0] < 0 or lines != [*range(lines[0], lines[0] + len(lines))]:
+            return None
+        return self.values[lines[0] : lines[-1] + 1]
+
+    def __reduce__(self) -> Any:
+        return FloatBlock, (np.empty((0, 0)), {})  # a pickle has the columns already
 
 
 @dataclass(frozen=True)
@@ -25,6 +43,7 @@ class Sample:
     n_dropped: int
     named: dict[str, str]  # the columns that weights= and cluster= named, if they did
     policy: str  # for missing values
+    block: FloatBlock
     tallies: Mapping[str, Mapping[Any, int]] | None = None  # of labels, if these rows are examples
 
     def __len__(self) -> int:
@@ -40,9 +59,11 @@ class Sample:
             changes["weights"] = _checked_weights("weights", weights)
         if (cluster := arguments.get("cluster")) is not None:
             changes["cluster"] = as_factor(self._read(source, "cluster", cluster))
-        read = _owned({name: self._read(source, name, name) for name in names}, None)
+        read, block = _copied({name: self._read(source, name, name) for name in names}, None)
+        if read.keys().isdisjoint(self.block.line_of):
+            block = self.block
         named = _column_names({**self.named, **arguments})
-        return replace(self, columns=self.columns | read, named=named, **changes)
+        return replace(self, columns=self.columns | read, named=named, block=block, **changes)
 
     def _read(self, source: Source | None, name: str, values: Any) -> Column:
         if isinstance(values, str) and source is None:
@@ -110,19 +131,18 @@ def read_sample(
         cluster_name = named.get("cluster", "cluster")
         extras[cluster_name] = cluster = as_factor(source.aligned("cluster", cluster))
 
-    owned = _owned(columns, None)
+    owned, block = _copied(columns, None)
     gaps = find_gaps([*owned.items(), *extras.items()], policy)
     kept = None if gaps is None else np.flatnonzero(~gaps)
     index = source.index if kept is None else source.index[kept]
     if kept is not None:
-        owned = _owned(owned, kept)
+        owned, block = _copied(owned, kept)
     if weights is not None:
         weights = _checked_weights(weights_name, weights.copy() if kept is None else weights[kept])
     if cluster is not None and kept is not None:
         cluster = take(cluster, kept)
-    return Sample(
-        owned, index, weights, cluster, kept, len(source.index) - len(index), named, policy
-    )
+    n_dropped = len(source.index) - len(index)
+    return Sample(owned, index, weights, cluster, kept, n_dropped, named, policy, block)
 
 
 def _column_names(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -142,21 +162,22 @@ def find_gaps(columns: Iterable[tuple[str, Column]], policy: str = "keep") -> Ma
     return union
 
 
-def _owned(columns: Mapping[str, Column], kept: Indices | None) -> dict[str, Column]:
-    """Copy the columns, the floats into one block that can serve as a design matrix as it is."""
+def _copied(
+    columns: Mapping[str, Column], kept: Indices | None
+) -> tuple[dict[str, Column], FloatBlock]:
+    """Copy the kept rows of the columns, and the floats among them into one block."""
     floats = {k: c for k, c in columns.items() if isinstance(c, np.ndarray) and c.dtype.kind == "f"}
     owned = {
         name: take(c, kept) if kept is not None else c if isinstance(c, Factor) else c.copy()
         for name, c in columns.items()
         if name not in floats
     }
-    if floats:
-        n = len(next(iter(floats.values()))) if kept is None else kept.size
-        lines = dict(zip(floats, np.empty((len(floats), n)), strict=True))
-        for name, line in lines.items():
-            line[:] = floats[name] if kept is None else floats[name][kept]
-        owned |= lines
-    return {name: owned[name] for name in columns}
+    n = len(next(iter(floats.values()), ())) if kept is None else kept.size
+    block = FloatBlock(np.empty((len(floats), n)), {name: k for k, name in enumerate(floats)})
+    for name, line in zip(floats, block.values, strict=True):
+        line[:] = floats[name] if kept is None else floats[name][kept]
+        owned[name] = line
+    return {name: owned[name] for name in columns}, block
 
 
 def _checked_weights(name: str, weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.design.columns import Column, read_column, tidy
-from clmpy.errors import ClmError, quote, suggest
+from clmpy.errors import ClmError, NotInMemoryError, quote, suggest
 from clmpy.numerics.arrays import Indices
 from clmpy.numerics.unlocked import cached_property
 
@@ -23,7 +23,7 @@ class Source:
         if isinstance(data, pd.DataFrame):
             self._frame, self.index, self._labels = data, data.index, data.columns.tolist()
         elif is_partitioned(data):
-            raise ClmError("This needs the rows in memory, not in a Dask frame. Compute it first.")
+            raise NotInMemoryError.for_caller()
         else:
             from clmpy.design import foreign  # on use: narwhals slows every start
 
@@ -55,7 +55,7 @@ class Source:
         return read_column(name, values)
 
     def as_pandas(self, names: Collection[str]) -> pd.DataFrame:
-        """Give those of the named columns that the data have."""
+        """Return those of the named columns that the data have."""
         labels = [label for name, label in self.names.items() if name in names]
         if not self._foreign:
             return self._frame[labels]
@@ -96,7 +96,7 @@ class Source:
 
 
 def is_partitioned(data: Any) -> bool:
-    """Say whether the data are a Dask frame, without importing Dask."""
+    """Return whether the data are a Dask frame, without importing Dask."""
     return hasattr(type(data), "map_partitions")
 
 
@@ -117,7 +117,7 @@ def positions(wanted: pd.Index, offered: pd.Index) -> Indices | None:
 
 
 def shape_of(values: Any) -> tuple[int, ...]:
-    """Give the shape of an array or of a list, however ragged."""
+    """Return the shape of an array or of a list, however ragged."""
     return values.shape if hasattr(values, "shape") else np.array(values, dtype=object).shape
 
 

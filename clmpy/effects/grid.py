@@ -5,9 +5,10 @@ levels, with covariates at their means.
 """
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,65 @@ def observed_values(column: Column, weights: Floats) -> Column:
         used = np.flatnonzero(np.bincount(column.codes, weights))
         return replace(column, codes=used.astype(np.int32))
     return np.sort(pd.unique(column[weights > 0]))
+
+
+class Margin(NamedTuple):
+    """What a grid needs of one column's distribution over the rows of positive weight."""
+
+    values: Column  # distinct and in order; of a number, no more than show that there are too many
+    mean: float  # of a number
+
+
+def margins(design: Design, slopes: bool) -> dict[str, Margin]:
+    """Summarise the input columns and the derived factors, in one pass."""
+
+    def summarise(columns: dict[str, Column], weights: Floats) -> tuple[float, list[Margin]]:
+        return weights.sum(), [_margin(column, weights) for column in columns.values()]
+
+    totals, found = zip(*_map_columns(design, slopes, summarise), strict=True)
+    result = {}
+    for k, (name, like) in enumerate(grid_columns(design.examples, slopes).items()):
+        values = np.unique(np.concatenate([_raw(batch[k].values) for batch in found]))
+        mean = np.average([batch[k].mean for batch in found], weights=totals)
+        result[name] = Margin(
+            replace(like, codes=values) if isinstance(like, Factor) else values, mean
+        )
+    return result
+
+
+def _margin(column: Column, weights: Floats) -> Margin:
+    if isinstance(column, Factor):
+        return Margin(observed_values(column, weights), np.nan)
+    values = observed_values(column[:1000], weights[:1000])
+    if len(values) <= MAX_GROUPS:
+        values = observed_values(column, weights)
+    return Margin(_raw(values)[: MAX_GROUPS + 1], np.average(column, weights=weights))
+
+
+def grid_columns(design: Design, slopes: bool) -> dict[str, Column]:
+    """Return the input columns and the derived factors."""
+    inputs = input_columns(design, slopes)
+    return inputs | derived_factors(design, inputs, slopes)
+
+
+def _map_columns(design: Design, slopes: bool, function: Callable[..., Any]) -> list[Any]:
+    """Apply a function to each batch's `grid_columns` and weights, with the fit's levels."""
+    like = grid_columns(design.examples, slopes)
+    if design.in_memory:
+        return [function(like, sample_weights(design))]
+
+    def on_batch(batch: Design) -> Any:
+        seen, columns = batch.observations, dict(like)
+        derived = {variable.name: column for variable, column in seen.predictors.items()}
+        for name, known in like.items():
+            own = seen.sample.columns[name] if name in seen.sample.columns else derived[name]
+            if isinstance(known, Factor):
+                columns[name] = as_factor(own).matched(known.levels)[0]
+            else:
+                columns[name] = as_numbers(name, own)
+        return function(columns, sample_weights(batch))
+
+    return design.map(on_batch)
 
 
 def encode(design: Design, columns: Mapping[str, Column], n: int, slopes: bool) -> Rows:
@@ -203,21 +263,19 @@ def reference_grid(
 ) -> Grid:
     """Choose each column's values, and the weights of the combinations that are averaged."""
     design = analysis.design
-    inputs = input_columns(design, slopes)
-    derived = derived_factors(design, inputs, slopes)
-    columns, weights = analysis.population(inputs | derived, sample_weights(design), proportional)
-    named = {*shown, *at}
+    columns, named = margins(design, slopes), {*shown, *at}
+    inputs = source_columns(model_variables(design, slopes), design.observations.expressions)
     varied = [
         v
         for v in design.observations.expressions
-        if v.name in derived and _is_varied(design, v, columns, weights, named)
+        if v.name in columns and v.name not in inputs and _is_varied(design, v, columns, named)
     ]
     computed = [v for v in model_variables(design, slopes) if v not in varied]
     needed = {*named, *source_columns(computed, design.observations.expressions)}
     values = {
-        name: _given(name, column, at[name])
+        name: _given(name, column.values, at[name])
         if name in at
-        else _default(name, column, weights, name in shown)
+        else _default(name, column, name in shown)
         for name, column in columns.items()
         if name in needed or name in [v.name for v in varied]
     }
@@ -229,17 +287,27 @@ def reference_grid(
         )
     counts: Floats = np.ones(math.prod(len(values[name]) for name in others))
     if proportional:
-        key, stride = np.zeros(weights.size, dtype=np.int64), 1
-        for name in others:
-            if len(own := values[name]) > 1:
-                place = pd.Index(_raw(own)).get_indexer(_raw(columns[name]))
-                key, weights = key + stride * place.clip(0), weights * (place >= 0)
-                stride *= len(own)
-        if not (counts := np.bincount(key, weights, counts.size)).any():
+        count = partial(_count_cells, {name: values[name] for name in others})
+        if not (counts := np.sum(_map_columns(design, slopes, count), axis=0)).any():
             raise ClmError(
                 "No row has the values in at=, so they have no proportions. Use 'equal'."
             )
     return Grid(design, slopes, values, shown, others, counts / counts.sum())
+
+
+def _cells(values: dict[str, Column], columns: dict[str, Column], n: int) -> Indices:
+    """Return each row's combination of the values, the first running fastest; -1 if it has none."""
+    cell, stride, outside = np.zeros(n, dtype=np.intp), 1, np.zeros(n, dtype=bool)
+    for name, own in values.items():
+        if len(own) > 1:
+            place = pd.Index(_raw(own)).get_indexer(_raw(columns[name]))
+            cell, outside, stride = cell + stride * place, outside | (place < 0), stride * len(own)
+    return np.where(outside, -1, cell)
+
+
+def _count_cells(values: dict[str, Column], columns: dict[str, Column], weights: Floats) -> Floats:
+    size = math.prod(map(len, values.values()))
+    return np.bincount(_cells(values, columns, weights.size) + 1, weights, size + 1)[1:]
 
 
 def anchored_groups(anchoring: Anchoring, by: Any, versus: Any) -> Groups:
@@ -247,27 +315,26 @@ def anchored_groups(anchoring: Anchoring, by: Any, versus: Any) -> Groups:
     if not (versus is None or is_number(versus)):
         raise ClmError(f"versus= must be a number on the rating metric, not {versus!r}.")
     analysis, design = anchoring.analysis, anchoring.analysis.design
-    inputs = input_columns(design, slopes=False)
-    inputs |= derived_factors(design, inputs, slopes=False)
-    chosen = {name: inputs[name] for name in column_names(design, by, inputs)}
-    chosen, weights = analysis.population(chosen, sample_weights(design), False)
-    factors = {name: as_factor(column) for name, column in chosen.items()}
-    levels = {name: factor.levels for name, factor in factors.items()}
+    names = column_names(design, by, grid_columns(design.examples, slopes=False))
+    found = margins(design, slopes=False)
+    values = {name: found[name].values for name in names}
+    levels = {name: as_factor(column).compact().levels for name, column in values.items()}
     if (count := math.prod(map(len, levels.values()))) > MAX_GROUPS:
         raise ClmError(
             f"by={by!r} makes at least {count:,} groups, and every pair is compared; the limit "
             f"is {MAX_GROUPS}. Merge levels, or use marginal_means()."
         )
-    grid = reference_grid(analysis, list(factors), levels)
+    grid = reference_grid(analysis, names, levels)
     labels = [", ".join(map(label, cell)) or "all" for cell in grid.cells().to_numpy(dtype=object)]
-    members = np.zeros(weights.size, dtype=np.intp)
-    for factor in reversed(factors.values()):
-        members = members * len(factor.levels) + factor.codes
+
+    def members() -> Indices:
+        return _cells(values, grid_columns(design, False), len(design.observations.sample))
+
     return Groups(anchoring, labels, grid.mean_rows(), members, grid.others, versus)
 
 
 def _is_varied(
-    design: Design, factor: Variable, columns: dict[str, Column], weights: Floats, named: set[str]
+    design: Design, factor: Variable, columns: dict[str, Margin], named: set[str]
 ) -> bool:
     """Return whether a derived factor takes its own levels, rather than following its columns.
 
@@ -276,8 +343,8 @@ def _is_varied(
     if factor.name in named:
         return True
     sources = {*design.observations.expressions[factor].columns.values()}
-    at_mean = sorted(name for name in sources - named if not is_categorical(columns[name], weights))
-    if not at_mean or not is_categorical(columns[factor.name], weights):
+    at_mean = sorted(name for name in sources - named if not is_categorical(columns[name].values))
+    if not at_mean or not is_categorical(columns[factor.name].values):
         return False
     if sources & named:
         raise ClmError(
@@ -295,10 +362,10 @@ def _raw(column: Column) -> Any:
     return column.codes if isinstance(column, Factor) else column
 
 
-def _default(name: str, column: Any, weights: Floats, shown: bool) -> Column:
-    if not (shown or is_categorical(column, weights)):
-        return np.array([np.average(column, weights=weights)])
-    values = observed_values(column, weights)
+def _default(name: str, margin: Margin, shown: bool) -> Column:
+    values = margin.values
+    if not (shown or is_categorical(values)):
+        return np.array([margin.mean])
     if not isinstance(values, Factor) and len(values) > FEW_VALUES:
         raise ClmError(f"{name!r} is continuous. Choose its values, as in at={{{name!r}: [1, 2]}}.")
     return values

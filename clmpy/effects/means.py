@@ -19,8 +19,7 @@ from clmpy.effects.grid import (
     Grid,
     chosen_values,
     column_names,
-    derived_factors,
-    input_columns,
+    grid_columns,
     reference_grid,
 )
 from clmpy.errors import ClmError, check_choice, quote
@@ -61,8 +60,7 @@ def marginal_means(
     check_choice("random", random, ["zero", "marginal"])
     critical_value(alpha)
     design, mode = analysis.design, RandomMode(random)
-    known = input_columns(design, mode.needs_slopes)
-    known |= derived_factors(design, known, mode.needs_slopes)
+    known = grid_columns(design.examples, mode.needs_slopes)
     by = column_names(design, by, known)
     factors = [name for name in column_names(design, factors, known) if name not in by]
     values = chosen_values(design, at, known)

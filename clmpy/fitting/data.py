@@ -1,10 +1,10 @@
 """The rows of a problem, wherever they are: in memory, or in the partitions of a Dask frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -76,18 +76,42 @@ class Data(ABC):
 
     def whiten(self, columns: Columns, total: float, constant: bool, always: bool) -> Whitening:
         """Whiten some columns; `total` is the sum of the weights. See `whiten_batches`."""
-        size = sum(map(len, columns(self.template)))
+        return SideBySide([self.template], total, self.map).whiten(columns, constant, always)
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Several designs of the same rows. Functions take one `Rows` for each design."""
+
+    templates: Sequence[Rows]
+    total: float  # of the weights
+    map: Callable[[Callable[..., Any]], list[Any]]  # applies a function to each batch
+
+    @classmethod
+    def of(cls, designs: Sequence[Rows], threads: int | None = None) -> "SideBySide":
+        """Align designs that are in memory."""
+
+        def map_rows(function: Callable[..., Result]) -> list[Result]:
+            slices = even_slices(len(designs[0]), BATCH_ROWS)
+            return map_batches(lambda s: function(*(d.take(s) for d in designs)), slices, threads)
+
+        return cls(designs, float(designs[0].weights.sum()), map_rows)
+
+    def whiten(
+        self, columns: Callable[..., list[Floats]], constant: bool, always: bool = True
+    ) -> Whitening:
+        """Whiten columns picked from any of the designs. See `whiten_batches`."""
         return whiten_batches(
             lambda reduction: self.map(partial(_reduced, reduction, columns)),
-            size,
-            total,
+            sum(map(len, columns(*self.templates))),
+            self.total,
             constant,
             always,
         )
 
 
-def _reduced(reduction: Reduction, columns: Columns, rows: Rows) -> Floats:
-    return reduction(columns(rows), rows.weights)
+def _reduced(reduction: Reduction, columns: Callable[..., list[Floats]], *rows: Rows) -> Floats:
+    return reduction(columns(*rows), rows[0].weights)
 
 
 @dataclass(frozen=True)

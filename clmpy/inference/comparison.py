@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.design.observations import distinct_rows
+from clmpy.design.observations import RemoteObservations, distinct_rows
 from clmpy.errors import ClmError
+from clmpy.fitting.data import SideBySide
 from clmpy.inference.tests import Test, likelihood_ratio, require_likelihood, tabulated
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.rows import Rows
@@ -18,21 +19,12 @@ from clmpy.links import Link
 from clmpy.links.shaped import ShapedLink
 from clmpy.mixed.grouping import is_nested
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.numerics.whitening import whiten
 from clmpy.report.tables import Table
 
 _NOT_NESTED = "The fit above is not nested in this one, so there is no test. Compare AIC or BIC."
-_NOT_NESTED_BY_NAME = (
-    "On a Dask frame, nesting is judged by the terms' names, and by those the fit above is not "
-    "nested in this one, so there is no test. Compare AIC or BIC."
-)
 
 
-def compare(
-    analyses: Sequence[Analysis],
-    nesting: Callable[[Analysis, Analysis], bool],
-    by_name: bool = False,
-) -> pd.DataFrame:
+def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
     """Give a row to each fit, smallest first, tested against the one before."""
     for analysis in analyses:
         require_likelihood(analysis, "Comparing fits", "wald_test() on the larger fit")
@@ -42,11 +34,10 @@ def compare(
             "comparable. Refit them with one nAGQ."
         )
     ordered = sorted(analyses, key=lambda analysis: analysis.fit.model.size)
-    tests, untested = [Test()], Test(note=_NOT_NESTED_BY_NAME if by_name else _NOT_NESTED)
+    tests, untested = [Test()], Test(note=_NOT_NESTED)
     for smaller, larger in pairwise(ordered):
-        nested = nesting(smaller, larger)
-        rows = None if by_name else partial(aligned_rows, smaller, larger)
-        tests.append(likelihood_ratio(smaller, larger, rows) if nested else untested)
+        nested, designs = is_nested_in(smaller, larger), partial(_aligned, smaller, larger)
+        tests.append(likelihood_ratio(smaller, larger, designs) if nested else untested)
     table = tabulated({str(k): test for k, test in enumerate(tests)}, *(a.fit for a in ordered))
     figures = pd.DataFrame(
         [(_described(a, analyses), a.fit.model.size, a.fit.loglik, a.aic, a.bic) for a in ordered],
@@ -58,48 +49,55 @@ def compare(
 
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
     """Say whether the larger model can give every distribution that the smaller can."""
-    small, large = aligned_rows(smaller, larger)
+    designs = _aligned(smaller, larger)
     inner, outer = smaller.fit.full_model, larger.fit.full_model
-    weights, ones = small.weights, small.nominal[:1]
+    absorbs, spans = outer.thresholds.shift is not None, partial(_spans, designs)
 
-    def spans(base: Sequence[Floats], *extra: Floats, constant: bool = True) -> bool:
-        return _spans(np.concatenate(base), np.concatenate(extra), weights, constant)
+    def location(rows: Rows) -> list[Floats]:
+        return [rows.nominal[: None if absorbs else 0], rows.location]
 
-    absorbs = outer.thresholds.shift is not None
-    location = [large.nominal[: None if absorbs else 0], large.location]
+    def same_groups(f: int, g: int) -> bool:
+        if isinstance(seen := smaller.design.observations, RemoteObservations):
+            own, theirs = smaller.formulas.groups[f], larger.formulas.groups[g]
+            return seen.same_groups(own, larger.design.observations, theirs)
+        a, b = designs.templates[0].groups[f], designs.templates[1].groups[g]
+        return is_nested(a, b) and is_nested(b, a)
+
+    def spans_effects(own: slice, theirs: slice) -> bool:
+        return spans(lambda b: [b.effects[theirs]], lambda s, _: [s.effects[own]], False)
+
     # A constant in the scale only changes the latent unit, unless an offset has fixed that.
-    free_unit = spans(location, _gap(None, large.offset, ones), constant=absorbs)
+    free_unit = spans(location, lambda _, b: _gap(None, b.offset), absorbs)
     return (
         options_within(smaller, larger)
-        and spans([large.nominal], small.nominal)
+        and spans(lambda b: [b.nominal], lambda s, _: [s.nominal[1:]], True)
+        and spans(location, lambda s, b: [s.location, *_gap(s.offset, b.offset)], absorbs)
         and spans(
-            location, small.location, _gap(small.offset, large.offset, ones), constant=absorbs
-        )
-        and spans(
-            [ones[: int(free_unit)], large.scale],
-            small.scale,
-            _gap(small.scale_offset, large.scale_offset, ones),
-            constant=free_unit,
+            lambda b: [b.nominal[: int(free_unit)], b.scale],
+            lambda s, b: [s.scale, *_gap(s.scale_offset, b.scale_offset)],
+            free_unit,
         )
         and all(
-            any(
-                is_nested(small.groups[f], large.groups[g])
-                and is_nested(large.groups[g], small.groups[f])
-                and spans([large.effects[theirs]], small.effects[own], constant=False)
-                for g, theirs in outer.blocks
-            )
+            any(same_groups(f, g) and spans_effects(own, theirs) for g, theirs in outer.blocks)
             for f, own in inner.blocks
         )
     )
 
 
+def _aligned(first: Analysis, second: Analysis) -> SideBySide:
+    if first.design.in_memory:
+        return SideBySide.of(aligned_rows(first, second))
+    return first.design.beside(second.design)
+
+
 def options_within(smaller: Analysis, larger: Analysis) -> bool:
     """Say whether the larger model's thresholds, link and guessing include the smaller's."""
     inner, outer = smaller.fit.model, larger.fit.model
-    if (n_cuts := inner.thresholds.n_cuts) != outer.thresholds.n_cuts:
+    if inner.thresholds.n_cuts != outer.thresholds.n_cuts:
         return False
-    same_cuts = outer.thresholds.flexible or _spans(
-        outer.thresholds.basis.T, inner.thresholds.basis.T, np.ones(n_cuts), False
+    same_cuts = outer.thresholds.flexible or (
+        np.linalg.matrix_rank(np.hstack([outer.thresholds.basis, inner.thresholds.basis]))
+        == np.linalg.matrix_rank(outer.thresholds.basis)
     )
     return same_cuts and _family_within(inner.family, outer.family)
 
@@ -147,20 +145,35 @@ def aligned_rows(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
     )
 
 
-def _spans(base: Floats, extra: Floats, weights: Floats, constant: bool) -> bool:
-    known = {line[:16].tobytes(): line for line in base}
-    new = [
-        line
-        for line in extra
-        if line.any() and not np.array_equal(line, known.get(line[:16].tobytes(), ()))
-    ]
-    return not (
-        new and whiten([base, np.array(new)], weights, constant, True, None).kept[len(base) :].any()
-    )
+def _spans(
+    designs: SideBySide,
+    base: Callable[[Rows], list[Floats]],
+    extra: Callable[[Rows, Rows], list[Floats]],
+    constant: bool,
+) -> bool:
+    """Return whether some columns of the second design span others, picked from both."""
+
+    def lines(small: Rows, large: Rows) -> list[Floats]:
+        return [line for part in (*base(large), *extra(small, large)) for line in part]
+
+    # Most columns are copies of one in the base. Find which it might be, and check that one.
+    keys = [line[:256].tobytes() for line in lines(*designs.templates)]
+    size = sum(map(len, base(designs.templates[1])))
+    twins = {j: keys.index(keys[j]) for j in range(size, len(keys))}
+
+    def copied(*rows: Rows) -> bool:
+        own = lines(*rows)
+        return all(np.array_equal(own[j], own[k]) for j, k in twins.items())
+
+    if not twins or (max(twins.values()) < size and all(designs.map(copied))):
+        return True
+    return not designs.whiten(lambda s, b: [*base(b), *extra(s, b)], constant).kept[size:].any()
 
 
-def _gap(first: Floats | None, second: Floats | None, ones: Floats) -> Floats:
-    return ((0 if first is None else first) - (0 if second is None else second)) * ones
+def _gap(first: Floats | None, second: Floats | None) -> list[Floats]:
+    if first is None and second is None:
+        return []
+    return [np.atleast_2d((0 if first is None else first) - (0 if second is None else second))]
 
 
 def _family_within(inner: Family, outer: Family) -> bool:

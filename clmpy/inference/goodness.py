@@ -7,6 +7,7 @@ import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.design.terms import Formulas
+from clmpy.fitting.data import SideBySide
 from clmpy.fitting.estimation import estimate
 from clmpy.fitting.warm_starts import projected
 from clmpy.inference.patterns import TOO_SPARSE, Patterns, is_sparse
@@ -76,7 +77,8 @@ def _lipsitz(analysis: Analysis) -> Test:
     larger = estimate(
         fit.problem_for(wider), projected(fit, range(fit.model.n_effects)), errors=False
     )
-    test = likelihood_ratio(analysis, Analysis(analysis.design, larger), lambda: (rows, wider))
+    designs = SideBySide.of([rows, wider])
+    test = likelihood_ratio(analysis, Analysis(analysis.design, larger), lambda: designs)
     if test.df == 0:
         return Test(0, note="The predicted scores take too few values to leave anything to test.")
     if roomy < count and not test.note:

@@ -36,12 +36,14 @@ class Patterns:
 
         With fewer observations than cells, the saturated model is no basis for a test.
         """
+        if analysis.fit.model.blocks:
+            return None
         design, fit, rows = analysis.design, analysis.fit, analysis.design.rows
         most = analysis.nobs / _ANSWERS_PER_PATTERN
         counted = rows.weights > 0
         columns = [design.observations.predictors[v] for v in design.formulas.predictors()]
         numeric = (np.atleast_2d(c)[0, counted] for c in columns if not isinstance(c, Factor))
-        if fit.model.blocks or any(pd.unique(line).size > most for line in numeric):
+        if any(pd.unique(line).size > most for line in numeric):
             return None
         pattern, example = distinct_rows([rows.nominal[0], *columns])
         used = np.bincount(pattern, counted) > 0

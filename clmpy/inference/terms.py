@@ -15,7 +15,7 @@ from clmpy.design.design import Design, make_design
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import check_choice
 from clmpy.inference.pairs import Candidate, Pair, Refits, chosen_statistic
-from clmpy.inference.tests import attempted, orthogonal_complement, tabulated
+from clmpy.inference.tests import attempted, orthogonal_coordinates, tabulated
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.report.tables import Table
 
@@ -103,11 +103,12 @@ def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate
     origin = np.zeros((kept.size, 1))
     if not _absorbs_constant(analysis, part):
         # The reference cell is part of the model, so the columns must stay zero there.
-        rows, recoded = analysis.rows_beside(sum_coded)
-        for line in orthogonal_complement(
-            analysis.fit, rows.weights, [getattr(rows, part)], [rows.nominal[:1]], False
+        for line in orthogonal_coordinates(
+            analysis.design.beside(sum_coded),
+            lambda a, b: ([getattr(a, part)], [a.nominal[:1]], [getattr(b, part), a.nominal[:1]]),
+            False,
         ):
-            origin[:, 0] = (getattr(recoded, part) @ line)[kept] / line.sum()
+            origin[:, 0] = line[kept] / line[-1]
     coding: Any = _Subset([whole.names[j] for j in kept], [], whole.ones, whole, kept, origin)
     design = partial(replace, analysis.design, **{part: coding})
     return Candidate(design, lambda: analysis.reanalyse(design()))
@@ -138,5 +139,5 @@ def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
 def _absorbs_constant(analysis: Analysis, part: str) -> bool:
     """Say whether adding a constant to one part's columns leaves the model as it is."""
     if part == "scale":  # an offset fixes the latent unit
-        return analysis.design.rows.offset is None
+        return analysis.fit.example_rows.offset is None
     return part == "nominal" or analysis.fit.model.thresholds.shift is not None

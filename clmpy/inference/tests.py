@@ -1,6 +1,7 @@
 """Likelihood-ratio and Wald tests, as rows of a table."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from scipy.linalg import null_space
 from clmpy.analysis import Analysis
 from clmpy.design.design import Design
 from clmpy.errors import ClmError
+from clmpy.fitting.data import SideBySide
 from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.whitening import whiten
 from clmpy.significance import ASYMPTOTIC, NullDistribution, reported_gradients
 
 
@@ -79,11 +80,11 @@ def _is_one_multinomial(fit: Fit) -> bool:
 
 
 def likelihood_ratio(
-    smaller: Analysis, larger: Analysis, rows: Callable[[], tuple[Rows, Rows]] | None = None
+    smaller: Analysis, larger: Analysis, aligned: Callable[[], SideBySide] | None = None
 ) -> Test:
     """Compare nested fits, allowing for a parameter that the smaller has on its boundary.
 
-    `rows` returns the two models' columns row for row, if their designs do not hold them so.
+    `aligned` returns the two models' columns row for row, if their designs do not hold them so.
     """
     fits, df = (smaller.fit, larger.fit), identified(larger) - identified(smaller)
     if not all(fit.at_supremum for fit in fits):
@@ -108,8 +109,8 @@ def likelihood_ratio(
         notes.append("Thresholds would cross and were held together, so the test is approximate.")
 
     def gradients() -> Floats:
-        small, large = rows() if rows else larger.rows_beside(smaller.design)[::-1]
-        return _restrictions(larger.fit, large, small, large) @ reported_gradients(larger.fit)
+        designs = aligned() if aligned else smaller.design.beside(larger.design)
+        return _restrictions(larger.fit, designs) @ reported_gradients(larger.fit)
 
     # Only a test of regression coefficients is adjusted: none of variances or of the link.
     inner, outer = (fit.model.size - fit.model.layout.family.start for fit in fits)
@@ -154,7 +155,8 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
 
 def wald_between(analysis: Analysis, smaller: Design, larger: Design) -> Test:
     """Test that the fit has nothing in what one design spans beyond another."""
-    return wald(analysis, _restrictions(analysis.fit, *analysis.rows_beside(smaller, larger)))
+    designs = smaller.beside(larger, analysis.design, threads=analysis.fit.options.control.threads)
+    return wald(analysis, _restrictions(analysis.fit, designs))
 
 
 def wald_note(analysis: Analysis) -> str:
@@ -162,47 +164,65 @@ def wald_note(analysis: Analysis) -> str:
     return f"Wald tests, {analysis.fit.options.cov_type} covariance."
 
 
-def _restrictions(fit: Fit, rows: Rows, smaller: Rows, larger: Rows) -> Floats:
-    """Return the (q, parameters) L for which L @ estimates = 0 reduces `larger` to `smaller`.
+def _restrictions(fit: Fit, designs: SideBySide) -> Floats:
+    """Return the (q, parameters) L for which L @ estimates = 0 reduces a design to a smaller one.
 
-    `rows` has the fit's own columns. L depends on what the columns span, not on their coding.
+    `designs` starts with the smaller and the larger, and ends with the fit's own. L depends on
+    what the columns span, not on their coding.
     """
     full = fit.full_model
-    layout, thresholds = full.layout, full.thresholds
+    layout, thresholds, changed = full.layout, full.thresholds, _changed_parts(designs)
 
-    def added(parts: list[str], ones: bool, base: tuple[Floats, ...] = ()) -> Floats:
-        old, new = ([getattr(own, part) for part in parts] for own in (smaller, larger))
-        new = [b for a, b in zip(old, new, strict=True) if not np.array_equal(a, b)]
-        if not new:
-            return np.empty((0, rows.weights.size))
-        return orthogonal_complement(fit, rows.weights, [*base, *old], new, ones)
+    def added(parts: list[str], ones: bool) -> Floats:
+        """Return the fit's columns of some parts, along the directions that the larger adds."""
+
+        def columns(*rows: Rows) -> tuple[list[Floats], ...]:
+            old, own = ([getattr(each, part) for part in parts] for each in (rows[0], rows[-1]))
+            constant = [rows[0].nominal[:1]] if parts == ["scale"] else []
+            return [*constant, *old], [getattr(rows[1], p) for p in parts if p in changed], own
+
+        return orthogonal_coordinates(designs, columns, ones)
 
     def placed(lines: Floats, where: slice) -> Floats:
         return np.pad(lines, [(0, 0), (where.start, full.size - where.stop)])
 
-    scale = placed(added(["scale"], True, (rows.nominal[:1],)) @ rows.scale.T, layout.scale)
-    shift, blocks = thresholds.shift, [scale]
+    shift, blocks = thresholds.shift, [placed(added(["scale"], True), layout.scale)]
     # A shift of all thresholds together may come from nominal and location columns alike.
     lines = added(["location"], False) if shift is None else added(["nominal", "location"], True)
-    blocks.append(placed(lines @ rows.location.T, layout.location))
+    shifts, location = np.split(lines, [lines.shape[1] - full.n_location], axis=1)
+    blocks.append(placed(location, layout.location))
     if len(nominal := added(["nominal"], True)):
         across = np.eye(thresholds.size) if shift is None else null_space(shift[None]).T
-        blocks.append(placed(np.kron(nominal @ rows.nominal.T, across), layout.thresholds))
+        blocks.append(placed(np.kron(nominal, across), layout.thresholds))
         if shift is not None:
-            mean_cut = thresholds.basis.mean(axis=0)
-            blocks[1] -= placed(np.kron(lines @ rows.nominal.T, mean_cut), layout.thresholds)
+            blocks[1] -= placed(np.kron(shifts, thresholds.basis.mean(axis=0)), layout.thresholds)
     matrix = np.vstack(blocks)
     matrix[:, fit.aliased] = 0
     return matrix
 
 
-def orthogonal_complement(
-    fit: Fit, weights: Floats, base: list[Floats], added: list[Floats], ones: bool
-) -> Floats:
-    """Return weighted (k, n) vectors that span the part of `added` that is orthogonal to `base`.
+def _changed_parts(designs: SideBySide) -> set[str]:
+    """Return the parts in which the first two designs differ."""
 
-    `ones` says that `base` starts with a constant.
+    def changed(a: Rows, b: Rows, *_: Rows) -> set[str]:
+        parts = ("nominal", "location", "scale")
+        return {part for part in parts if not np.array_equal(getattr(a, part), getattr(b, part))}
+
+    return set().union(*designs.map(changed))
+
+
+def orthogonal_coordinates(
+    designs: SideBySide, columns: Callable[..., tuple[list[Floats], ...]], ones: bool
+) -> Floats:
+    """Return some columns' coordinates in the part of one span that is orthogonal to another.
+
+    `columns` picks (base, added, targets) from the designs. The result has a line for each
+    direction that `added` has beyond `base`, and a column for each target. `ones` says that
+    `base` starts with a constant.
     """
-    parts = [*base, *added]
-    white = whiten(parts, weights, ones, True, fit.options.control.threads)
-    return white.forward[white.kept[: sum(map(len, base))].sum() :] @ np.vstack(parts) * weights
+    start, count, width = (sum(map(len, blocks)) for blocks in columns(*designs.templates))
+    if not count:
+        return np.empty((0, width))
+    white = designs.whiten(lambda *rows: [*chain(*columns(*rows))], ones)
+    first, last = white.kept[:start].sum(), white.kept[: start + count].sum()
+    return white.backward[first:last, start + count :]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -51,13 +52,17 @@ def conditional_modes(analysis: Analysis) -> pd.DataFrame:
     fit, design, tables = analysis.fit, analysis.design, []
     reported = fit.reported_effects
     for own, factor, effects in zip(fit.model.effects_of, design.groups, reported, strict=True):
-        levels = [":".join(map(label, v)) if isinstance(v, tuple) else v for v in factor.levels]
+        used = np.bincount(factor.codes, design.observations.weights) > 0
+        levels = [
+            ":".join(map(label, v)) if isinstance(v, tuple) else v
+            for v in compress(factor.levels, used)
+        ]
         columns = {
             "group": design.effects[own[0]].group,
             "level": np.tile(np.array(levels, dtype=object), len(own)),
             "term": np.repeat([design.effects[k].term for k in own], len(levels)),
-            "estimate": effects.modes.T.ravel(),
-            "std_error": np.sqrt(np.einsum("gxx->xg", effects.covariances).clip(0)).ravel(),
+            "estimate": effects.modes[used].T.ravel(),
+            "std_error": np.sqrt(np.einsum("gxx->xg", effects.covariances[used]).clip(0)).ravel(),
         }
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)

@@ -1,6 +1,5 @@
-"""Fits to a Dask frame. The partitions stay where they are, and only sums travel.
+"""Fits to a Dask frame. The partitions stay on the workers, which return only sums.
 
-The client holds two small stand-ins for the rows. A skeleton, with one example of each level,
-settles the design. A sketch, with the same weighted moments and level counts as the data, settles
-coordinates and starting values.
+`scan` reads the frame once, for its levels and their counts. `observations` and `data` then offer
+it to the design and fitting layers as batches to map over, which `partitions` reads and codes.
 """

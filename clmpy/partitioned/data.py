@@ -1,33 +1,27 @@
 """A Dask frame as `Data`. Workers keep nothing between passes, so a lost one costs only time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import as_factor
 from clmpy.design.design import Design
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, NotInMemoryError
 from clmpy.fitting.data import Data, InMemory, Result
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.grouping import Grouping, count_groups
+from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.objective import Evaluation, Objective, add_up
-from clmpy.partitioned.frames import Partitions
-from clmpy.partitioned.reader import Reader
+from clmpy.numerics.unlocked import cached_property
+from clmpy.partitioned.partitions import Partitions, Reader
 
 MAX_PATTERNS = 10_000
 _SUBSAMPLE_ROWS = 100_000
-
-
-def refuse(what: str) -> NoReturn:
-    """Refuse what cannot be done by partition."""
-    raise ClmError(f"{what} needs the rows in memory, not in a Dask frame.")
 
 
 @dataclass(frozen=True)
@@ -35,40 +29,31 @@ class PartitionedData(Data):
     """Partitions, with the design that codes each of them and what is then done to its rows."""
 
     partitions: Partitions
-    design: Design
+    examples: Design
     counts: Floats  # the weight at each declared level
-    clustered: bool = False
+    n_rows: int
+    clustered: bool
     transforms: tuple[Callable[[Rows], Rows], ...] = ()
-
-    @classmethod
-    def of(cls, partitions: Partitions, design: Design, clustered: bool) -> "PartitionedData":
-        """Count the levels, in one pass."""
-        data, size = (
-            cls(partitions, design, np.empty(0), clustered),
-            len(design.observations.response.levels),
-        )
-        if not (counts := data.map(lambda rows: np.bincount(rows.level, rows.weights, size))):
-            raise ClmError("Every weight is zero, so there is nothing to fit.")
-        return replace(data, counts=np.sum(counts, axis=0))
+    # By the template's nominal columns, so that transforms which keep those share one pass.
+    _patterns: dict[bytes, Floats] = field(default_factory=dict)
 
     @property
     def rows(self) -> Rows:
         """See `Data.rows`."""
-        refuse("This")
+        raise NotInMemoryError.for_caller()
 
-    @property
+    @cached_property
     def template(self) -> Rows:
         """See `Data.template`."""
-        rows = self.design.rows
-        return self._transformed(replace(rows, cluster=rows.level if self.clustered else None))
+        return self._rows_of(self.examples)
 
     def map(self, function: Callable[[Rows], Result]) -> list[Result]:
         """See `Data.map`."""
-        return self._gather(function, whole=False)
+        return self._map(function, whole=False)
 
     def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
         """See `Data.map_parts`."""
-        return self._gather(function, whole=True)
+        return self._map(function, whole=True)
 
     def transform(self, function: Callable[[Rows], Rows]) -> Data:
         """See `Data.transform`."""
@@ -76,72 +61,58 @@ class PartitionedData(Data):
 
     def subsample(self, at_least: int) -> Data | None:
         """See `Data.subsample`. It comes from the first partition."""
-        if self.partitions.n_rows < 2 * max(at_least, _SUBSAMPLE_ROWS):
+        if self.n_rows < 2 * max(at_least, _SUBSAMPLE_ROWS):
             return None
-        found = self.partitions.gather(_subsample, self._for_workers, only=slice(1))
+        job = partial(_subsample, self.partitions.reader, self.examples, self._rows_of)
+        found = self.partitions.map(job, only=slice(1))
         return InMemory(found[0]) if found and len(found[0]) >= at_least else None
 
     def level_counts(self, n_levels: int) -> Floats:
         """See `Data.level_counts`."""
         return self.counts
 
-    def group_counts(self) -> list[int]:
-        """Count the groups of each factor."""
-        return np.sum(
-            self.map_parts(lambda rows: count_groups(rows.weighted().groups)), axis=0
-        ).tolist()
-
     def grouping(self, model: Model) -> Grouping:
         """See `Data.grouping`. Factors that are crossed in any partition count as crossed."""
+        if len(self.template.groups) == 1:
+            return Grouping.of(self.template.groups, model.widths)
         groupings = self.map_parts(lambda rows: Grouping.of(rows.groups, model.widths))
         return max(groupings, key=lambda grouping: len(grouping.crossed))
 
     def nominal_patterns(self) -> Floats:
         """See `Data.nominal_patterns`."""
-        return _extremes(np.hstack(self.map(lambda rows: _extremes(rows.nominal))))
+        if (key := self.template.nominal.tobytes()) not in self._patterns:
+            found = self.map(lambda rows: _extremes(rows.nominal))
+            self._patterns[key] = _extremes(np.hstack(found))
+        return self._patterns[key]
 
     def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
         """See `Data.likelihood`."""
         return _Likelihood(self, model, rule)
 
-    def _gather(self, function: Callable[[Rows], Result], whole: bool) -> list[Result]:
-        found = self.partitions.gather(_on_partition, self._for_workers, function, whole)
-        return [result for results in found for result in results]
+    def _map(self, function: Callable[[Rows], Result], whole: bool) -> list[Result]:
+        rows_of = self._rows_of
+        return self.partitions.map_batches([self.examples], lambda d: function(rows_of(d)), whole)
 
     @property
-    def _for_workers(self) -> "PartitionedData":
-        """These data without the frame, which must not travel with each task."""
-        return replace(self, partitions=None)  # type: ignore[arg-type]
-
-    def _rows_of(self, reader: Reader, design: Design) -> Rows:
-        rows = design.rows
-        if self.clustered and reader.cluster:
-            clusters = as_factor(design.observations.sample.columns[reader.cluster])
-            rows = replace(rows, cluster=clusters.codes)
-        return self._transformed(rows)
-
-    def _transformed(self, rows: Rows) -> Rows:
-        for function in self.transforms:
-            rows = function(rows)
-        return rows
+    def _rows_of(self) -> Callable[[Design], Rows]:
+        """From a batch's design to its rows. It holds no frame, so it can be sent to workers."""
+        return partial(_transformed, self.clustered, self.transforms)
 
 
-def _on_partition(
-    reader: Reader,
-    frame: pd.DataFrame,
-    data: PartitionedData,
-    function: Callable[[Rows], Any],
-    whole: bool,
-) -> list[Any]:
-    with np.errstate(all="ignore"):
-        return [
-            function(data._rows_of(reader, d)) for d in reader.designs(data.design, frame, whole)
-        ]
+def _transformed(
+    clustered: bool, transforms: tuple[Callable[[Rows], Rows], ...], design: Design
+) -> Rows:
+    rows = design.data(clustered, threads=1).rows
+    for function in transforms:
+        rows = function(rows)
+    return rows
 
 
-def _subsample(reader: Reader, frame: pd.DataFrame, data: PartitionedData) -> Rows | None:
-    design = reader.design(data.design, frame.iloc[:: max(len(frame) // _SUBSAMPLE_ROWS, 1)])
-    return data._rows_of(reader, design) if design and design.rows.weights.any() else None
+def _subsample(
+    reader: Reader, examples: Design, rows_of: Callable[[Design], Rows], frame: pd.DataFrame
+) -> Rows | None:
+    design = reader.design(examples, frame.iloc[:: max(len(frame) // _SUBSAMPLE_ROWS, 1)])
+    return rows_of(design) if design and design.rows.weights.any() else None
 
 
 def _extremes(nominal: Floats) -> Floats:

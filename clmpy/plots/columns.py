@@ -24,9 +24,9 @@ def require_fit(fit: Result) -> None:
 
 
 def analysis_of(fit: Result) -> Analysis:
-    """Return a fit's design and estimates, for a plot that reads its rows."""
+    """Return a fit's design and estimates."""
     require_fit(fit)
-    return fit._in_memory("This plot")
+    return fit._analysis
 
 
 def is_continuous(column: Column) -> bool:

@@ -24,7 +24,7 @@ def bootstrap_ratio(
     first: Analysis, second: Analysis, n: int, seed: Any, n_jobs: int | None
 ) -> pd.DataFrame:
     """Refer the likelihood ratio to those of answers drawn from the smaller fit."""
-    table = pd.DataFrame(compare([first, second], is_nested_in))
+    table = pd.DataFrame(compare([first, second]))
     table = table.drop(columns=["den_df", "inflation"], errors="ignore")
     smaller, larger = sorted([first, second], key=lambda analysis: analysis.fit.model.size)
     if not is_nested_in(smaller, larger) or np.isnan(observed := table["statistic"].iloc[1]):

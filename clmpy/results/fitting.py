@@ -165,11 +165,12 @@ def _fit(
         raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
     texts = formula, scale, nominal
     reading = {"weights": weights, "cluster": cluster, "levels": levels, "missing": missing}
+    read = read_data
     if is_partitioned(data):
-        from clmpy.results.partitioned import fit_partitions  # on use: it needs Dask
+        from clmpy.partitioned.observations import read_frame  # on use: it needs Dask
 
-        return fit_partitions(texts, data, namespace, choices, start=start, **reading)
-    formulas, observations = read_data(texts, data, namespace, **reading)
+        read = read_frame
+    formulas, observations = read(texts, data, namespace, **reading)
     design = make_design(observations, formulas)
     return result_of(
         analyse(design, choices, None if start is None else given_start(design, start))

@@ -219,7 +219,7 @@ class Hypotheses:
         if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
             raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")
         wide = including(analysis.formulas, "location", *side.terms)
-        if not set(wide.predictors()) <= set(analysis.design.observations.predictors):
+        if not set(wide.predictors()) <= set(analysis.design.observations.examples.predictors):
             analysis = self._observing(wide, data, namespace)
         return analysis, side.terms
 

@@ -109,7 +109,10 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
             f"{_names(analysis, fit.aliased)}."
         )
     for variable in analysis.formulas.predictors():
-        if isinstance(column := seen.predictors[variable], Factor) and len(column.levels) == 1:
+        if (
+            isinstance(column := seen.examples.predictors[variable], Factor)
+            and len(column.levels) == 1
+        ):
             yield f"{variable.name!r} has the one level {column.levels[0]!r}, and so no effect."
     for variable, centre in analysis.design.scale.centres.items():
         yield (

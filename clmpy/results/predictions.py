@@ -23,7 +23,11 @@ class Predictions:
         """Each row's probability of its observed level, with groups at their modes."""
         from clmpy.prediction.predict import fitted_values
 
-        return fitted_values(self._analysis)
+        if self._analysis.design.in_memory:
+            return fitted_values(self._analysis)
+        from clmpy.partitioned.prediction import lazily  # on use: it needs Dask
+
+        return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
 
     def predict(
         self,
@@ -95,7 +99,7 @@ class Predictions:
         return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, mode)
 
     def _predicted(self, predictor: Any, data: Any, mode: "RandomMode") -> Any:
-        if not is_partitioned(data):
+        if self._analysis.design.in_memory and not is_partitioned(data):
             return predictor(self._analysis, data, mode=mode)
         from clmpy.partitioned.prediction import predicted  # on use: it needs Dask
 

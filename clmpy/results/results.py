@@ -1,6 +1,6 @@
 """The results of `clm` and `clmm`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -13,19 +13,19 @@ from clmpy.results.anchoring import Anchored
 from clmpy.results.arguments import callers_namespace
 from clmpy.results.estimates import Estimates
 from clmpy.results.hypotheses import Hypotheses
-from clmpy.results.notes import warnings_of
+from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.predictions import Predictions
 
 
 class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
     """What every fit offers. It holds its own copy of the data, and never changes."""
 
-    _partitioned = False
-
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         for warning in warnings_of(analysis):
             warn(warning)
+        if not analysis.design.in_memory:  # notes may take a pass, and the cluster may close
+            self._fit_notes = list(notes_of(analysis))
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
         """Refit with changes, on the same rows unless other data are given.
@@ -79,15 +79,6 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         analysis, terms = self._with_scope(scope, data, callers_namespace())
         return type(self)(stepwise(analysis, terms, direction, criterion))
 
-    def _in_memory(self, purpose: str) -> Analysis:
-        """Give the internals to something that reads their rows, which a Dask fit refuses."""
-        return self._analysis
-
-    def _nesting(self) -> Callable[[Analysis, Analysis], bool]:
-        from clmpy.inference.comparison import is_nested_in
-
-        return is_nested_in
-
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT CONVERGED"
         return f"<{type(self).__name__} {self.formula!r}, log-likelihood {self.llf:.3f}{state}>"
@@ -131,7 +122,11 @@ class CLMMResult(Result):
             `group`, `level`, `term`, `estimate` and `std_error`, which is the effect's sd given
             the answers, with the parameters held at their estimates.
         """
-        return variances.conditional_modes(self._analysis)
+        if self._analysis.design.in_memory:
+            return variances.conditional_modes(self._analysis)
+        from clmpy.partitioned.prediction import gathered_modes  # on use: it needs Dask
+
+        return gathered_modes(self._analysis)
 
     def icc(self, alpha: float = 0.05) -> pd.DataFrame:
         """Give the latent intraclass correlation: each factor's share of the latent variance.
@@ -174,8 +169,7 @@ def anova(*fits: Result) -> pd.DataFrame:
 
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
-    judge = next((fit for fit in fits if fit._partitioned), fits[0])
-    return compare([fit._analysis for fit in fits], judge._nesting(), judge._partitioned)
+    return compare([fit._analysis for fit in fits])
 
 
 def bootstrap_anova(
@@ -204,8 +198,7 @@ def bootstrap_anova(
 
     if not (isinstance(first, Result) and isinstance(second, Result)):
         raise ClmError("bootstrap_anova compares two fits.")
-    one, other = (fit._in_memory("bootstrap_anova") for fit in (first, second))
-    return bootstrap_ratio(one, other, n, seed, n_jobs)
+    return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:

@@ -93,7 +93,7 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if choices.guessing:
         yield "Guessing", f"fixed at {choices.guessing:g}"
     yield "Observations", f"{analysis.nobs:,.10g}"
-    yield "Rows dropped (missing)", f"{seen.sample.n_dropped:,}"
+    yield "Rows dropped (missing)", f"{seen.n_dropped:,}"
     yield (
         "Covariance",
         choices.cov_type + (f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""),

@@ -29,7 +29,10 @@ def updated(
         data is None and not data_changes and formulas.response == analysis.formulas.response
     )
     grouped_by = {variable for group in formulas.groups for variable in group.variables}
-    observed = set(formulas.predictors()) <= set(seen.predictors) and grouped_by <= set(seen.labels)
+    held = seen.examples
+    observed = set(formulas.predictors()) <= set(held.predictors) and grouped_by <= set(held.labels)
+    # A Dask frame is shuffled by its groups.
+    observed &= analysis.design.in_memory or formulas.groups == analysis.formulas.groups
     if not (same_rows and observed) or seen.warnings:  # those may be about a dropped column
         seen = observe_again(seen, formulas, data, namespace, **data_changes)
     design = make_design(seen, formulas)
@@ -60,7 +63,7 @@ def revised(
         if name not in (known := [*options, *others]):
             raise ClmError(f"update() cannot change {name!r}. {suggest(name, known)}")
     options |= {name: changes[name] for name in options if name in changes}
-    keeps_clusters = seen.cluster is not None and options["cov_type"] in (None, "cluster")
+    keeps_clusters = seen.examples.cluster is not None and options["cov_type"] in (None, "cluster")
     clustered = changes["cluster"] is not None if "cluster" in changes else keeps_clusters
     choices = read_options(clustered=clustered, **options)
 

@@ -73,7 +73,7 @@ def two_ac(
     tau         0.416  0.075  1.102
     """
     if isinstance(data, Result):
-        return _from_fit(ProbitFit(data._in_memory("two_ac")), respondent, alpha, method)
+        return _from_fit(ProbitFit(data._analysis), respondent, alpha, method)
     refuse_respondent(respondent)
     return _from_counts(read_table(data), alpha, method)
 

@@ -87,7 +87,7 @@ def panel_tests(fit: CLMMResult) -> Table:
     example = "clmm('rating ~ pair + (1 | assessor)', data, link='probit')"
     if not isinstance(fit, CLMMResult):
         raise ClmError(f"panel_tests needs a mixed fit, such as {example}.")
-    analysis = fit._in_memory("panel_tests")
+    analysis = fit._analysis
     design, formulas, observations = (
         analysis.design,
         analysis.formulas,

@@ -143,7 +143,7 @@ def a_not_a(
             "unequal variances, refit with the product in scale=."
         )
     else:
-        probit = ProbitFit(reference._in_memory("a_not_a"))
+        probit = ProbitFit(reference._analysis)
         notes = list(probit.notes())
     formulas, method = probit.analysis.formulas, resolve_method(method, probit.robust)
     if formulas.location.offsets or formulas.scale.offsets:

@@ -1,5 +1,6 @@
 """Groups' latent means and sigmas, with their differences and effect sizes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ class Groups:
     anchoring: Anchoring
     labels: list[str]
     rows: Rows  # one for each group
-    members: Indices  # the group of each of the sample's rows
+    members: Callable[[], Indices]  # finds the group of each of the sample's rows
     averaged: list[str]  # the other predictors
     versus: float | None
 

@@ -84,7 +84,7 @@ def for_groups(groups: Groups) -> tuple[pd.DataFrame, list[float]]:
     Where the model lets the groups' sigmas differ, so do the t tests, as Welch's does.
     """
     count, (a, b) = len(groups.rows), groups.pairs
-    strata = (groups.members, count) if groups.unequal else (0, 1)
+    strata = (groups.members(), count) if groups.unequal else (0, 1)
     fitted = LeastSquares(groups.anchoring, *strata)
     means = np.concatenate([groups.rows.nominal, groups.rows.location]).T
     own, differences = fitted.t_tests(means), [fitted.t_tests(means[a] - means[b])]
