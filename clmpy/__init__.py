@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from clmpy import datasets, links
+from clmpy.api import anova, bootstrap_anova, clm, clmm
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
 from clmpy.fitting.control import Control
-from clmpy.results.fitting import clm, clmm
-from clmpy.results.results import CLMMResult, CLMResult, anova, bootstrap_anova
+from clmpy.results.results import CLMMResult, CLMResult
 
 if TYPE_CHECKING:
     from clmpy.effects.means import MarginalMeans

@@ -71,7 +71,7 @@ class Parameters:
         return roles
 
     @property
-    def endless(self) -> list[str]:
+    def infinite_boundary(self) -> list[str]:
         """The name of the link's shape, if its boundary is at infinity."""
         shaped = self.model.family.shaped
         return [self.names[self.model.layout.family.start]] if shaped and shaped.power < 0 else []
@@ -90,7 +90,7 @@ class Parameters:
         return np.concatenate([np.arange(model.layout.random.start), random])
 
     def of_term(self, part: str, term: Term) -> Indices:
-        """Return the places of a location, scale or nominal term's parameters."""
+        """Return the indices of a location, scale or nominal term's parameters."""
         columns = np.array(getattr(self.design, part).columns_of(term), dtype=np.intp)
         if part != "nominal":
             return columns + getattr(self.model.layout, part).start
@@ -100,7 +100,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What inference, prediction and reports are functions of."""
+    """A design and its fit: the input to inference, prediction and reports."""
 
     design: Design
     fit: Fit
@@ -214,7 +214,7 @@ def given_start(design: Design, start: Any) -> Starter:
             raise ClmError(f"start= cannot be used: {str(error).rstrip('.')}.") from None
         if not possible:
             raise ClmError(
-                "start= gives some observations a probability of zero. The thresholds must "
+                "start= gives some rows a probability of zero. The thresholds must "
                 "increase, and each value must be in its range. Or leave start= out."
             )
         return x
@@ -241,6 +241,6 @@ def _check_groups(design: Design) -> None:
             )
         if singles == count:
             raise ClmError(
-                f"Each group of {term.name!r} has a single answer, so its variance cannot be told "
-                "from the error's. Leave it out, or group by something that repeats."
+                f"Each group of {term.name!r} has a single observation, so its variance cannot be "
+                "told from the error's. Leave it out, or group by something that repeats."
             )

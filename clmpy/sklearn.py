@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
+from clmpy.api import clm
 from clmpy.design.columns import Factor, as_factor, number, read_column, tidy
 from clmpy.design.source import as_pandas_array
 from clmpy.design.terms import Variable
@@ -17,7 +18,6 @@ from clmpy.errors import ClmError, ClmWarning, quote
 from clmpy.fitting.control import Control
 from clmpy.links import Link
 from clmpy.numerics.arrays import Floats
-from clmpy.results.fitting import clm
 from clmpy.results.results import CLMResult
 
 try:

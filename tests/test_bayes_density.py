@@ -9,7 +9,7 @@ from scipy import special, stats
 from clmpy import ClmError, bayes, clm, clmm
 from clmpy.bayes.priors import Parametrisation, with_defaults
 from clmpy.bayes.sampling import JointPosterior, MarginalPosterior
-from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.inference.anchoring import Anchoring
 from tests import oracles
 from tests.test_anchored import WINE, counted, simulated
 

@@ -221,7 +221,7 @@ def test_progress_is_shown_only_on_a_terminal(monkeypatch):
             return True
 
     fit = clm("Sat ~ Infl", datasets.load_housing(), weights="Freq")
-    monkeypatch.setattr("clmpy.resampling.parallel.QUIET_SECONDS", 0)
+    monkeypatch.setattr("clmpy.resampling.bootstrap.QUIET_SECONDS", 0)
     for stream in (None, log := io.StringIO(), terminal := Terminal()):
         monkeypatch.setattr("sys.stderr", stream)
         fit.bootstrap(5, seed=1)

@@ -11,8 +11,7 @@ from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.grid import column_names, input_columns, reference_grid, sample_weights
 from clmpy.errors import ClmError, suggest
-from clmpy.inference.anchoring.anchors import Anchoring
-from clmpy.inference.anchoring.groups import mean_and_sigma
+from clmpy.inference.anchoring import Anchoring, mean_and_sigma
 from clmpy.numerics.arrays import Floats
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.drawing import INK, MUTED, drawn, panels, pyplot, text

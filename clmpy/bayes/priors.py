@@ -25,7 +25,7 @@ from clmpy.design.observations import distinct_rows
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError, check_choice
-from clmpy.inference.anchoring.anchors import Anchoring, is_number
+from clmpy.inference.anchoring import Anchoring, is_number
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats

@@ -11,7 +11,7 @@ from clmpy.bayes.priors import Parametrisation, Priors, with_defaults
 from clmpy.bayes.sampling import Draws, Settings, import_extra, sample
 from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
-from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.inference.anchoring import Anchoring
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.tables import Table
@@ -47,7 +47,7 @@ class Posterior:
             void = self._anchoring.inherited(self._anchoring.analysis.fit.aliased)
         else:
             groups = anchored_groups(self._anchoring, by, versus)
-            values, columns, void = groups(self._anchored), groups.index, groups.void
+            values, columns, void = groups(self._anchored), groups.index, groups.not_estimable
         return pd.DataFrame(np.where(void, np.nan, values), columns=columns)
 
     def summary(

@@ -10,8 +10,9 @@ import numpy as np
 
 from clmpy.bayes.priors import Parametrisation
 from clmpy.errors import ClmError, check_count
+from clmpy.fitting.control import is_interactive
 from clmpy.fitting.fit import Fit
-from clmpy.inference.anchoring.anchors import is_number
+from clmpy.inference.anchoring import is_number
 from clmpy.likelihood import bounds as chain
 from clmpy.mixed.modes import Integrand
 from clmpy.mixed.pattern import Pattern
@@ -20,8 +21,7 @@ from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.information import dense, made_definite
 from clmpy.numerics.newton import OptimizerOptions, maximize
 from clmpy.numerics.objective import Evaluation, Objective, impossible
-from clmpy.resampling.answers import generator
-from clmpy.resampling.parallel import is_interactive
+from clmpy.resampling.simulation import generator
 
 _DECREMENT, _MAX_ITERATIONS = 1e-8, 500
 _DISPERSION = 1.5  # of the chains' starts, in posterior sds

@@ -12,11 +12,11 @@ from clmpy.bayes.results import anchoring_of
 from clmpy.bayes.sampling import MarginalPosterior, NormalApproximation
 from clmpy.design.terms import Term
 from clmpy.errors import ClmError, check_count, warn
-from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.inference.anchoring import Anchoring
 from clmpy.inference.terms import without
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.report.tables import Table
-from clmpy.resampling.answers import generator
+from clmpy.resampling.simulation import generator
 from clmpy.results.results import Result
 
 MAX_MODELS = 1024

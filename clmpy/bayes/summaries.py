@@ -10,7 +10,7 @@ import pandas as pd
 
 from clmpy.bayes.sampling import Draws, import_extra
 from clmpy.errors import check_choice
-from clmpy.inference.anchoring.anchors import Anchoring
+from clmpy.inference.anchoring import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value

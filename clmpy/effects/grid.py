@@ -31,8 +31,7 @@ from clmpy.design.new_rows import conformed_value
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, quote, suggest
-from clmpy.inference.anchoring.anchors import Anchoring, is_number
-from clmpy.inference.anchoring.groups import Groups
+from clmpy.inference.anchoring import Anchoring, Groups, is_number
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices
 

@@ -23,16 +23,16 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
     fit, model, rows = analysis.fit, analysis.fit.model, analysis.fit.scaled_rows
     _check_brant(fit)
     cuts = np.unique(rows.level)[:-1]
-    choices = ModelOptions(fit.link, control=fit.options.control)
+    options = ModelOptions(fit.link, control=fit.options.control)
     splits = [
-        estimate(Problem.of(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, choices))
+        estimate(Problem.of(replace(rows, level=(rows.level > cut).astype(np.int32)), 2, options))
         for cut in cuts
     ]
     # From each split to the next: the slopes' changes, and their covariance in (p, p) blocks.
     changes = np.diff([split.estimates[1:] for split in splits], axis=0)
     blocks = _joint_covariance(fit, splits).reshape(cuts.size, model.n_location, cuts.size, -1)
     covariance = np.diff(np.diff(blocks, axis=0), axis=2).transpose(0, 2, 1, 3)
-    # The binary fits ran on the fit's inner columns; this turns their slopes into the caller's.
+    # The binary fits ran on the fit's internal columns; this turns their slopes into the caller's.
     to_caller = fit.scaling.mean.forward[1:, 1:].T
 
     def test(lines: Floats) -> Test:
@@ -71,7 +71,7 @@ def _check_brant(fit: Fit) -> None:
     scaled = full.n_scale or fit.scaled_rows.scale_offset is not None
     if model.blocks or scaled or full.n_nominal > 1 or model.family.guessing != 0:
         raise ClmError(
-            "Brant's test rests on plain binary fits of independent answers, so it cannot keep "
+            "Brant's test needs plain binary fits of independent rows, so it cannot keep "
             "random, scale or nominal terms, or guessing. Use nominal_test(), which keeps them."
         )
     if np.unique(fit.scaled_rows.level).size < 3 or not model.n_location:
@@ -81,14 +81,14 @@ def _check_brant(fit: Fit) -> None:
 
 
 def _joint_covariance(fit: Fit, splits: list[Fit]) -> Floats:
-    """Give the covariance of all the slopes, from that of the binary fits' scores."""
+    """Return the covariance of all the slopes, from that of the binary fits' scores."""
     rows = fit.scaled_rows
     columns = np.concatenate([-rows.nominal, rows.location])
     higher, lower, influence = [], [], []
     for split in splits:
         t = -(split.estimates @ columns + (0 if rows.offset is None else rows.offset))
         above, below, density = fit.link.sf(t), fit.link.cdf(t), fit.link.pdf(t)
-        gain = density / np.maximum(above * below, 1e-300)  # score = gain × (answer - above) × x
+        gain = density / np.maximum(above * below, 1e-300)  # score = gain × (y - above) × x
         information = (columns * (rows.weights * gain * density)) @ columns.T
         influence.append(np.linalg.pinv(information, 1e-10, hermitian=True)[1:] @ (columns * gain))
         higher.append(above)

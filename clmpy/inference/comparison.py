@@ -25,7 +25,7 @@ _NOT_NESTED = "The fit above is not nested in this one, so there is no test. Com
 
 
 def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
-    """Give a row to each fit, smallest first, tested against the one before."""
+    """Return a row for each fit, smallest first, tested against the one before."""
     for analysis in analyses:
         require_likelihood(analysis, "Comparing fits", "wald_test() on the larger fit")
     if len({a.fit.rule for a in analyses if a.fit.model.blocks}) > 1:
@@ -48,7 +48,7 @@ def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
 
 
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:
-    """Say whether the larger model can give every distribution that the smaller can."""
+    """Return whether every distribution of the smaller model belongs to the larger."""
     designs = _aligned(smaller, larger)
     inner, outer = smaller.fit.full_model, larger.fit.full_model
     absorbs, spans = outer.thresholds.shift is not None, partial(_spans, designs)
@@ -91,7 +91,7 @@ def _aligned(first: Analysis, second: Analysis) -> SideBySide:
 
 
 def options_within(smaller: Analysis, larger: Analysis) -> bool:
-    """Say whether the larger model's thresholds, link and guessing include the smaller's."""
+    """Return whether the larger model's thresholds, link and guessing include the smaller's."""
     inner, outer = smaller.fit.model, larger.fit.model
     if inner.thresholds.n_cuts != outer.thresholds.n_cuts:
         return False
@@ -103,7 +103,7 @@ def options_within(smaller: Analysis, larger: Analysis) -> bool:
 
 
 def aligned_rows(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
-    """Give both designs row for row, or refuse fits of different data."""
+    """Return both designs row for row, or refuse fits of different data."""
     a, b = first.design.observations, second.design.observations
     here, there = a.sample.index, b.sample.index
     order: Indices = np.arange(len(here))
@@ -128,7 +128,7 @@ def aligned_rows(first: Analysis, second: Analysis) -> tuple[Rows, Rows]:
     if not (is_nested(level_a, level_b) and is_nested(level_b, level_a)):
         raise ClmError(
             f"The responses differ ({a.response.name!r} and {b.response.name!r} do not hold the "
-            "same answers), so the likelihoods are not comparable."
+            "same values), so the likelihoods are not comparable."
         )
     ranks = np.full(level_a.max() + 1, -1)
     ranks[level_a] = level_b
@@ -191,11 +191,11 @@ def _family_within(inner: Family, outer: Family) -> bool:
     )
 
 
-def _described(analysis: Analysis, everyone: Sequence[Analysis]) -> str:
-    """Give the formulas, and those options in which the fits differ."""
+def _described(analysis: Analysis, analyses: Sequence[Analysis]) -> str:
+    """Return the formulas, and those options in which the fits differ."""
     parts = [analysis.description]
     for option in ("link", "threshold", "guessing"):
-        if len({getattr(other.fit.options, option) for other in everyone}) > 1:
+        if len({getattr(other.fit.options, option) for other in analyses}) > 1:
             value = getattr(analysis.fit.options, option)
             if option == "guessing":
                 value = f"guessing {'free' if value is None else value}"

@@ -17,7 +17,7 @@ Transform = Callable[[Floats], Floats]
 
 
 class _Range(NamedTuple):
-    """A limited range, with a map onto the whole line, its slope, and its inverse."""
+    """A bounded range, with a transform to the real line, its derivative and its inverse."""
 
     low: float
     high: float
@@ -58,7 +58,7 @@ def listed(argument: str, names: str | Sequence[str]) -> list[str]:
 
 
 def chosen_parameters(analysis: Analysis, params: str | Sequence[str] | None) -> list[int]:
-    """Give the places of the named parameters, or of all."""
+    """Return the indices of the named parameters, or of all."""
     parameters = analysis.parameters
     if params is None:
         return parameters.order.tolist()
@@ -82,28 +82,28 @@ def profiled_parameters(analysis: Analysis, params: str | Sequence[str] | None) 
 
 
 def ranges(analysis: Analysis) -> tuple[Floats, Floats]:
-    """Give each parameter's least and greatest possible value."""
+    """Return each parameter's least and greatest possible value."""
     ends = np.empty((2, analysis.parameters.roles.size))
     ends[0], ends[1] = -np.inf, np.inf
-    for j, limited in _limited(analysis):
-        ends[:, j] = limited.low, limited.high
+    for j, bounded in _bounded(analysis):
+        ends[:, j] = bounded.low, bounded.high
     return ends[0], ends[1]
 
 
-def _limited(analysis: Analysis) -> Iterator[tuple[int, _Range]]:
-    """Yield the place and the range of each parameter that has a limited one."""
-    shaped, roles = analysis.fit.model.family.shaped, analysis.parameters.roles
-    for j in range(analysis.parameters.model.layout.family.start, roles.size):
-        if roles[j] != "link" or (shaped and shaped.has_boundary):
-            yield j, _RANGES[roles[j]]
+def _bounded(analysis: Analysis) -> Iterator[tuple[int, _Range]]:
+    """Yield the index and the range of each bounded parameter."""
+    for block in analysis.fit.full_model.parameters:
+        if np.any(block.folded):
+            for j in range(block.at.start, block.at.stop):
+                yield j, _RANGES[analysis.parameters.roles[j]]
 
 
 def z_values(analysis: Analysis) -> Floats:
-    """Give estimate / standard error, for the parameters whose range has zero well inside."""
+    """Return estimate / standard error, for the parameters whose range has zero well inside."""
     fit = analysis.fit
     with np.errstate(all="ignore"):
         z = fit.estimates / fit.standard_errors
-    for j, _ in _limited(analysis):
+    for j, _ in _bounded(analysis):
         z[j] = np.nan
     return z
 
@@ -125,18 +125,18 @@ def wald_limits(analysis: Analysis, null: NullDistribution, alpha: float) -> Flo
     fit, layout = analysis.fit, analysis.fit.full_model.layout
     estimate, half_width = fit.estimates, null.critical(alpha) * fit.standard_errors
     limits = np.array([estimate - half_width, estimate + half_width])
-    for j, limited in _limited(analysis):
+    for j, bounded in _bounded(analysis):
         if j < layout.random.start:
-            limits[:, j] = limited.limits(estimate[j], half_width[j])
+            limits[:, j] = bounded.limits(estimate[j], half_width[j])
         else:
-            limits[:, j] = _variance_limits(analysis, j, limited, alpha)
+            limits[:, j] = _variance_limits(analysis, j, bounded, alpha)
     return limits
 
 
-def _variance_limits(analysis: Analysis, j: int, limited: _Range, alpha: float) -> Floats:
+def _variance_limits(analysis: Analysis, j: int, bounded: _Range, alpha: float) -> Floats:
     """Return the Wald limits of an sd or a correlation."""
     fit = analysis.fit
-    return limited.limits(fit.estimates[j], critical_value(alpha) * fit.standard_errors[j])
+    return bounded.limits(fit.estimates[j], critical_value(alpha) * fit.standard_errors[j])
 
 
 def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
@@ -196,13 +196,13 @@ def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def covariance_table(analysis: Analysis) -> pd.DataFrame:
-    """Give the covariance of the parameters other than variance components."""
+    """Return the covariance of the parameters other than variance components."""
     fit, fixed = analysis.fit, analysis.parameters.fixed
     if fixed.stop > MAX_COVARIANCE:
         raise ClmError(f"That matrix would need {8e-9 * fixed.stop**2:,.0f} GB. Use `bse`.")
     matrix = fit.reported_covariance.times(np.eye(fit.estimates.size))[fixed, fixed]
-    void, names = ~fit.has_error[fixed], analysis.parameters.names[fixed]
-    matrix[void] = matrix[:, void] = np.nan
+    missing, names = ~fit.has_error[fixed], analysis.parameters.names[fixed]
+    matrix[missing] = matrix[:, missing] = np.nan
     return pd.DataFrame(matrix, names, names, copy=False)
 
 

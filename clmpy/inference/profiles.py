@@ -1,14 +1,15 @@
-"""Profile likelihoods of a fit's parameters: intervals and curves."""
+"""Profile likelihoods, with their confidence limits, and slices of the likelihood."""
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.errors import ClmError, quote, warn
+from clmpy.errors import ClmError, check_count, quote, warn
 from clmpy.fitting.problem import MAX_MIXED_PARAMETERS
 from clmpy.fitting.profile import Profile, Quantity, Refitter
 from clmpy.fitting.starts import interior
@@ -20,7 +21,7 @@ from clmpy.inference.estimates import (
     wald_limits,
 )
 from clmpy.inference.tests import require_likelihood
-from clmpy.likelihood.family import guessing_at
+from clmpy.likelihood.parameters import ParameterBlock
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.objective import Objective
@@ -31,7 +32,7 @@ from clmpy.report.curves import LikelihoodCurves
 def confidence_limits(
     analysis: Analysis, alpha: float, method: str, params: str | Sequence[str] | None
 ) -> pd.DataFrame:
-    """Give Wald or profile limits. On a boundary there is no Wald interval, so it is profiled."""
+    """Return Wald or profile limits. On a boundary there is no Wald interval, so it is profiled."""
     choose = profiled_parameters if method == "profile" else chosen_parameters
     fit, chosen = analysis.fit, choose(analysis, params)
     null, names = null_distribution(analysis), analysis.parameters.names
@@ -54,7 +55,7 @@ def confidence_limits(
         warn(f"There are no limits for {quote(untested)}: {null.no_test}")
     if failed:
         warn(f"A profile limit of {quote(failed)} is NaN: refits near it did not converge.")
-    profiler.warn_if_beaten()
+    profiler.warn_if_higher()
     return pd.DataFrame(limits, [names[j] for j in chosen], ["lower", "upper"])
 
 
@@ -74,33 +75,33 @@ def profile_curves(
         profile, to_reported = profiler.profile(j)
         nulls[analysis.parameters.names[j]] = own = null.map(itemgetter(j))
         points = profile.curve(float(np.fmax(z, own.critical(alpha))))
-        deepest = profiler.deepest_drop(j)
+        largest = profiler.largest_drop(j)
         centre = to_reported(profile.centre.value)
-        drops = {(to_reported(p.value), min(max(p.drop, 0), deepest)) for p in points}
+        drops = {(to_reported(p.value), min(max(p.drop, 0), largest)) for p in points}
         for value, drop in sorted(drops):
             root = math.copysign(math.sqrt(2 * drop), value - centre)
             rows.append((analysis.parameters.names[j], value, fit.loglik - drop, root))
-    profiler.warn_if_beaten()
+    profiler.warn_if_higher()
     table = pd.DataFrame(rows, columns=["parameter", "value", "llf", "statistic"])
-    return LikelihoodCurves(table, fit.loglik, analysis.parameters.endless, nulls)
+    return LikelihoodCurves(table, fit.loglik, analysis.parameters.infinite_boundary, nulls)
 
 
 class Profiler:
-    """Profiles of one fit. They share an objective, and so its warm modes."""
+    """Profiles of one fit. They share an objective, and so its cached conditional modes."""
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._fit = analysis, analysis.fit
         self._limits: dict[tuple[int, float], list[float]] = {}
 
-    def warn_if_beaten(self) -> None:
-        """Warn if a profile has led to a higher maximum than the fit's."""
+    def warn_if_higher(self) -> None:
+        """Warn if profiling found a higher likelihood than the fit's."""
         if self._refitter.found_higher:
             warn("Profiling found a higher likelihood, so the fit is a local maximum. Try start=.")
 
     def limits(self, j: int, z: float) -> list[float]:
-        """Give the limits of the reported parameter j at the likelihood root z."""
+        """Return the limits of the reported parameter j at the likelihood root z."""
         if (j, z) not in self._limits:
-            if any(self.limits(sd, z)[0] == 0 for sd in self._sds_behind(j)):
+            if any(self.limits(sd, z)[0] == 0 for sd in self._sds_of(j)):
                 self._limits[j, z] = [-1.0, 1.0]  # with no variance, any correlation fits alike
             else:
                 profile, to_reported = self.profile(j)
@@ -112,9 +113,9 @@ class Profiler:
         """Return the profile limits of an sd or a correlation."""
         return self.limits(j, critical_value(alpha))
 
-    def deepest_drop(self, j: int) -> float:
-        """Give how far a correlation's profile can fall: no further than with an sd at zero."""
-        profiles = (self.profile(sd)[0] for sd in self._sds_behind(j))
+    def largest_drop(self, j: int) -> float:
+        """Return the largest drop of a correlation's profile: that with one of its sds at zero."""
+        profiles = (self.profile(sd)[0] for sd in self._sds_of(j))
         zeros = (profile.at(0.0, profile.centre) for profile in profiles)
         return min((max(point.drop, 0) for point in zeros if point), default=math.inf)
 
@@ -123,8 +124,9 @@ class Profiler:
         fit, layout = self._fit, self._fit.full_model.layout
         if j < layout.thresholds.stop and fit.x.size > MAX_MIXED_PARAMETERS:
             raise ClmError("There are too many thresholds to profile. Name others in params=.")
-        if layout.family.start <= j < layout.family.stop:
-            return self._of_family(j)
+        for block in fit.full_model.parameters:
+            if block.name and block.at.start == j:
+                return self._of_transformed(block)
         low, high = (ends[j] for ends in self._ranges)
         if j < layout.scale.stop and not (fit.model.n_scale and j < layout.scale.start):
             gradient = self._gradient(fit.x, j)
@@ -143,7 +145,7 @@ class Profiler:
         is_interior: bool = True,
         x: Floats | None = None,
     ) -> Profile:
-        """Set up the profile of any function of the inner parameters, given with its gradient."""
+        """Set up the profile of a function of the internal parameters, given with its gradient."""
         fit, covariance = self._fit, self._fit.covariance
         x = fit.x if x is None else x
         value, gradient = measure(x if is_interior else interior(fit.model, x))
@@ -158,28 +160,25 @@ class Profiler:
         quantity = Quantity(measure, step, low, high)
         return Profile(self._objective, self._refitter, quantity, (x, fit.loglik), trace)
 
-    def _of_family(self, j: int) -> tuple[Profile, Callable[[float], float]]:
-        """Work on the free number, where a boundary is an ordinary point."""
-        fit, shaped = self._fit, self._fit.model.family.shaped
-        entry = j - fit.full_model.layout.family.start + fit.model.layout.family.start
-        is_shape = shaped is not None and entry == fit.model.layout.family.start
-        forward = shaped.shape_at if shaped and is_shape else guessing_at
-        low = -math.inf if self._ranges[0][j] < 0 else 0.0
+    def _of_transformed(self, block: ParameterBlock) -> tuple[Profile, Callable[[float], float]]:
+        """Profile a shape or guessing rate on its internal scale, where a boundary is interior."""
+        fit, low = self._fit, 0.0 if block.folded else -math.inf
+        entry = next(own.at.start for own in fit.model.parameters if own.name == block.name)
         gradient = np.eye(1, fit.x.size, entry)[0]
 
         def measure(x: Floats) -> tuple[float, Floats]:
             sign = -1.0 if low == 0 and x[entry] < 0 else 1.0
             return sign * x[entry], sign * gradient
 
-        def to_reported(free: float) -> float:
+        def to_reported(internal: float) -> float:
+            if internal == math.inf and block.role == "guessing":
+                return 1.0
             with np.errstate(divide="ignore"):
-                return (
-                    1.0 if free == math.inf and not is_shape else float(forward(np.float64(free)))
-                )
+                return float(block.to_reported(np.float64(internal)))
 
-        return self.of(measure, low, math.inf, fit.has_error[j]), to_reported
+        return self.of(measure, low, math.inf, fit.has_error[block.at.start]), to_reported
 
-    def _sds_behind(self, j: int) -> list[int]:
+    def _sds_of(self, j: int) -> list[int]:
         full = self._fit.full_model
         (rows, columns), entry = full.cov_entries, j - full.layout.random.start
         if entry < 0 or rows[entry] == columns[entry]:
@@ -205,3 +204,42 @@ class Profiler:
     @cached_property
     def _ranges(self) -> tuple[Floats, Floats]:
         return ranges(self._analysis)
+
+
+def slice_table(
+    analysis: Analysis, params: str | Sequence[str] | None, width: float, points: int
+) -> pd.DataFrame:
+    """Move each parameter alone, `width` of its conditional sds to either side."""
+    if not (isinstance(width, Real) and 0 < width < math.inf):
+        raise ClmError(f"width= must be a positive number, not {width!r}.")
+    check_count("points", points, 3)
+    fit, rows, (low, high) = analysis.fit, [], ranges(analysis)
+    objective, centre = fit.likelihood(), np.nan_to_num(fit.estimates, posinf=1e16)
+
+    def loglik(j: int, value: float) -> float:
+        moved = centre.copy()
+        moved[j] = value
+        try:
+            with np.errstate(all="ignore"):
+                return float(objective(fit.to_internal(moved)).value)
+        except np.linalg.LinAlgError:  # correlations that no covariance matrix has
+            return -math.inf
+
+    for j in profiled_parameters(analysis, params):
+        if params is not None and not fit.has_error[j]:
+            raise ClmError(
+                f"{analysis.parameters.names[j]!r} has no standard error, and so no curvature to "
+                "slice by. See its note in tidy(), and try profile()."
+            )
+        if fit.has_error[j]:
+            step = 0.01 * fit.standard_errors[j]
+            while math.isinf(
+                fall := 2 * fit.loglik - loglik(j, centre[j] - step) - loglik(j, centre[j] + step)
+            ):
+                step /= 4
+            sd = step / math.sqrt(max(fall, 1e-12))
+            for u in np.linspace(-width, width, points):
+                if low[j] <= (value := centre[j] + u * sd) <= high[j]:
+                    name, quadratic = analysis.parameters.names[j], fit.loglik - u * u / 2
+                    rows.append((name, value, loglik(j, value), quadratic))
+    return pd.DataFrame(rows, columns=["parameter", "value", "llf", "quadratic"])

@@ -1,8 +1,8 @@
-"""Tests of a model's terms: types 1, 2 and 3."""
+"""Tests of a model's terms, of types 1, 2 and 3, and Wald tests of linear hypotheses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,23 @@ from clmpy.analysis import Analysis
 from clmpy.design.coding import Coding
 from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
+from clmpy.design.formula import linear_hypothesis
 from clmpy.design.terms import Formulas, Term, Variable
-from clmpy.errors import check_choice
-from clmpy.inference.pairs import Candidate, Pair, Refits, chosen_statistic
-from clmpy.inference.tests import attempted, orthogonal_coordinates, tabulated
+from clmpy.errors import ClmError, check_choice, quote
+from clmpy.inference.estimates import ranges
+from clmpy.inference.tests import (
+    Test,
+    attempted,
+    likelihood_ratio,
+    orthogonal_coordinates,
+    require_likelihood,
+    tabulated,
+    wald,
+    wald_between,
+    wald_note,
+)
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.whitening import whiten
 from clmpy.report.tables import Table
 
 PARTS = ("location", "scale", "nominal")
@@ -27,7 +39,84 @@ _MEANING = {
 }
 
 
-class Placed(NamedTuple):
+class Candidate(NamedTuple):
+    """A model of the fit's data, whose design and fit are computed on demand."""
+
+    design: Callable[[], Design]
+    fit: Callable[[], Analysis]  # its covariance is approximate
+
+
+class Pair(NamedTuple):
+    """Two nested models."""
+
+    smaller: Candidate
+    larger: Candidate
+    whole: Callable[[], Analysis]  # a fit that contains both, with its standard errors
+
+
+class Statistic(NamedTuple):
+    """A way to test a pair."""
+
+    test: Callable[[Pair], Test]
+    note: Callable[[Analysis], str]  # names it under a table
+    by_likelihood: bool  # if so, robust fits refuse it, and tables show each `llf` and `aic`
+
+
+STATISTICS = {
+    "LR": Statistic(
+        lambda pair: likelihood_ratio(pair.smaller.fit(), pair.larger.fit()),
+        lambda _: "Likelihood-ratio tests.",
+        by_likelihood=True,
+    ),
+    "Wald": Statistic(
+        lambda pair: wald_between(pair.whole(), pair.smaller.design(), pair.larger.design()),
+        wald_note,
+        by_likelihood=False,
+    ),
+}
+
+
+def chosen_statistic(analysis: Analysis, test: str | None) -> Statistic:
+    """Read `test=`; None means likelihood ratios unless the covariance is robust."""
+    if test is None:
+        test = "LR" if analysis.fit.options.cov_type == "nonrobust" else "Wald"
+    check_choice("test", test, STATISTICS)
+    if STATISTICS[test].by_likelihood:
+        require_likelihood(analysis, "A likelihood-ratio test", "test='Wald'")
+    return STATISTICS[test]
+
+
+class Refits:
+    """Fits of other formulas on an analysis's rows. Each holds a design, so few are kept."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._refit = analysis, lru_cache(maxsize=2)(analysis.refit)
+
+    def __call__(self, formulas: Formulas) -> Analysis:
+        """Fit, or look up."""
+        return self._analysis if formulas == self._analysis.formulas else self._refit(formulas)
+
+    def compare(self, smaller: Formulas, larger: Formulas) -> Test:
+        """Test by likelihood ratio."""
+        return attempted(lambda: likelihood_ratio(self(smaller), self(larger)))
+
+    def pair(self, part: str, smaller: Formulas, larger: Formulas) -> Pair:
+        """Pair two models, the larger of which is within the analysis's or else contains it."""
+        analysis = self._analysis
+        within = set(getattr(larger, part).terms) <= set(getattr(analysis.formulas, part).terms)
+        small, large = (
+            Candidate(partial(self._design, f), partial(self, f)) for f in (smaller, larger)
+        )
+        return Pair(
+            small, large, lambda: analysis if within else analysis.refit(larger, errors=True)
+        )
+
+    def _design(self, formulas: Formulas) -> Design:
+        design = self._analysis.design
+        return design if formulas == design.formulas else make_design(design.observations, formulas)
+
+
+class ModelTerm(NamedTuple):
     """A term in one part of a model."""
 
     part: str
@@ -39,9 +128,9 @@ class Placed(NamedTuple):
         return self.term.name if self.part == "location" else f"{self.part}.{self.term.name}"
 
 
-def placed_terms(formulas: Formulas) -> Iterator[Placed]:
+def model_terms(formulas: Formulas) -> Iterator[ModelTerm]:
     """Yield the location terms, then those of scale and nominal."""
-    return (Placed(part, term) for part in PARTS for term in getattr(formulas, part).terms)
+    return (ModelTerm(part, term) for part in PARTS for term in getattr(formulas, part).terms)
 
 
 def without(formulas: Formulas, part: str, *terms: Term) -> Formulas:
@@ -55,7 +144,7 @@ def including(formulas: Formulas, part: str, *terms: Term) -> Formulas:
     return replace(formulas, **{part: side.with_terms([*side.terms, *terms])})
 
 
-def set_aside(formulas: Formulas, placed: Placed, kind: int) -> list[Term]:
+def set_aside(formulas: Formulas, placed: ModelTerm, kind: int) -> list[Term]:
     """List the terms that are in neither model of a type 1 or type 2 test."""
     terms = getattr(formulas, placed.part).terms
     if kind == 1:
@@ -70,7 +159,7 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     pairs = _type_3_pairs(analysis) if kind == 3 else _pairs(analysis, kind)
     tests = {placed.name: attempted(partial(statistic.test, pair)) for placed, pair in pairs}
     notes = [f"{statistic.note(analysis)} {_MEANING[kind]}"]
-    if len({placed.part for placed in placed_terms(formulas)}) > 1:
+    if len({placed.part for placed in model_terms(formulas)}) > 1:
         notes.append("A location, scale or nominal term is tested with the other parts whole.")
     if kind == 3 and analysis.fit.aliased.any():
         notes.append("With empty cells or aliased columns, type 3 tests only what is left over.")
@@ -79,24 +168,24 @@ def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
     )
 
 
-def _pairs(analysis: Analysis, kind: int) -> Iterator[tuple[Placed, Pair]]:
+def _pairs(analysis: Analysis, kind: int) -> Iterator[tuple[ModelTerm, Pair]]:
     """Pair the models with and without each term, both without those that are set aside."""
     formulas, refits = analysis.formulas, Refits(analysis)
-    for placed in placed_terms(formulas):
+    for placed in model_terms(formulas):
         larger = without(formulas, placed.part, *set_aside(formulas, placed, kind))
         yield placed, refits.pair(placed.part, without(larger, *placed), larger)
 
 
-def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[Placed, Pair]]:
+def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[ModelTerm, Pair]]:
     """Pair the fit with itself without each term's sum-coded columns."""
     sum_coded = make_design(analysis.design.observations, analysis.formulas, sum_to_zero=True)
     whole = cache(partial(_in_sum_coded_unit, analysis, sum_coded))
     larger = Candidate(lambda: analysis.design, lambda: analysis)
-    for placed in placed_terms(analysis.formulas):
+    for placed in model_terms(analysis.formulas):
         yield placed, Pair(_reduced(analysis, sum_coded, placed), larger, whole)
 
 
-def _reduced(analysis: Analysis, sum_coded: Design, placed: Placed) -> Candidate:
+def _reduced(analysis: Analysis, sum_coded: Design, placed: ModelTerm) -> Candidate:
     part = placed.part
     whole = getattr(sum_coded, part)
     kept = np.delete(np.arange(len(whole.names)), whole.columns_of(placed.term))
@@ -137,7 +226,54 @@ def _in_sum_coded_unit(analysis: Analysis, sum_coded: Design) -> Analysis:
 
 
 def _absorbs_constant(analysis: Analysis, part: str) -> bool:
-    """Say whether adding a constant to one part's columns leaves the model as it is."""
+    """Return whether adding a constant to one part's columns leaves the model as it is."""
     if part == "scale":  # an offset fixes the latent unit
         return analysis.fit.example_rows.offset is None
     return part == "nominal" or analysis.fit.model.thresholds.shift is not None
+
+
+def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
+    """Test all the equations jointly; naming terms says that their coefficients are zero."""
+    fit, parameters = analysis.fit, analysis.parameters
+    names, aliased = parameters.names[parameters.fixed], fit.aliased
+    texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    written = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
+    label = ", ".join(texts) if written else "hypothesis"
+    terms = {placed.name: placed for placed in model_terms(analysis.formulas)}
+    notes = [wald_note(analysis)]
+    if written and texts and all(text.strip() in terms for text in texts):
+        named = [terms[text.strip()] for text in texts]
+        places = [j for placed in named for j in parameters.of_term(*placed)]
+        hypothesis = {names[j]: 0 for j in [j for j in places if not aliased[j]] or places}
+        if any(
+            ModelTerm(placed.part, term) not in named
+            for placed in named
+            for term in set_aside(analysis.formulas, placed, 2)
+        ):
+            notes.append("An interaction is kept, so this test depends on the coding. See anova().")
+    matrix, value = linear_hypothesis(hypothesis, names)
+    if not (np.isfinite(matrix).all() and np.isfinite(value).all() and matrix.any()):
+        raise ClmError("A hypothesis needs finite numbers, and must involve some parameter.")
+    matrix = np.pad(matrix, [(0, 0), (0, aliased.size - len(names))])
+    involved = matrix.any(axis=0)
+    at_end = (ranges(analysis)[0] == 0) & matrix[value == 0].any(axis=0)
+    for mask, reason in [
+        (involved & aliased, "is aliased, and so has no estimate"),
+        (involved & (fit.on_boundary | at_end), "is at the end of its range: compare two fits"),
+    ]:
+        if mask.any():
+            raise ClmError(f"{quote(parameters.names[j] for j in np.flatnonzero(mask))} {reason}.")
+    ones = np.ones(matrix.shape[1] + 1)
+    independent = whiten([matrix], ones[1:], False, True, 1).kept
+    if (
+        whiten([np.column_stack([matrix, value])], ones, False, True, 1).kept.sum()
+        > independent.sum()
+    ):
+        raise ClmError("The equations of the hypothesis contradict one another.")
+    matrix, value = matrix[independent], value[independent]
+    table = tabulated({label: wald(analysis, matrix, value)}, fit)
+    if len(matrix) == 1:
+        error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
+        table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)
+        table.insert(1, "std_error", error if fit.determines(matrix)[0] else np.nan)
+    return Table.of(table, "Wald test", notes)

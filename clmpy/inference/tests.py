@@ -47,7 +47,7 @@ def tabulated(tests: Mapping[str, Test], *fits: Fit) -> pd.DataFrame:
 
 
 def attempted(test: Callable[[], Test]) -> Test:
-    """Turn a refusal into a row that gives its reason."""
+    """Run a test, and turn a `ClmError` into a row with its message as the note."""
     try:
         return test()
     except ClmError as error:
@@ -55,7 +55,7 @@ def attempted(test: Callable[[], Test]) -> Test:
 
 
 def require_likelihood(analysis: Analysis, what: str, instead: str) -> None:
-    """Refuse a likelihood-based method where the likelihood is doubted, or was not maximised."""
+    """Refuse a likelihood-based method under a robust covariance, or short of the maximum."""
     if (cov_type := analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"{what} takes the likelihood to be right, which cov_type={cov_type!r} does not "
@@ -66,14 +66,14 @@ def require_likelihood(analysis: Analysis, what: str, instead: str) -> None:
 
 
 def identified(analysis: Analysis) -> int:
-    """Count the parameters that the data can tell apart."""
+    """Count the identifiable parameters."""
     fit, model = analysis.fit, analysis.fit.model
     count = model.size - (0 if fit.diverged else fit.covariance.flat.shape[1])
     return min(count, model.thresholds.n_cuts) if _is_one_multinomial(fit) else count
 
 
 def _is_one_multinomial(fit: Fit) -> bool:
-    """Say whether all rows are alike, so that a shape or guessing has nothing to go by."""
+    """Return whether the model has thresholds only, so no shape or guessing is identifiable."""
     model, rows = fit.model, fit.scaled_data.template
     constant = model.n_nominal == 1 and not (model.n_location or model.n_scale or model.blocks)
     return constant and rows.offset is None and rows.scale_offset is None

@@ -19,7 +19,7 @@ _STEP = 1e-5
 
 
 def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:
-    """Give the covariance matrix of each grouping factor's effects."""
+    """Return the covariance matrix of each grouping factor's effects."""
     fit, effects = analysis.fit, analysis.design.effects
     root, result = fit.scaling.covariance_root(fit.x), {}
     for own in fit.model.effects_of:
@@ -35,7 +35,7 @@ def variance_table(analysis: Analysis) -> pd.DataFrame:
 
 
 def variance_columns(analysis: Analysis) -> dict[str, Floats]:
-    """Give each random effect's variance and sd, and its correlation with each earlier one."""
+    """Return each random effect's variance and sd, and its correlation with each earlier one."""
     fit, effects = analysis.fit, analysis.design.effects
     lower = fit.full_model.cov_factor(fit.estimates)
     sd = lower.diagonal()
@@ -48,7 +48,7 @@ def variance_columns(analysis: Analysis) -> dict[str, Floats]:
 
 
 def conditional_modes(analysis: Analysis) -> pd.DataFrame:
-    """Tabulate each group's effects, with their sd given the answers and the parameters."""
+    """Tabulate each group's effects, with their sd given the data and the parameters."""
     fit, design, tables = analysis.fit, analysis.design, []
     reported = fit.reported_effects
     for own, factor, effects in zip(fit.model.effects_of, design.groups, reported, strict=True):
@@ -69,7 +69,7 @@ def conditional_modes(analysis: Analysis) -> pd.DataFrame:
 
 
 def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
-    """Give each grouping factor's share of the latent variance, averaged over the rows."""
+    """Return each grouping factor's share of the latent variance, averaged over the rows."""
     fit, model, data = analysis.fit, analysis.fit.model, analysis.fit.scaled_data
     if not np.isfinite(fit.link.variance):
         raise ClmError(
@@ -101,9 +101,9 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
         return shares(x)[factor] ** 0.5, slopes(lambda at: shares(at) ** 0.5, x)[factor]
 
     share, jacobian = shares(fit.x), slopes(shares, fit.x)
-    loose = np.abs(jacobian @ fit.covariance.flat).sum(axis=1) > 1e-3 * share
+    undetermined = np.abs(jacobian @ fit.covariance.flat).sum(axis=1) > 1e-3 * share
     error = np.linalg.norm(jacobian @ fit.covariance.root, axis=1)
-    error[(share == 0) | loose] = np.nan
+    error[(share == 0) | undetermined] = np.nan
     null = NullDistribution.each(fit, lambda: jacobian * np.isfinite(error)[:, None])
     z = np.broadcast_to(null.critical(alpha), share.shape)
     odds = np.exp(-z * error / np.maximum(share * (1 - share), 1e-300))
@@ -120,7 +120,9 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
         **null.columns(),
         "lower": lower,
         "upper": upper,
-        "note": null.noted(np.select([share == 0, loose], ["on the boundary", "undetermined"], "")),
+        "note": null.noted(
+            np.select([share == 0, undetermined], ["on the boundary", "undetermined"], "")
+        ),
     }
     names = [term.name for term in analysis.formulas.groups]
     return pd.DataFrame(columns, pd.Index(names, name="group"))

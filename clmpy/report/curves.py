@@ -81,7 +81,7 @@ def _draw_profile(
 
     curve = curve.drop_duplicates("value")
     falls = curve["statistic"].abs() > _LEVEL
-    if falls.any():  # a separated parameter's profile runs level for ever; show where it bends
+    if falls.any():  # a separated parameter's profile is flat to infinity; show the rest
         curve = curve[falls | falls.shift(1, fill_value=False) | falls.shift(-1, fill_value=False)]
     values, roots = curve["value"].to_numpy(), curve["statistic"].to_numpy()
     if len(curve) > 1:  # the root is nearly straight, so it interpolates well

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from operator import le
 
-_WIDTH, _MOST_WIDTH, _LEAST_WRAPPED = 78, 100, 20  # characters
+_WIDTH, _MAX_WIDTH, _MIN_WRAPPED = 78, 100, 20  # characters
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\(\sim\)", "^": r"\textasciicircum{}"}
     | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
 )
-# Notebooks typeset what lies between dollar signs, unless told to pass it by.
+# Notebooks typeset what lies between dollar signs, except in these classes.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
@@ -30,7 +30,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Document:
-    """What to show."""
+    """A title, labelled facts, tables and notes."""
 
     title: str
     facts: Sequence[tuple[str, str]] = ()  # those before a blank pair get a whole line
@@ -42,19 +42,19 @@ class Printable:
     """Prints as text, and shows as HTML in a notebook."""
 
     def document(self) -> Document:
-        """Say what to show."""
+        """Return the content to display."""
         raise NotImplementedError
 
     def as_text(self) -> str:
-        """Give plain text."""
+        """Return plain text."""
         return _text(self.document())
 
     def as_html(self) -> str:
-        """Give an HTML fragment."""
+        """Return an HTML fragment."""
         return _html(self.document())
 
     def as_latex(self) -> str:
-        """Give LaTeX, for the booktabs package."""
+        """Return LaTeX, for the booktabs package."""
         return _latex(self.document())
 
     def __repr__(self) -> str:
@@ -101,9 +101,9 @@ def _column_widths(grid: Grid) -> list[int]:
     columns = list(zip(*_full_rows(grid), strict=True))
     widths = [max(map(len, column)) for column in columns]
     for j in sorted(range(len(widths)), key=widths.__getitem__, reverse=True):
-        excess = sum(widths) + 2 * len(widths) - 2 - _MOST_WIDTH
+        excess = sum(widths) + 2 * len(widths) - 2 - _MAX_WIDTH
         if excess > 0 and grid.left[j]:
-            room = max(widths[j] - excess, _LEAST_WRAPPED)
+            room = max(widths[j] - excess, _MIN_WRAPPED)
             widths[j] = max(len(line) for cell in columns[j] for line in _wrapped(cell, room))
     return widths
 
@@ -139,7 +139,7 @@ def _text_facts(facts: Sequence[tuple[str, str]], width: int) -> list[str]:
 def _split_facts(
     facts: Sequence[tuple[str, str]],
 ) -> tuple[Sequence[tuple[str, str]], list[tuple[tuple[str, str], ...]]]:
-    """Give a line to each fact before a blank one, and pair the rest in two columns."""
+    """Split into the full-width facts, before a blank one, and two columns of the rest."""
     count = facts.index(("", "")) if ("", "") in facts else -1
     middle = count + 1 + (len(facts) - count) // 2
     pairs = zip_longest(facts[count + 1 : middle], facts[middle:], fillvalue=("", ""))
@@ -199,5 +199,5 @@ def _latex(document: Document) -> str:
 
 
 def _latex_column(cells: Sequence[str], left: bool) -> str:
-    phrases = any(len(cell) > _LEAST_WRAPPED and " " in cell.strip() for cell in cells)
+    phrases = any(len(cell) > _MIN_WRAPPED and " " in cell.strip() for cell in cells)
     return r"p{0.24\linewidth}" if phrases else "l" if left else "r"

@@ -16,7 +16,7 @@ MOST_LEVELS = 12  # that colours can tell apart
 
 
 def pyplot() -> Any:
-    """Import matplotlib, or say how to install it."""
+    """Import matplotlib, or explain how to install it."""
     try:
         from matplotlib import pyplot
     except ImportError:
@@ -34,7 +34,7 @@ def text(label: object) -> str:
 def panels(
     count: int, ax: Any = None, size: tuple[float, float] = (3.2, 2.6), **share: bool
 ) -> list[Any]:
-    """Give `count` axes: the caller's, or a new grid."""
+    """Return `count` axes: the caller's, or a new grid."""
     if ax is not None:
         axes = list(np.ravel(ax))
         if len(axes) < count:
@@ -53,7 +53,7 @@ def panels(
 
 
 def ordered_colours(count: int) -> list[Any]:
-    """Give colours from dark to light, whose order survives colour blindness and grey print."""
+    """Return colours from dark to light, whose order survives colour blindness and grey print."""
     return list(pyplot().get_cmap("viridis")(np.linspace(0.05, 0.88, count)))
 
 
@@ -108,11 +108,11 @@ def label_left(axes: list[Any], label: object) -> None:
 
 
 def heading(names: Sequence[object], values: Sequence[object]) -> str:
-    """Say which cell a panel shows, on one line if that is short."""
+    """Return the title of a cell's panel, on one line if that is short."""
     parts = [f"{text(name)}: {short(value)}" for name, value in zip(names, values, strict=True)]
     return (", " if sum(map(len, parts)) < 32 else "\n").join(parts)
 
 
 def drawn(axes: list[Any]) -> Any:
-    """Give the Axes if there is one, and otherwise the Figure."""
+    """Return the Axes if there is one, and otherwise the Figure."""
     return axes[0] if len(axes) == 1 else axes[0].figure

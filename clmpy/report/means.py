@@ -10,8 +10,8 @@ from clmpy.numerics.arrays import Floats
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, MOST_LEVELS, MUTED, text
 
-_MOST_PANELS = 24
-_MOST_POINTS = 12  # a number with more values than this gets a curve
+_MAX_PANELS = 24
+_MAX_POINTS = 12  # a number with more values than this gets a curve
 _MARKERS = "os^DvPX"
 _AXIS = {
     "latent": "Latent {}",
@@ -48,12 +48,12 @@ def draw_means(
         coloured = bool(others) and len(values[others[0]]) <= len(DISTINCT)
         title, series = (others[0], values[others.pop(0)]) if coloured else ("", [""])
         figures, colours = figures.reshape(-1, len(series), 3, len(places)), list(DISTINCT)
-    if len(figures) > _MOST_PANELS:
+    if len(figures) > _MAX_PANELS:
         raise ClmError(
-            f"That plot would have {len(figures)} panels; the limit is {_MOST_PANELS}. Put the "
+            f"That plot would have {len(figures)} panels; the limit is {_MAX_PANELS}. Put the "
             "factor with the most levels first, or choose some levels with at=."
         )
-    curves = cells[along].dtype.kind in "fi" and len(places) > _MOST_POINTS
+    curves = cells[along].dtype.kind in "fi" and len(places) > _MAX_POINTS
     width = 3.2 if curves else float(np.clip(0.14 * len(places) * (len(series) + 1), 3.2, 11))
     axes = drawing.panels(len(figures), ax, (width, 2.9), sharey=True)
     if ax is None and len(axes) == 1:
@@ -99,8 +99,8 @@ def _curves(axis: Any, x: Floats, panel: Floats, colours: list[Any]) -> list[Any
 def _dodged(axis: Any, panel: Floats, colours: list[Any], bars: bool) -> list[Any]:
     count, places, artists = len(panel), np.arange(panel.shape[2]), []
     step = 0.82 / count if bars else min(0.16, 0.7 / count)
-    void = np.isnan(panel[:, 0])
-    marked = list(places[void.all(axis=0)])
+    missing = np.isnan(panel[:, 0])
+    marked = list(places[missing.all(axis=0)])
     for k, ((estimate, lower, upper), colour) in enumerate(zip(panel, colours, strict=False)):
         x = places + step * (k - (count - 1) / 2)
         if bars:
@@ -111,9 +111,9 @@ def _dodged(axis: Any, panel: Floats, colours: list[Any], bars: bool) -> list[An
             marker = _MARKERS[k % len(_MARKERS)]
             axis.vlines(x, lower, upper, color=colour, lw=1.4)
             artists += axis.plot(x, estimate, marker, color=colour, ms=5.5)
-            if (free := np.isnan(lower) & ~void[k]).any():  # hollow: undetermined, not certain
+            if (free := np.isnan(lower) & ~missing[k]).any():  # hollow: undetermined, not certain
                 axis.plot(x[free], estimate[free], marker, color=colour, ms=5.5, mfc="white")
-        marked += list(x[void[k] & ~void.all(axis=0)])
+        marked += list(x[missing[k] & ~missing.all(axis=0)])
     for x in marked:
         style = {"ha": "center", "color": MUTED, "size": "small"}
         axis.text(x, 0.03, "n.e.", transform=axis.get_xaxis_transform(), **style)

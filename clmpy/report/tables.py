@@ -10,7 +10,7 @@ from clmpy.report.document import Document, Grid, Printable
 
 _WHOLE = {"df", "n_params", "decimals", "digits", "ess"}
 _SHORT_NOTE = 24
-_MOST_ROWS = 200
+_MAX_ROWS = 200
 
 
 def number(value: float, column: str = "") -> str:
@@ -48,7 +48,7 @@ def formatted(table: pd.DataFrame) -> Grid:
 
 
 class Table(Printable, pd.DataFrame):
-    """A DataFrame that prints with a title and notes, and has `as_latex()` and its kin.
+    """A DataFrame that prints with a title and notes, and has `as_html()` and `as_latex()`.
 
     Whatever is derived from it is a plain DataFrame.
     """
@@ -66,7 +66,7 @@ class Table(Printable, pd.DataFrame):
 
     def document(self) -> Document:
         """Lay the table out; long remarks in its `note` column become footnotes."""
-        shown, notes = pd.DataFrame(self.iloc[:_MOST_ROWS]), []
+        shown, notes = pd.DataFrame(self.iloc[:_MAX_ROWS]), []
         if "note" in shown:
             long = dict.fromkeys(note for note in shown["note"] if len(str(note)) > _SHORT_NOTE)
             marks = {note: f"[{k}]" for k, note in enumerate(long, start=1)}
@@ -74,7 +74,7 @@ class Table(Printable, pd.DataFrame):
             notes = [f"{mark} {note}" for note, mark in marks.items()]
         if self.empty:
             notes.append("There is nothing to list for this model.")
-        if len(self) > _MOST_ROWS:
-            notes.append(f"These are the first {_MOST_ROWS} of {len(self):,} rows.")
+        if len(self) > _MAX_ROWS:
+            notes.append(f"These are the first {_MAX_ROWS} of {len(self):,} rows.")
         notes += self.attrs.get("notes", [])
         return Document(self.attrs.get("title", ""), (), [formatted(shown)], notes)

@@ -1,1 +1,1 @@
-"""Simulated answers, and the bootstraps that refit them."""
+"""Simulation, randomized residuals and the bootstrap."""

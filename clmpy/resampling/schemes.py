@@ -13,7 +13,7 @@ from clmpy.fitting.sandwich import independent_units
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Indices
 from clmpy.prediction.predictor import Linearised
-from clmpy.resampling.answers import copies, draw
+from clmpy.resampling.simulation import copies, draw
 
 
 class Stack(NamedTuple):
@@ -23,7 +23,7 @@ class Stack(NamedTuple):
     resample: Codes  # of each row, ascending
 
     def part(self, k: int) -> Rows:
-        """Give one resample, with its groups numbered from zero."""
+        """Return one resample, with its groups numbered from zero."""
         rows = self.rows.take(np.arange(*np.searchsorted(self.resample, [k, k + 1])))
         return replace(rows, groups=rows.groups - rows.groups.min(axis=1, keepdims=True))
 

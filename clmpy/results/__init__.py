@@ -1,4 +1,1 @@
-"""The public functions and results: short methods that delegate.
-
-Whatever a fit and its summary do not need is imported on use, which keeps ``import clmpy`` quick.
-"""
+"""The result classes, with their summaries, notes and convergence reports."""

@@ -10,7 +10,7 @@ from clmpy.report.document import Document, Printable
 from clmpy.report.tables import formatted
 from clmpy.results.notes import failure_of
 
-_MOST_DENSE = 2_000  # parameters
+_MAX_DENSE = 2_000  # parameters
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +47,7 @@ class Convergence(Printable):
     table: pd.DataFrame
 
     def document(self) -> Document:
-        """Lay the report out."""
+        """Lay out the report."""
         facts = [
             ("Converged", "yes" if self.converged else "NO"),
             ("Iterations", str(self.iterations)),
@@ -65,13 +65,13 @@ def convergence(analysis: Analysis) -> Convergence:
     """Evaluate the gradient afresh at the estimate, and see what a Newton step would do."""
     fit, covariance = analysis.fit, analysis.fit.model_covariance
     objective = fit.likelihood()
-    objective(fit.x)  # a mixed objective is sharper on its second visit
-    inner_gradient = objective(fit.x).gradient
-    step = covariance.times(inner_gradient)
+    objective(fit.x)  # a second evaluation refines the conditional modes
+    internal_gradient = objective(fit.x).gradient
+    step = covariance.times(internal_gradient)
     measured = fit.has_error
     error = np.where(measured, fit.jvp(step[:, None])[:, 0], np.nan)
     gradient, condition = np.full(error.size, np.nan), np.nan
-    if 0 < measured.sum() <= _MOST_DENSE:
+    if 0 < measured.sum() <= _MAX_DENSE:
         jacobian = fit.jvp(np.eye(fit.x.size))[measured]
         values, vectors = np.linalg.eigh(jacobian @ covariance.times(jacobian.T))
         values = np.maximum(values, 1e-17 * values[-1])
@@ -95,6 +95,6 @@ def convergence(analysis: Analysis) -> Convergence:
         fit.iterations,
         float(table["gradient"].abs().max()),
         float(condition),
-        float(inner_gradient @ step / 2),
+        float(internal_gradient @ step / 2),
         table,
     )

@@ -1,4 +1,4 @@
-"""What a reader of a fit must be told, in words. Warnings are raised; notes are only printed."""
+"""The warnings and notes about a fit. Warnings are raised; notes are only printed."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
 
 
 def failure_of(analysis: Analysis) -> str | None:
-    """Say why the fit is not a proper maximum, if it is not."""
+    """Return the reason why the fit did not converge, or None."""
     fit = analysis.fit
     if fit.converged:
         return None
@@ -101,7 +101,7 @@ def _divergence(analysis: Analysis) -> str:
 
 
 def notes_of(analysis: Analysis) -> Iterator[str]:
-    """Yield what is worth knowing about a fit that is nonetheless sound."""
+    """Yield notes on features of a fit that do not invalidate it."""
     fit, seen = analysis.fit, analysis.design.observations
     if fit.aliased.any():
         yield (
@@ -164,10 +164,10 @@ def _boundary_notes(analysis: Analysis) -> Iterator[str]:
         groups = {analysis.design.effects[k].group: 0 for k in fit.singular_effects}
         facts.append(f"the covariance of the effects on {quote(groups)} is singular")
     if facts:
-        void = " A correlation with an effect that does not vary is undefined."
+        missing = " A correlation with an effect that does not vary is undefined."
         yield (
             f"Boundary fit: {', '.join(facts)}. This is an ordinary result, and the other "
-            f"standard errors hold.{void * bool(entries.size < fit.on_boundary.sum())}"
+            f"standard errors hold.{missing * bool(entries.size < fit.on_boundary.sum())}"
         )
 
 

@@ -1,24 +1,48 @@
-"""The results of `clm` and `clmm`."""
+"""The results of `clm` and `clmm`: documented methods that delegate.
 
-from collections.abc import Sequence
-from typing import Any
+What a fit and its summary do not need is imported on use, which keeps ``import clmpy`` quick.
+"""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.errors import ClmError, warn
-from clmpy.inference import variances
-from clmpy.results.afterwards import Afterwards
-from clmpy.results.anchoring import Anchored
-from clmpy.results.arguments import callers_namespace
-from clmpy.results.estimates import Estimates
-from clmpy.results.hypotheses import Hypotheses
-from clmpy.results.notes import notes_of, warnings_of
-from clmpy.results.predictions import Predictions
+from clmpy.arguments import callers_namespace
+from clmpy.design.formula import parse_side
+from clmpy.design.reading import extend
+from clmpy.design.source import is_partitioned
+from clmpy.design.terms import Formulas, Term
+from clmpy.errors import ClmError, check_choice, warn
+from clmpy.inference import estimates, variances
+from clmpy.inference.estimates import listed
+from clmpy.links import Link
+from clmpy.numerics.arrays import Floats
+from clmpy.numerics.unlocked import cached_property
+from clmpy.results.notes import failure_of, notes_of, warnings_of
+from clmpy.results.summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from clmpy.effects.means import MarginalMeans
+    from clmpy.prediction.predictor import RandomMode
+    from clmpy.report.curves import LikelihoodCurves
+    from clmpy.resampling.bootstrap import Bootstrap
+    from clmpy.results.convergence import Convergence
+
+_TEXT = pd.Index([""]).dtype  # inferring it each time would be felt in a small fit
 
 
-class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
-    """What every fit offers. It holds its own copy of the data, and never changes."""
+class Result:
+    """The results common to all fits. It holds its own copy of the data, and never changes.
+
+    A table of tests has `df`, `statistic`, `p_value` and `note`, which gives the reason for any
+    missing number. Its refits keep the rows, random terms and options of the fit. `test` is "LR"
+    by default, or "Wald" if the covariance is robust or clustered. With a small-sample correction,
+    tables of tests and estimates also have `den_df` and `inflation`.
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
@@ -26,6 +50,693 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
             warn(warning)
         if not analysis.design.in_memory:  # notes may take a pass, and the cluster may close
             self._fit_notes = list(notes_of(analysis))
+
+    # Estimates
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, without variance components. An aliased column has NaN."""
+        return self._by_name(self._analysis.fit.estimates)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of `params`."""
+        return self._by_name(self._analysis.fit.standard_errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The Wald statistics, `params` / `bse`. A parameter whose range ends at zero has none."""
+        return self._by_name(estimates.z_values(self._analysis))
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """The two-sided p-values of `tvalues`."""
+        null = estimates.null_distribution(self._analysis)
+        return self._by_name(null.two_sided(estimates.z_values(self._analysis)))
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood."""
+        return self._analysis.fit.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return self._analysis.aic
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, with `nobs` as the sample size."""
+        return self._analysis.bic
+
+    @property
+    def nobs(self) -> float:
+        """The number of observations, which is the sum of the weights."""
+        return self._analysis.nobs
+
+    @property
+    def n_params(self) -> int:
+        """The number of parameters, with variance components and without aliased ones."""
+        return self._analysis.fit.model.size
+
+    @property
+    def levels(self) -> list[Any]:
+        """The response's levels, lowest first."""
+        return list(self._analysis.design.observations.response.levels)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate is a proper, single maximum. `convergence()` says more."""
+        return self._analysis.fit.converged
+
+    @property
+    def formula(self) -> str:
+        """The main formula, with its terms written out."""
+        return str(self._analysis.formulas)
+
+    @property
+    def link(self) -> Link:
+        """The link, with any estimated shape filled in."""
+        return self._analysis.fit.link
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings and notes that the summary ends with."""
+        return [*map(str, warnings_of(self._analysis)), *self._fit_notes]
+
+    @cached_property
+    def _fit_notes(self) -> list[str]:
+        return list(notes_of(self._analysis))
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """The cut-points and their standard errors, with any nominal columns at zero."""
+        return estimates.cut_points(self._analysis)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Return the covariance matrix of `params`."""
+        return estimates.covariance_table(self._analysis)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Summarise the fit.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals have the confidence level 1 - alpha.
+
+        Returns
+        -------
+        Summary
+            Prints as text and shows as HTML; it has `as_text()`, `as_html()` and `as_latex()`.
+        """
+        return summarise(self._analysis, alpha, self._fit_notes)
+
+    def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate every parameter, variance components included.
+
+        Parameters
+        ----------
+        exponentiate : bool
+            Return the odds ratio of a later level for location and nominal terms, and a ratio of
+            sds for scale terms. Logit link only. In a mixed fit, an odds ratio compares rows
+            within a group; with scale terms, it holds where their columns are zero.
+        alpha : float
+            The Wald intervals have the confidence level 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            By name: `role`, `estimate`, `std_error`, `statistic`, `p_value`, `lower`, `upper`
+            and a `note` that explains any missing number. A small-sample correction adds `den_df`
+            and `inflation`.
+        """
+        table = estimates.coefficients(self._analysis, alpha)
+        return estimates.exponentiated(self._analysis, table) if exponentiate else table
+
+    def conf_int(
+        self, alpha: float = 0.05, method: str = "wald", params: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Return confidence limits for every parameter, sds and correlations included.
+
+        Parameters
+        ----------
+        alpha : float
+            The confidence level is 1 - alpha.
+        method : {"wald", "profile"}
+            Wald limits are formed on the log of an sd or df, atanh of a correlation and logit
+            of `guessing`; a parameter on its boundary has none, and is profiled instead
+            unless the covariance is robust. A profile limit that is never reached is the end of
+            the range, which may be infinite.
+        params : str or list of str, optional
+            The parameters to give. By default, all.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, by name.
+        """
+        from clmpy.inference.profiles import confidence_limits
+
+        check_choice("method", method, ["wald", "profile"])
+        return confidence_limits(self._analysis, alpha, method, params)
+
+    def model_matrices(self) -> dict[str, pd.DataFrame]:
+        """Return the designs, without intercepts, under `location`, `scale` and `nominal`."""
+        design = self._analysis.design
+        seen, result = design.observations, {}
+        for part in ("location", "scale", "nominal"):
+            coding, matrix = getattr(design, part), getattr(design.rows, part)
+            values = matrix[coding.ones :].T[slice(None) if seen.row_of is None else seen.row_of]
+            names = coding.names[coding.ones :]
+            result[part] = pd.DataFrame(values, seen.sample.index, names, copy=True)
+        return result
+
+    def convergence(self) -> "Convergence":
+        """Report the gradient, the conditioning, the correct digits, and what is wrong."""
+        from clmpy.results.convergence import convergence
+
+        return convergence(self._analysis)
+
+    def _by_name(self, values: Floats) -> pd.Series:
+        parameters = self._analysis.parameters
+        index = pd.Index(parameters.names[parameters.fixed], dtype=_TEXT)
+        return pd.Series(values[parameters.fixed].copy(), index, copy=False)
+
+    def anchored(
+        self,
+        anchors: tuple[float, float] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        versus: float | None = None,
+        metric: bool = False,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Express the fit on the metric of the levels, as in Kruschke's thresholded normal model.
+
+        The outer cut-points are fixed, which frees an intercept and the latent error's scale,
+        `sigma`. It is the same fit in other coordinates. It needs three levels and no nominal
+        terms.
+
+        Parameters
+        ----------
+        anchors : (low, high), optional
+            The lowest and the highest cut-point. By default 1.5 and K - 0.5, so that the levels
+            sit at their ranks.
+        by : str or list of str, optional
+            Return the mean and sigma of each group that these predictors make, with differences and
+            effect sizes. Other predictors are averaged over, as in `marginal_means`.
+        versus : float, optional
+            Compare each group's mean with this value. Without `by`, there is one group.
+        metric : bool
+            Add what treating the ratings as numbers would have said: least squares, t tests and
+            the F test, in columns that start with ``metric_``. Without `anchors`, the whole table
+            and `versus` are then in a numeric response's own values.
+        alpha : float
+            The Wald intervals have the confidence level 1 - alpha. Those of sigma and of sds are
+            formed on the log scale.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `std_error`, `statistic`, `p_value`, `lower`, `upper` and `note`. The rows
+            are `Intercept`, the slopes, `sigma`, any scale effects, the cut-points, and the
+            model's other parameters. With `by` or `versus` they are indexed by (quantity, group).
+        """
+        from clmpy.effects.grid import anchored_groups
+        from clmpy.inference.anchored_tables import group_table, parameter_table
+        from clmpy.inference.anchoring import Anchoring
+
+        anchoring = Anchoring.of(self._analysis, anchors, by_scores=metric)
+        with np.errstate(all="ignore"):  # what has no value gets NaN, and a note
+            if by is None and versus is None:
+                table = parameter_table(anchoring, metric, alpha)
+            else:
+                table = group_table(anchored_groups(anchoring, by, versus), metric, alpha)
+        if failure := failure_of(self._analysis):
+            table.attrs["notes"].insert(0, failure)
+        return table
+
+    # Prediction
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Each row's probability of its observed level, with groups at their modes."""
+        from clmpy.prediction.predict import fitted_values
+
+        if self._analysis.design.in_memory:
+            return fitted_values(self._analysis)
+        from clmpy.partitioned.prediction import lazily  # on use: it needs Dask
+
+        return lazily(self._analysis, pd.Series(dtype=float), fitted_values)
+
+    def predict(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        *,
+        random: str = "conditional",
+        unseen: str = "raise",
+        percentile: float | None = None,
+    ) -> Any:
+        """Predict for the rows of the fit, or for new ones.
+
+        Parameters
+        ----------
+        newdata : data frame or dict, optional
+            The predictors. A row with a missing value gets NaN.
+        which : {"prob", "cumprob", "class", "mean", "latent"}
+            The probability of each level; that of the level or an earlier one; the likeliest
+            level; the mean score; or x′β + offset + z′b, on the scale of `thresholds`.
+        random : {"conditional", "zero", "marginal"}
+            For mixed fits: each group at its mode, the median group, or the population average.
+        unseen : {"raise", "marginal"}
+            Whether a group that the fit has not seen is refused, or averaged over.
+        percentile : float, optional
+            Set each row's total random shift to this quantile, such as 0.95, instead.
+
+        Returns
+        -------
+        DataFrame or Series
+            A column for each level for "prob" and "cumprob". The index is the input's.
+        """
+        from clmpy.prediction.predict import predict
+
+        mode = self._mode(random, unseen, percentile)
+        return self._predicted(partial(predict, which=which), newdata, mode)
+
+    def predict_ci(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        alpha: float = 0.05,
+        *,
+        random: str = "conditional",
+        unseen: str = "raise",
+        percentile: float | None = None,
+    ) -> pd.DataFrame:
+        """Predict with standard errors and confidence limits.
+
+        The limits are formed on the logit scale, so they stay in range. They carry the
+        uncertainty of every parameter and, for known groups, that of the groups' own effects.
+
+        Parameters
+        ----------
+        newdata, random, unseen, percentile
+            As in `predict`.
+        which : {"prob", "cumprob", "mean", "latent"}
+            As in `predict`.
+        alpha : float
+            The confidence level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
+        """
+        from clmpy.prediction.predict import predict_ci
+
+        mode = self._mode(random, unseen, percentile)
+        return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, mode)
+
+    def _predicted(self, predictor: Any, data: Any, mode: "RandomMode") -> Any:
+        if self._analysis.design.in_memory and not is_partitioned(data):
+            return predictor(self._analysis, data, mode=mode)
+        from clmpy.partitioned.prediction import predicted  # on use: it needs Dask
+
+        return predicted(self._analysis, data, mode, predictor)
+
+    def _mode(self, random: str, unseen: str = "raise", percentile: Any = None) -> "RandomMode":
+        from clmpy.prediction.predictor import RandomMode
+
+        if percentile is not None and not self._analysis.fit.model.blocks:
+            raise ClmError("percentile= picks a group, and this fit has no random terms.")
+        return RandomMode(random, unseen, percentile)
+
+    # Tests and likelihood curves
+
+    def anode(self) -> pd.DataFrame:
+        """Return the analysis of deviance.
+
+        Returns
+        -------
+        DataFrame
+            The rows `Total`, ``Var(group)``, `Treatment`, each term (type 2) and, for a fixed fit
+            whose covariate patterns average five observations or more, `Residual`. The
+            columns `smaller` and `larger` name the models that a row compares.
+        """
+        from clmpy.inference.goodness import anode
+
+        return anode(self._analysis)
+
+    def anova(self, type: int = 2, test: str | None = None) -> pd.DataFrame:
+        """Test each term.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            After the terms before it; after all that do not contain it; or after all others,
+            under sum-to-zero coding with covariates at zero.
+        test : {"LR", "Wald"}, optional
+
+        Returns
+        -------
+        DataFrame
+            A row for each term; those of other parts are called ``scale.x`` and ``nominal.x``.
+        """
+        from clmpy.inference.terms import term_table
+
+        return term_table(self._analysis, type, test)
+
+    def drop1(self, test: str | None = None) -> pd.DataFrame:
+        """Test each location term that no other contains.
+
+        Parameters
+        ----------
+        test : {"LR", "Wald"}, optional
+            "LR" also gives each reduced model's `llf` and `aic`.
+
+        Returns
+        -------
+        DataFrame
+        """
+        from clmpy.inference import selection
+
+        return selection.drop_one(self._analysis, test)
+
+    def add1(
+        self, scope: str | Sequence[str], data: Any = None, test: str | None = None
+    ) -> pd.DataFrame:
+        """Test each location term of a scope, unless the scope has a margin of it to add first.
+
+        Parameters
+        ----------
+        scope : str or list of str
+            Terms, such as ``"temp * contact"`` or ``".^2"``; a dot is the model's own terms.
+        data : data frame, optional
+            The original rows, needed for columns that the fit does not use.
+        test : {"LR", "Wald"}, optional
+            "LR" also gives each larger model's `llf` and `aic`.
+
+        Returns
+        -------
+        DataFrame
+        """
+        from clmpy.inference import selection
+
+        return selection.add_one(*self._with_scope(scope, data, callers_namespace()), test)
+
+    def nominal_test(self, test: str | None = None) -> pd.DataFrame:
+        """Test whether each term acts alike on all thresholds (proportional odds, for logit).
+
+        Parameters
+        ----------
+        test : {"LR", "Wald"}, optional
+
+        Returns
+        -------
+        DataFrame
+            A row for each location or scale term that is not nominal already.
+        """
+        from clmpy.inference import selection
+
+        return selection.nominal_test(self._analysis, test)
+
+    def scale_test(self, test: str | None = None) -> pd.DataFrame:
+        """Test whether each location term changes the scale too.
+
+        Parameters
+        ----------
+        test : {"LR", "Wald"}, optional
+
+        Returns
+        -------
+        DataFrame
+        """
+        from clmpy.inference import selection
+
+        return selection.scale_test(self._analysis, test)
+
+    def brant_test(self) -> pd.DataFrame:
+        """Test for parallel effects by comparing binary fits at each threshold.
+
+        It cannot keep random, scale or nominal terms; `nominal_test` can.
+
+        Returns
+        -------
+        DataFrame
+            The row `Omnibus`, then each term.
+        """
+        from clmpy.inference.brant import brant_test
+
+        return brant_test(self._analysis)
+
+    def wald_test(self, hypothesis: Any) -> pd.DataFrame:
+        """Test linear equations in `params` jointly.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, dict, array or (array, array)
+            Such as ``"temp[T.warm] = 2 * contact[T.yes]"``, with commas between equations; the
+            names of terms; or R, or (R, q), for ``R @ params = q``.
+
+        Returns
+        -------
+        DataFrame
+            One row. A single equation also gets the `estimate` of its left less its right side.
+        """
+        from clmpy.inference.terms import wald_test
+
+        return wald_test(self._analysis, hypothesis)
+
+    def profile(
+        self, params: str | Sequence[str] | None = None, alpha: float = 0.001
+    ) -> "LikelihoodCurves":
+        """Trace the likelihood along each parameter, maximised over the others.
+
+        Parameters
+        ----------
+        params : str or list of str, optional
+            Names as in `conf_int()`. By default, all.
+        alpha : float
+            The curves reach the limits of the 1 - alpha interval.
+
+        Returns
+        -------
+        LikelihoodCurves
+            With `.table` and `.plot()`.
+        """
+        from clmpy.inference.profiles import profile_curves
+
+        return profile_curves(self._analysis, params, alpha)
+
+    def slice(
+        self, params: str | Sequence[str] | None = None, width: float = 3.0, points: int = 41
+    ) -> "LikelihoodCurves":
+        """Trace the likelihood along each parameter, with the others held at their estimates.
+
+        Parameters
+        ----------
+        params : str or list of str, optional
+            Names as in `conf_int()`. By default, all that have a standard error.
+        width : float
+            How far to go on each side, in units of the slice's own curvature.
+        points : int
+            How many values to take.
+
+        Returns
+        -------
+        LikelihoodCurves
+            With `.table` and `.plot()`.
+        """
+        from clmpy.inference.profiles import slice_table
+        from clmpy.report.curves import LikelihoodCurves
+
+        table = slice_table(self._analysis, params, width, points)
+        return LikelihoodCurves(table, self._analysis.fit.loglik)
+
+    def _with_scope(
+        self, scope: str | Sequence[str], data: Any, namespace: Mapping[str, Any]
+    ) -> tuple[Analysis, Sequence[Term]]:
+        """Read a scope, and return the fit on observations that hold its variables."""
+        from clmpy.inference.terms import including
+
+        analysis, location = self._analysis, self._analysis.formulas.location
+        text = " + ".join(listed("scope", scope))
+        side = parse_side(text.split("~", 1)[-1], location)
+        if not {*side.random, *side.offsets} <= {*location.random, *location.offsets}:
+            raise ClmError("A scope holds fixed terms. For others, compare fits with clmpy.anova.")
+        wide = including(analysis.formulas, "location", *side.terms)
+        if not set(wide.predictors()) <= set(analysis.design.observations.examples.predictors):
+            analysis = self._observing(wide, data, namespace)
+        return analysis, side.terms
+
+    def _observing(self, wide: Formulas, data: Any, namespace: Mapping[str, Any]) -> Analysis:
+        from clmpy.inference.selection import on_observations
+
+        seen = self._analysis.design.observations
+        return on_observations(self._analysis, extend(seen, wide, data, namespace))
+
+    # Marginal means, diagnostics and resampling
+
+    def marginal_means(
+        self,
+        factors: str | Sequence[str],
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        which: str = "latent",
+        *,
+        weights: str = "equal",
+        random: str = "zero",
+        alpha: float = 0.05,
+    ) -> "MarginalMeans":
+        """Average the predictions over all combinations of the other factors' levels.
+
+        Covariates are held at their means; one with only two values counts as a factor. So does
+        a factor that the formula makes, such as ``I(age > 50)``.
+
+        Parameters
+        ----------
+        factors : str or list of str
+            The columns whose levels are to be compared.
+        by : str or list of str, optional
+            Columns within whose levels that is done.
+        at : dict, optional
+            Other values for some columns, such as ``{"dose": [1, 2]}``.
+        which : {"latent", "prob", "cumprob", "mean"}
+            The scale, as in `predict`.
+        weights : {"equal", "proportional"}
+            Whether the combinations count alike, or as often as they occur in the data.
+        random : {"zero", "marginal"}
+            For mixed fits: the median group, or the population average.
+        alpha : float
+            The confidence level is 1 - alpha.
+
+        Returns
+        -------
+        MarginalMeans
+            With `.table`, `.contrasts()`, `.letters()` and `.plot()`.
+        """
+        from clmpy.effects.means import marginal_means
+
+        return marginal_means(self._analysis, factors, by, at, which, weights, random, alpha)
+
+    def marginal_effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        random: str = "marginal",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Average, over the data, what each predictor does to the probabilities and the mean score.
+
+        A number gets its slope, and a factor each level's difference from the first. Every use of
+        a column counts: interactions, transforms, and scale and nominal terms. A number with only
+        two values, such as 0 and 1, counts as a factor.
+
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            Columns. By default, all predictors.
+        random : {"marginal", "zero"}
+            For mixed fits: the population average, or the median group.
+        alpha : float
+            The confidence level is 1 - alpha.
+
+        Returns
+        -------
+        DataFrame
+            `term`, `contrast`, `which`, `level`, and the estimate with its test and interval.
+            `which` is "prob" or "mean". A two-level factor also gets "superiority": the chance
+            that its second level gives a later level of the response than its first, with ties
+            counting half.
+        """
+        from clmpy.effects.marginal import marginal_effects
+
+        return marginal_effects(self._analysis, variables, random, alpha)
+
+    def residuals(self, kind: str = "surrogate", seed: Any = None) -> pd.Series:
+        """Draw a continuous residual for each observation, with groups at their modes.
+
+        Parameters
+        ----------
+        kind : {"surrogate", "quantile", "uniform"}
+            If the model is right, they follow the link's distribution (Liu and Zhang 2018), the
+            standard normal (Dunn and Smyth 1996), or the uniform.
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        Series
+            On the data's index. A row of weight w appears w times.
+        """
+        from clmpy.resampling.simulation import residuals
+
+        return residuals(self._analysis, kind, seed)
+
+    def goodness_of_fit(self) -> pd.DataFrame:
+        """Return pseudo-R² and tests of fit.
+
+        Returns
+        -------
+        DataFrame
+            The R² of McFadden, Cox-Snell and Nagelkerke, as `estimate`. Then the `Pearson` and
+            `Deviance` tests if this is a fixed fit whose covariate patterns average five
+            observations or more. Otherwise, or if expected counts are too small for their p-values,
+            the `Lipsitz` test. A mixed fit's R² is against the model with the same random terms.
+        """
+        from clmpy.inference.goodness import goodness_of_fit
+
+        return goodness_of_fit(self._analysis)
+
+    def simulate(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
+        """Simulate responses for the rows of the fit, with new effects for the groups.
+
+        Parameters
+        ----------
+        n : int
+            How many sets of responses.
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        DataFrame
+            Ordered categorical columns 0 to n - 1, on the data's index. A row of weight w appears
+            w times.
+        """
+        from clmpy.resampling.simulation import simulate
+
+        return simulate(self._analysis, n, seed)
+
+    def bootstrap(
+        self, n: int = 1000, kind: str = "parametric", seed: Any = None, n_jobs: int | None = None
+    ) -> "Bootstrap":
+        """Refit to resampled data.
+
+        A resample with no proper fit, such as one without the lowest or highest level, is counted
+        and left out. One without an inner level is kept, with that level's cut-points together.
+
+        Parameters
+        ----------
+        n : int
+            How many resamples.
+        kind : {"parametric", "case", "cluster"}
+            Simulate from the fit; resample observations; or resample the fit's `cluster=`. In a
+            mixed fit the independent cases are the outermost groups.
+        seed : int or Generator, optional
+        n_jobs : int, optional
+            Workers, as in joblib. The result does not depend on it.
+
+        Returns
+        -------
+        Bootstrap
+            With `.draws`, `.bse`, `.conf_int()`, `.n_failed` and `.failures`.
+        """
+        from clmpy.resampling.bootstrap import bootstrap
+
+        return bootstrap(self._analysis, n, kind, seed, n_jobs)
+
+    # Refitting
 
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
         """Refit with changes, on the same rows unless other data are given.
@@ -45,7 +756,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         -------
         CLMResult or CLMMResult
         """
-        from clmpy.results.updating import updated
+        from clmpy.arguments import updated
 
         return result_of(updated(self._analysis, formula, data, changes, callers_namespace()))
 
@@ -74,7 +785,7 @@ class Result(Estimates, Predictions, Hypotheses, Afterwards, Anchored):
         CLMResult or CLMMResult
             The chosen fit.
         """
-        from clmpy.inference.stepwise import stepwise
+        from clmpy.inference.selection import stepwise
 
         analysis, terms = self._with_scope(scope, data, callers_namespace())
         return type(self)(stepwise(analysis, terms, direction, criterion))
@@ -120,7 +831,7 @@ class CLMMResult(Result):
         -------
         DataFrame
             `group`, `level`, `term`, `estimate` and `std_error`, which is the effect's sd given
-            the answers, with the parameters held at their estimates.
+            the data, with the parameters held at their estimates.
         """
         if self._analysis.design.in_memory:
             return variances.conditional_modes(self._analysis)
@@ -129,10 +840,10 @@ class CLMMResult(Result):
         return gathered_modes(self._analysis)
 
     def icc(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Give the latent intraclass correlation: each factor's share of the latent variance.
+        """Return the latent intraclass correlation: each factor's share of the latent variance.
 
         With random slopes or scale effects, the variances are averages over the rows. Two
-        answers from one inner group correlate by the sum of its share and its outer groups'.
+        observations from one inner group correlate by the sum of its share and its outer groups'.
 
         Parameters
         ----------
@@ -146,59 +857,6 @@ class CLMMResult(Result):
             By grouping factor: `estimate`, `std_error`, `lower`, `upper` and `note`.
         """
         return variances.intraclass_correlations(self._analysis, alpha)
-
-
-def anova(*fits: Result) -> pd.DataFrame:
-    """Compare fits of the same answers by likelihood ratio, fixed with mixed included.
-
-    A test of one variance uses the boundary mixture of chi-squares, and says so. Fits that are
-    not nested get their AIC and BIC but no p-value.
-
-    Parameters
-    ----------
-    *fits : CLMResult or CLMMResult
-        Two or more, with the same rows, weights and response.
-
-    Returns
-    -------
-    DataFrame
-        A row for each fit, smallest first, tested against the one above: `model`, `n_params`,
-        `llf`, `aic`, `bic`, `df`, `statistic`, `p_value` and `note`.
-    """
-    from clmpy.inference.comparison import compare
-
-    if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
-        raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
-    return compare([fit._analysis for fit in fits])
-
-
-def bootstrap_anova(
-    first: Result, second: Result, n: int = 1000, seed: Any = None, n_jobs: int | None = None
-) -> pd.DataFrame:
-    """Compare two nested fits by likelihood ratio, with a parametric bootstrap p-value.
-
-    It holds where the chi-square is doubtful: small samples, and several variances at once.
-
-    Parameters
-    ----------
-    first, second : CLMResult or CLMMResult
-        In either order.
-    n : int
-        How many sets of answers to draw from the smaller fit.
-    seed : int or Generator, optional
-    n_jobs : int, optional
-        Workers, as in joblib. The result does not depend on it.
-
-    Returns
-    -------
-    DataFrame
-        As from `anova`.
-    """
-    from clmpy.resampling.ratio import bootstrap_ratio
-
-    if not (isinstance(first, Result) and isinstance(second, Result)):
-        raise ClmError("bootstrap_anova compares two fits.")
-    return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:

@@ -1,4 +1,4 @@
-"""What the summary of a fit says."""
+"""The summary of a fit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _SECTIONS = {
     "link": "Link shape",
     "guessing": "Guessing",
 }
-_MOST_THRESHOLDS = 24
+_MAX_THRESHOLDS = 24
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,12 +33,12 @@ class Summary(Printable):
     content: Document
 
     def document(self) -> Document:
-        """Give the facts, tables and notes."""
+        """Return the facts, tables and notes."""
         return self.content
 
 
 def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary:
-    """Gather the summary."""
+    """Assemble the summary."""
     mixed = bool(analysis.fit.model.blocks)
     null = null_distribution(analysis)
     grids = [_coefficients(analysis, null, alpha)]
@@ -60,7 +60,7 @@ def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str
 
 
 def _signs(analysis: Analysis) -> str:
-    """Say which way positive effects point, which depends on the order of the levels."""
+    """State the direction of positive effects, which depends on the order of the levels."""
     up, down = {
         "higher": ("raises ratings", "lowers ratings"),
         "lower": ("lowers ratings, since the levels are reversed", "raises ratings"),
@@ -72,7 +72,7 @@ def _signs(analysis: Analysis) -> str:
 
 def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     fit, formulas, seen = analysis.fit, analysis.formulas, analysis.design.observations
-    choices, labels = fit.options, seen.response.labels
+    options, labels = fit.options, seen.response.labels
     yield "Formula", str(formulas)
     for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
         if side:
@@ -86,17 +86,17 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
-        yield "Integration", f"{fit.rule} (auto)" if choices.rule == "auto" else str(fit.rule)
+        yield "Integration", f"{fit.rule} (auto)" if options.rule == "auto" else str(fit.rule)
     yield "", ""
-    yield "Link", str(choices.link)
-    yield "Thresholds", choices.threshold
-    if choices.guessing:
-        yield "Guessing", f"fixed at {choices.guessing:g}"
+    yield "Link", str(options.link)
+    yield "Thresholds", options.threshold
+    if options.guessing:
+        yield "Guessing", f"fixed at {options.guessing:g}"
     yield "Observations", f"{analysis.nobs:,.10g}"
     yield "Rows dropped (missing)", f"{seen.n_dropped:,}"
     yield (
         "Covariance",
-        choices.cov_type + (f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""),
+        options.cov_type + (f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""),
     )
     yield "Log-likelihood", number(fit.loglik, "llf")
     yield "AIC", number(analysis.aic, "aic")
@@ -117,7 +117,7 @@ def _coefficients(analysis: Analysis, null: NullDistribution, alpha: float) -> G
     rows: list[list[str]] = []
     for role, places in sections.items():
         heading, count = _SECTIONS[role], len(places)
-        if role == "threshold" and count > _MOST_THRESHOLDS:
+        if role == "threshold" and count > _MAX_THRESHOLDS:
             heading += f" (9 of {count:,}; see .thresholds)"
             places = [places[k * (count - 1) // 8] for k in range(9)]
         if not places:

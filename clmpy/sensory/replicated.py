@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clmpy.errors import ClmError, quote
-from clmpy.inference.patterns import TOO_SPARSE
+from clmpy.inference.goodness import TOO_SPARSE
 from clmpy.inference.tests import (
     Test,
     likelihood_ratio,

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from clmpy.api import clm
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.design import Design
 from clmpy.design.reading import source_columns
 from clmpy.design.terms import Variable
 from clmpy.errors import ClmError, ClmWarning, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.results.fitting import clm
 from clmpy.results.results import Result
 from clmpy.sensory import figures
 from clmpy.sensory.counts import Counts, read_groups

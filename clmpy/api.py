@@ -1,17 +1,19 @@
-"""`clm` and `clmm`."""
+"""The public functions: `clm` and `clmm`, and the comparison of their fits."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
+import pandas as pd
+
 from clmpy.analysis import analyse, given_start
+from clmpy.arguments import callers_namespace, read_options
 from clmpy.design.design import make_design
 from clmpy.design.reading import read_data, read_formulas
 from clmpy.design.source import is_partitioned
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.links import Link
-from clmpy.results.arguments import callers_namespace, read_options
-from clmpy.results.results import CLMMResult, CLMResult, result_of
+from clmpy.results.results import CLMMResult, CLMResult, Result, result_of
 
 
 def clm(
@@ -54,7 +56,7 @@ def clm(
     levels : sequence, optional
         The response's levels, lowest first. Needed for text without a declared order.
     guessing : bool or float, optional
-        True estimates, and a number fixes, the share of answers drawn uniformly at random.
+        True estimates, and a number fixes, the share of responses drawn uniformly at random.
     missing : {"drop", "raise"}
         What to do with a row that misses a value. The summary counts dropped rows.
     cov_type : {"nonrobust", "robust", "cluster"}, optional
@@ -155,9 +157,9 @@ def _fit(
     missing: str,
     cluster: Any,
     start: Any,
-    **options: Any,
+    **settings: Any,
 ) -> CLMResult | CLMMResult:
-    choices = read_options(clustered=cluster is not None, **options)
+    options = read_options(clustered=cluster is not None, **settings)
     random = read_formulas(formula, scale, nominal).location.random
     if random and not mixed:
         raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")
@@ -173,5 +175,58 @@ def _fit(
     formulas, observations = read(texts, data, namespace, **reading)
     design = make_design(observations, formulas)
     return result_of(
-        analyse(design, choices, None if start is None else given_start(design, start))
+        analyse(design, options, None if start is None else given_start(design, start))
     )
+
+
+def anova(*fits: Result) -> pd.DataFrame:
+    """Compare fits of the same data by likelihood ratio, fixed with mixed included.
+
+    A test of one variance uses the boundary mixture of chi-squares, and says so. Fits that are
+    not nested get their AIC and BIC but no p-value.
+
+    Parameters
+    ----------
+    *fits : CLMResult or CLMMResult
+        Two or more, with the same rows, weights and response.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit, smallest first, tested against the one above: `model`, `n_params`,
+        `llf`, `aic`, `bic`, `df`, `statistic`, `p_value` and `note`.
+    """
+    from clmpy.inference.comparison import compare
+
+    if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
+        raise ClmError("anova compares two or more fits. For the terms of one, use fit.anova().")
+    return compare([fit._analysis for fit in fits])
+
+
+def bootstrap_anova(
+    first: Result, second: Result, n: int = 1000, seed: Any = None, n_jobs: int | None = None
+) -> pd.DataFrame:
+    """Compare two nested fits by likelihood ratio, with a parametric bootstrap p-value.
+
+    It holds where the chi-square is doubtful: small samples, and several variances at once.
+
+    Parameters
+    ----------
+    first, second : CLMResult or CLMMResult
+        In either order.
+    n : int
+        How many sets of responses to draw from the smaller fit.
+    seed : int or Generator, optional
+    n_jobs : int, optional
+        Workers, as in joblib. The result does not depend on it.
+
+    Returns
+    -------
+    DataFrame
+        As from `anova`.
+    """
+    from clmpy.resampling.bootstrap import bootstrap_ratio
+
+    if not (isinstance(first, Result) and isinstance(second, Result)):
+        raise ClmError("bootstrap_anova compares two fits.")
+    return bootstrap_ratio(first._analysis, second._analysis, n, seed, n_jobs)

@@ -1,6 +1,7 @@
-"""The map from a fit's parameters to those on the rating metric."""
+"""A fit on the metric of its ratings: the outer cut-points are fixed, and sigma is free."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from numbers import Real
@@ -11,13 +12,14 @@ import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, quote
+from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.unlocked import cached_property
 
 MAX_LEVELS = 2_000
 
 
-class Places(NamedTuple):
+class AnchoredLayout(NamedTuple):
     """Where each kind of parameter sits in an anchored vector."""
 
     mean: slice  # the intercept, then the slopes
@@ -46,7 +48,7 @@ class Anchoring:
             )
         if not 3 <= placed.size <= MAX_LEVELS:
             raise ClmError(
-                f"Anchoring pins two cut-points, so it needs answers at three levels or more (up "
+                f"Anchoring fixes two cut-points, so it needs three levels or more in use (up "
                 f"to {MAX_LEVELS:,}), and there are {placed.size:,}. Read `params` instead."
             )
         response = analysis.design.observations.response
@@ -83,16 +85,16 @@ class Anchoring:
         return self.low + (level - self.analysis.fit.placed_levels[0] - 0.5) * self.step
 
     @cached_property
-    def places(self) -> Places:
+    def places(self) -> AnchoredLayout:
         """The slices of an anchored vector."""
         full = self.analysis.fit.full_model
         rest = full.size - full.layout.family.start
         sizes = 1 + full.n_location, 1 + full.n_scale, full.thresholds.n_cuts, rest
-        return Places(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
+        return AnchoredLayout(*(slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))))
 
     @cached_property
     def sources(self) -> Indices:
-        """Each entry's place among the fit's parameters; -1 for intercept, sigma and cut-points."""
+        """Each entry's index among the fit's parameters; -1 for intercept, sigma and cut-points."""
         full = self.analysis.fit.full_model
         layout, cuts = full.layout, np.full(full.thresholds.n_cuts, -1)
         rest = self.analysis.parameters.order[layout.family.start :]
@@ -146,7 +148,7 @@ class Anchoring:
         return result
 
     def notes(self) -> list[str]:
-        """Say what the metric is, and what sigma means on it."""
+        """Return notes on the metric, and on the meaning of sigma."""
         fit, cuts = self.analysis.fit, self.analysis.parameters.cut_names
         response = self.analysis.design.observations.response
         notes = [f"The cut-points {cuts[0]} and {cuts[-1]} are at {self.low:g} and {self.high:g}."]
@@ -159,7 +161,7 @@ class Anchoring:
                 f"count as {self.position(first):g} to {self.position(last):g}."
             )
         if np.ptp(fit.placed_levels) < fit.n_levels - 1:
-            notes.append("Nobody chose an end level, so it has no cut-point to pin.")
+            notes.append("An end level is unused, so it has no cut-point to fix.")
         if (link := fit.model.family.link.name) != "probit":
             notes.append(f"With the {link} link, sigma is the latent error's scale, not its sd.")
         if fit.model.blocks:
@@ -168,5 +170,103 @@ class Anchoring:
 
 
 def is_number(value: object) -> bool:
-    """Say whether an argument is one finite number."""
+    """Return whether an argument is one finite number."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Groups to compare with one another, and perhaps with a value."""
+
+    anchoring: Anchoring
+    labels: list[str]
+    rows: Rows  # one for each group
+    members: Callable[[], Indices]  # finds the group of each of the sample's rows
+    averaged: list[str]  # the other predictors
+    versus: float | None
+
+    @cached_property
+    def pairs(self) -> tuple[Indices, Indices]:
+        """The earlier and the later group of each pair."""
+        earlier, later = np.triu_indices(len(self.labels), 1)
+        return earlier, later
+
+    @cached_property
+    def index(self) -> pd.MultiIndex:
+        """Name the results of `compare`."""
+        own = self.labels
+        pairs = [f"{own[a]} - {own[b]}" for a, b in zip(*self.pairs, strict=True)]
+        against = [] if self.versus is None else [f"{name} vs {self.versus:g}" for name in own]
+        labels = {
+            "mean": own,
+            "sigma": own,
+            "mean_difference": pairs + against,
+            "sigma_difference": pairs * self.unequal,
+            "effect_size": pairs + against,
+        }
+        keys = [(quantity, name) for quantity, names in labels.items() for name in names]
+        return pd.MultiIndex.from_tuples(keys, names=["quantity", "group"])
+
+    @cached_property
+    def unequal(self) -> bool:
+        """Whether the groups' sigmas can differ."""
+        offset = self.rows.scale_offset
+        lines = self.rows.scale if offset is None else np.vstack([self.rows.scale, offset])
+        return any(not np.allclose(line, line[0], rtol=1e-12) for line in lines)
+
+    @cached_property
+    def not_estimable(self) -> Mask:
+        """The results that involve a group which is not estimable, such as an empty cell."""
+        estimable = self.anchoring.analysis.fit.estimable(self.rows)
+        ones = np.where(estimable, 1.0, np.nan)
+        return np.isnan(self.compare(ones, ones))
+
+    def __call__(self, anchored: Floats) -> Floats:
+        """Map anchored parameters, or a stack of them, real or complex."""
+        mean, sigma = mean_and_sigma(self.anchoring, self.rows, anchored)
+        return self.compare(mean, sigma, self._link_sd or 1.0)
+
+    @property
+    def _link_sd(self) -> float | None:
+        """The sd of the link's distribution, if it is known and finite."""
+        family = self.anchoring.analysis.fit.model.family
+        if family.shaped or not np.isfinite(family.link.variance):
+            return None
+        return family.link.variance**0.5
+
+    def compare(self, mean: Floats, sigma: Floats, sd_per_sigma: float = 1.0) -> Floats:
+        """Follow the groups' means and sigmas, on the last axis, by all their comparisons."""
+        a, b = self.pairs
+        difference = mean[..., a] - mean[..., b]
+        unit = np.sqrt((sigma[..., a] ** 2 + sigma[..., b] ** 2) / 2)
+        if self.versus is not None:
+            difference = np.concatenate([difference, mean - self.versus], axis=-1)
+            unit = np.concatenate([unit, sigma], axis=-1)
+        widening = [sigma[..., a] - sigma[..., b]] if self.unequal else []
+        effect_size = difference / (unit * sd_per_sigma)
+        return np.concatenate([mean, sigma, difference, *widening, effect_size], axis=-1)
+
+    def notes(self) -> list[str]:
+        """Return notes on the meaning of the rows."""
+        unit = "sigmas" if self._link_sd in (None, 1) else "latent sds"
+        notes = [f"Effect sizes are differences over the root mean square of the {unit} involved."]
+        if self.averaged:
+            notes.append(
+                f"Averaged over {', '.join(self.averaged)}: levels count equally, and "
+                "covariates are at their means."
+            )
+        return notes
+
+
+def mean_and_sigma(anchoring: Anchoring, rows: Rows, anchored: Floats) -> tuple[Floats, Floats]:
+    """Return each row's latent mean and sigma on a last axis, with random effects at zero."""
+    mean, spread = anchored[..., anchoring.places.mean], anchored[..., anchoring.places.spread]
+    location, log_ratio = (
+        mean[..., :1] + mean[..., 1:] @ rows.location,
+        spread[..., 1:] @ rows.scale,
+    )
+    if rows.offset is not None:  # it is in the fit's latent units
+        location = location + spread[..., :1] * rows.offset
+    if rows.scale_offset is not None:
+        log_ratio = log_ratio + rows.scale_offset
+    return location, spread[..., :1] * np.exp(log_ratio)

@@ -1,4 +1,4 @@
-"""Drawing answers from a fit."""
+"""Simulated responses and randomized residuals."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.errors import ClmError, check_count
+from clmpy.errors import ClmError, check_choice, check_count
 from clmpy.likelihood.rows import Rows
+from clmpy.links import Probit
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
-from clmpy.prediction.probabilities import Distribution, inverse_scale
+from clmpy.prediction.probabilities import Distribution, inverse_scale, observed_bounds
 
-MAX_ANSWERS = 500_000_000
+MAX_DRAWS = 500_000_000
 _MANY_LEVELS = 100
 
 
@@ -29,20 +30,20 @@ def generator(seed: Any) -> np.random.Generator:
         ) from None
 
 
-def answer_counts(analysis: Analysis, what: str) -> Indices:
-    """Give the number of answers in each of the sample's rows; fractions are refused."""
+def frequencies(analysis: Analysis, what: str) -> Indices:
+    """Return the sample's frequency weights; fractions are refused."""
     sample = analysis.design.observations.sample
     if sample.weights is None:
         return np.ones(len(sample), dtype=np.int64)
     if (sample.weights % 1).any():
-        raise ClmError(f"{what} treats each answer singly, so the weights must be whole numbers.")
+        raise ClmError(f"{what} needs weights that are whole numbers of observations.")
     return sample.weights.astype(np.int64)
 
 
 def sample_rows(analysis: Analysis, what: str) -> Rows:
-    """Give a row for each of the sample's, with none merged."""
+    """Return the sample's rows, with duplicates not merged."""
     rows, row_of = analysis.design.rows, analysis.design.observations.row_of
-    weights = answer_counts(analysis, what).astype(float)
+    weights = frequencies(analysis, what).astype(float)
     return replace(rows if row_of is None else rows.take(row_of), weights=weights)
 
 
@@ -54,9 +55,9 @@ def copies(rows: Rows, count: int) -> Rows:
 
 
 def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices, Codes, Floats]:
-    """Draw new effects for the groups, then as many answers as each row's weight.
+    """Draw new effects for the groups, then as many responses as each row's weight.
 
-    Gives the row, level and count of each kind of answer, in the order of the rows.
+    Return the row, level and count of each distinct outcome, in the order of the rows.
     """
     fit, n = at.fit, len(rows)
     location = LinearPredictor(at, RandomMode())(rows)
@@ -77,8 +78,8 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
         return row, level.astype(np.int32), counts[row, level].astype(float)
     # Cutting latent draws takes time in proportion to the observations, however many the levels.
     row = np.arange(n).repeat(rows.weights.clip(min=1).astype(np.intp))
-    error, precision = fit.link.ppf(rng.random(row.size)), inverse_scale(at, rows)
-    latent = mean[row] + (error if precision is None else error / precision[row])
+    error, inv_scale = fit.link.ppf(rng.random(row.size)), inverse_scale(at, rows)
+    latent = mean[row] + (error if inv_scale is None else error / inv_scale[row])
     level = fit.placed_levels[np.searchsorted(at.cuts.value[0], latent)].astype(np.intp)
     if rate := fit.model.family.guessing_at(at.free.value):
         guessed = rng.random(row.size) < rate
@@ -88,24 +89,46 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
 
 
 def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
-    """Give n columns of new answers; a row of weight w appears w times."""
+    """Return n columns of simulated responses; a row of weight w appears w times."""
     check_count("n", n, 1)
     rows = sample_rows(analysis, "Simulation")
     seen = analysis.design.observations
     rng = generator(seed)
-    if (total := n * analysis.nobs) > MAX_ANSWERS:
+    if (total := n * analysis.nobs) > MAX_DRAWS:
         raise ClmError(
-            f"That is {total:,} answers; the limit is {MAX_ANSWERS:,}. Ask for fewer at a time."
+            f"That is {total:,} responses; the limit is {MAX_DRAWS:,}. Ask for fewer at a time."
         )
     at, step = Linearised.of(analysis.fit, tangents=False), max(1, 100_000 // len(rows))
     kind, columns = pd.CategoricalDtype(seen.response.levels, ordered=True), []
     for start in range(0, n, step):
         row, level, count = draw(at, copies(rows, size := min(step, n - start)), rng)
         row, level = row.repeat(count.astype(np.int64)), level.repeat(count.astype(np.int64))
-        if row.size > size * np.count_nonzero(rows.weights):  # a row's answers came out sorted
+        if row.size > size * np.count_nonzero(rows.weights):  # a row's draws came out sorted
             level = level[np.argsort(row + rng.random(row.size) / 2)]
         columns += [
             pd.Categorical.from_codes(codes, dtype=kind) for codes in level.reshape(size, -1)
         ]
     index = seen.sample.index.repeat(rows.weights.astype(np.int64))
     return pd.DataFrame(dict(enumerate(columns)), index)
+
+
+def residuals(analysis: Analysis, kind: str, seed: Any) -> pd.Series:
+    """Draw each observation's probability integral transform, and map it to a residual."""
+    check_choice("kind", kind, ["surrogate", "quantile", "uniform"])
+    fit, rows, seen = analysis.fit, analysis.design.rows, analysis.design.observations
+    counts = frequencies(analysis, "A residual")
+    if counts.sum() > MAX_DRAWS:
+        raise ClmError(f"Each observation gets a residual, and the limit is {MAX_DRAWS:,}.")
+    at = Linearised.of(fit, tangents=False)
+    bounds = observed_bounds(at, rows, LinearPredictor(at, RandomMode("conditional"))(rows))
+    inv_scale = inverse_scale(at, rows)
+    ends = fit.link.cdf(bounds if inv_scale is None else bounds * inv_scale)
+    if rate := fit.model.family.guessing_at(at.free.value):
+        levels_below = np.array([rows.level + 1, rows.level])
+        ends = (1 - rate) * ends + rate * levels_below / fit.n_levels
+    upper, lower = (ends if seen.row_of is None else ends[:, seen.row_of]).repeat(counts, axis=1)
+    share = (lower + (upper - lower) * generator(seed).random(upper.size)).clip(1e-300, 1 - 1e-16)
+    values = (
+        share if kind == "uniform" else (Probit() if kind == "quantile" else fit.link).ppf(share)
+    )
+    return pd.Series(values, seen.sample.index.repeat(counts), name=f"{kind} residual")

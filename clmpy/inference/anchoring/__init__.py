@@ -1,1 +1,0 @@
-"""A fit on the metric of its ratings: the outer cut-points are pinned, and sigma is free."""
