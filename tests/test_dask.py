@@ -369,6 +369,7 @@ def test_a_refusal_names_the_function_and_the_next_step():
         (plots.observed, "pair"),
         (plots.marginal_means, "pair"),
         (sensory.a_not_a,),
+        (type(fit).goodness_of_fit,),
         (sensory.two_ac,),
         (sensory.panel_tests,),
         (clmpy.bootstrap_anova, fit.update(". ~ . - pair")),
@@ -447,6 +448,7 @@ def test_a_partition_of_blank_text_counts_as_dropped():
         ("item", "C(item)", True),
         ("year + offset(item / 9)", "I(year + item) + I(year - item)", True),
         ("year", "C(item)", False),
+        ("offset(item / 9)", "C(item) + offset(item / 7)", True),
         ("(1 | room)", "year + (1 | school:room)", True),
         ("(1 | room)", "year + (1 | school)", False),
     ],
@@ -455,6 +457,14 @@ def test_nesting_is_read_from_the_columns(small, large, nested):
     ours, theirs = map(clmpy.anova, both(f"y ~ {small}"), both(f"y ~ {large}"))
     assert_same_table(ours, theirs)
     assert np.isfinite(ours["p_value"][1]) == nested
+
+
+def test_columns_that_agree_only_on_the_examples_are_not_taken_for_copies():
+    data = DATA.assign(near=DATA["year"].where(~DATA.index.isin([333, 444, 555]), 1990))
+    small, large = (clm(f, partitioned(data)) for f in ("y ~ year", "y ~ near + item"))
+    assert np.isnan(clmpy.anova(small, large)["p_value"][1])
+    fits = (clm("y ~ year + near", frame) for frame in (partitioned(data), data))
+    assert_same_table(*(fit.anova(test="Wald") for fit in fits))
 
 
 def test_fits_of_different_frames_are_not_compared_by_name():

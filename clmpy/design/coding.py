@@ -122,7 +122,7 @@ def _products(term: Term, outer: Floats, inner: Floats) -> Floats:
         raise ClmError(f"The product {term.name} overflows. Rescale its columns.") from None
 
 
-def settle(
+def make_coding(
     terms: tuple[Term, ...],
     values: Mapping[Variable, Column],
     n: int,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmpy.design.coding import Coding, settle
+from clmpy.design.coding import Coding, make_coding
 from clmpy.design.columns import Column, Factor, as_numbers
 from clmpy.design.observations import Observations, RemoteObservations
 from clmpy.design.terms import Formulas, Side, Variable
@@ -139,7 +139,7 @@ def make_design(
     random, blocks = [], []
     effects: list[Effect] = []
     for term in formulas.location.random:
-        coding = settle(term.terms, values, n, intercept=term.intercept, ones=term.intercept)
+        coding = make_coding(term.terms, values, n, intercept=term.intercept, ones=term.intercept)
         if not coding.names:
             raise ClmError(f"{term} has no effects, since its factor has one level. Leave it out.")
         factor, start = group_terms.index(term.group), len(effects)
@@ -156,9 +156,9 @@ def make_design(
     return Design(
         observations,
         formulas,
-        settle(formulas.location.terms, values, n, sum_to_zero=sum_to_zero),
+        make_coding(formulas.location.terms, values, n, sum_to_zero=sum_to_zero),
         _scale_coding(observations, formulas, sum_to_zero),
-        settle(formulas.nominal.terms, values, n, ones=True, sum_to_zero=sum_to_zero),
+        make_coding(formulas.nominal.terms, values, n, ones=True, sum_to_zero=sum_to_zero),
         tuple(random),
         tuple(blocks),
         tuple(effects),
@@ -172,7 +172,7 @@ def _scale_coding(observations: Observations, formulas: Formulas, sum_to_zero: b
     determined, and so is every estimate in that unit.
     """
     values, terms = observations.examples.predictors, formulas.scale.terms
-    coding = settle(terms, values, observations.examples.weights.size, sum_to_zero=sum_to_zero)
+    coding = make_coding(terms, values, observations.examples.weights.size, sum_to_zero=sum_to_zero)
     if formulas.location.offsets:  # an offset fixes the unit, so the origin is part of the model
         return coding
     centres = {}

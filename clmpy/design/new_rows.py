@@ -140,6 +140,8 @@ def _require_row_by_row(seen: Observations, variable: Variable) -> None:
     fitted = seen.predictors[variable] if variable in seen.predictors else seen.labels[variable]
     for rows in (np.array([n - 1]), np.arange(0, n, max(2, n // 7))):
         rows = rows if seen.donors is None else seen.donors[rows]
+        if rows.min() < 0:  # a partition with no row to check
+            return
         expected = take(fitted, rows if seen.row_of is None else seen.row_of[rows])
         if not expression.reproduces(seen.sample.columns, rows, expected):
             raise ClmError(

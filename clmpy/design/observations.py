@@ -41,7 +41,7 @@ class Observations:
     cluster: Factor | None
     row_of: Indices | None  # each sample row's place here, if any were merged
     warnings: tuple[str, ...]
-    donors: Indices | None  # for each sample row, the row whose predictors it has here
+    donors: Indices | None  # for each sample row, the row whose predictors it has; -1 if none
 
     @property
     def examples(self) -> "Observations":
@@ -304,7 +304,7 @@ def _doubts(
     predictors: Mapping[Variable, Column],
     labels: Mapping[Variable, Factor],
 ) -> tuple[str, ...]:
-    """Check the labels of each factor. C(x) does not vouch for the text that it is given."""
+    """Check the labels of each factor. The text inside C(x) is checked too."""
     found: dict[str, str | None] = {}
     for variable, column in (*predictors.items(), *labels.items()):
         if not isinstance(column, Factor):

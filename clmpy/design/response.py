@@ -110,9 +110,9 @@ def _labelled_values(levels: list[Any], values: list[float | None]) -> list[floa
         elif k in (0, len(values) - 1) and (inner := k - 1 if k else 1) in known:
             outward = step * (k - inner)
             # A label such as "10 - Always" has its number, even if no row has the 9.
-            spelt = [float(text) for text in _NUMBER_IN_LABEL.findall(label(levels[k]))]
-            own = len(spelt) == 1 and (spelt[0] - known[inner]) * outward > 0
-            filled[k] = spelt[0] if own else known[inner] + outward
+            written = [float(text) for text in _NUMBER_IN_LABEL.findall(label(levels[k]))]
+            own = len(written) == 1 and (written[0] - known[inner]) * outward > 0
+            filled[k] = written[0] if own else known[inner] + outward
     return filled
 
 

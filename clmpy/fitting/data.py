@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
 from clmpy.mixed.rules import Rule
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
 from clmpy.numerics.whitening import Reduction, Whitening, whiten_batches
@@ -76,7 +77,18 @@ class Data(ABC):
 
     def whiten(self, columns: Columns, total: float, constant: bool, always: bool) -> Whitening:
         """Whiten some columns; `total` is the sum of the weights. See `whiten_batches`."""
-        return SideBySide([self.template], total, self.map).whiten(columns, constant, always)
+        size = sum(map(len, columns(self.template)))
+        return whiten_batches(
+            lambda reduction: self.map(partial(_reduced, reduction, columns)),
+            size,
+            total,
+            constant,
+            always,
+        )
+
+
+def _reduced(reduction: Reduction, columns: Columns, rows: Rows) -> Floats:
+    return reduction(columns(rows), rows.weights)
 
 
 @dataclass(frozen=True)
@@ -97,21 +109,49 @@ class SideBySide:
 
         return cls(designs, float(designs[0].weights.sum()), map_rows)
 
-    def whiten(
-        self, columns: Callable[..., list[Floats]], constant: bool, always: bool = True
-    ) -> Whitening:
-        """Whiten columns picked from any of the designs. See `whiten_batches`."""
-        return whiten_batches(
-            lambda reduction: self.map(partial(_reduced, reduction, columns)),
-            sum(map(len, columns(*self.templates))),
-            self.total,
-            constant,
-            always,
-        )
+    def orthogonalize(
+        self, columns: Callable[..., list[Floats]], constant: bool
+    ) -> tuple[Floats, Mask]:
+        """Return R in the weighted QR decomposition of some columns, and which are not aliased.
+
+        `columns` picks blocks from any of the designs; `constant` says that the first column is
+        all ones. Designs share most columns, and without the copies one pass is usually enough.
+        """
+        lines = [*chain(*columns(*self.templates))]
+        probe, first = np.sqrt(np.arange(len(self.templates[0])) + 2.0), dict[float, int]()
+        original = [first.setdefault(float(line @ probe), j) for j, line in enumerate(lines)]
+        try:
+            return self._factor(columns, constant, original)
+        except _NotCopiesError:
+            return self._factor(columns, constant, [*range(len(lines))])
+
+    def _factor(
+        self, columns: Callable[..., list[Floats]], constant: bool, original: list[int]
+    ) -> tuple[Floats, Mask]:
+        distinct, place = np.unique(np.array(original, dtype=int), return_inverse=True)
+
+        def over_batches(reduction: Reduction) -> list[Floats]:
+            results = self.map(partial(_reduced_once, reduction, columns, original))
+            if any(result is None for result in results):
+                raise _NotCopiesError
+            return results
+
+        white = whiten_batches(over_batches, distinct.size, self.total, constant, True)
+        return white.backward[:, place], np.isin(range(len(original)), distinct[white.kept])
 
 
-def _reduced(reduction: Reduction, columns: Callable[..., list[Floats]], *rows: Rows) -> Floats:
-    return reduction(columns(*rows), rows[0].weights)
+class _NotCopiesError(Exception):
+    """Columns that are equal in the templates differ in other rows."""
+
+
+def _reduced_once(
+    reduction: Reduction, columns: Callable[..., list[Floats]], original: list[int], *rows: Rows
+) -> Floats | None:
+    """Reduce the distinct columns, or return None if a supposed copy differs from its original."""
+    lines = [*chain(*columns(*rows))]
+    if not all(j == k or (lines[j] == lines[k]).all() for j, k in enumerate(original)):
+        return None
+    return reduction([np.array([lines[k] for k in sorted({*original})])], rows[0].weights)
 
 
 @dataclass(frozen=True)

@@ -152,22 +152,10 @@ def _spans(
     constant: bool,
 ) -> bool:
     """Return whether some columns of the second design span others, picked from both."""
-
-    def lines(small: Rows, large: Rows) -> list[Floats]:
-        return [line for part in (*base(large), *extra(small, large)) for line in part]
-
-    # Most columns are copies of one in the base. Find which it might be, and check that one.
-    keys = [line[:256].tobytes() for line in lines(*designs.templates)]
-    size = sum(map(len, base(designs.templates[1])))
-    twins = {j: keys.index(keys[j]) for j in range(size, len(keys))}
-
-    def copied(*rows: Rows) -> bool:
-        own = lines(*rows)
-        return all(np.array_equal(own[j], own[k]) for j, k in twins.items())
-
-    if not twins or (max(twins.values()) < size and all(designs.map(copied))):
+    if not sum(map(len, extra(*designs.templates))):
         return True
-    return not designs.whiten(lambda s, b: [*base(b), *extra(s, b)], constant).kept[size:].any()
+    _, kept = designs.orthogonalize(lambda s, b: [*base(b), *extra(s, b)], constant)
+    return not kept[sum(map(len, base(designs.templates[1]))) :].any()
 
 
 def _gap(first: Floats | None, second: Floats | None) -> list[Floats]:

@@ -10,7 +10,7 @@ from scipy.linalg import null_space
 
 from clmpy.analysis import Analysis
 from clmpy.design.design import Design
-from clmpy.errors import ClmError
+from clmpy.errors import ClmError, NotInMemoryError
 from clmpy.fitting.data import SideBySide
 from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
@@ -50,6 +50,8 @@ def attempted(test: Callable[[], Test]) -> Test:
     """Run a test, and turn a `ClmError` into a row with its message as the note."""
     try:
         return test()
+    except NotInMemoryError:
+        raise
     except ClmError as error:
         return Test(note=str(error))
 
@@ -171,15 +173,15 @@ def _restrictions(fit: Fit, designs: SideBySide) -> Floats:
     what the columns span, not on their coding.
     """
     full = fit.full_model
-    layout, thresholds, changed = full.layout, full.thresholds, _changed_parts(designs)
+    layout, thresholds = full.layout, full.thresholds
 
     def added(parts: list[str], ones: bool) -> Floats:
         """Return the fit's columns of some parts, along the directions that the larger adds."""
 
         def columns(*rows: Rows) -> tuple[list[Floats], ...]:
-            old, own = ([getattr(each, part) for part in parts] for each in (rows[0], rows[-1]))
+            old, new, own = ([getattr(rows[k], part) for part in parts] for k in (0, 1, -1))
             constant = [rows[0].nominal[:1]] if parts == ["scale"] else []
-            return [*constant, *old], [getattr(rows[1], p) for p in parts if p in changed], own
+            return [*constant, *old], new, own
 
         return orthogonal_coordinates(designs, columns, ones)
 
@@ -201,16 +203,6 @@ def _restrictions(fit: Fit, designs: SideBySide) -> Floats:
     return matrix
 
 
-def _changed_parts(designs: SideBySide) -> set[str]:
-    """Return the parts in which the first two designs differ."""
-
-    def changed(a: Rows, b: Rows, *_: Rows) -> set[str]:
-        parts = ("nominal", "location", "scale")
-        return {part for part in parts if not np.array_equal(getattr(a, part), getattr(b, part))}
-
-    return set().union(*designs.map(changed))
-
-
 def orthogonal_coordinates(
     designs: SideBySide, columns: Callable[..., tuple[list[Floats], ...]], ones: bool
 ) -> Floats:
@@ -223,6 +215,5 @@ def orthogonal_coordinates(
     start, count, width = (sum(map(len, blocks)) for blocks in columns(*designs.templates))
     if not count:
         return np.empty((0, width))
-    white = designs.whiten(lambda *rows: [*chain(*columns(*rows))], ones)
-    first, last = white.kept[:start].sum(), white.kept[: start + count].sum()
-    return white.backward[first:last, start + count :]
+    factor, kept = designs.orthogonalize(lambda *rows: [*chain(*columns(*rows))], ones)
+    return factor[kept[:start].sum() : kept[: start + count].sum(), start + count :]

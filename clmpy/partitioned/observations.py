@@ -72,7 +72,9 @@ class PartitionedObservations(RemoteObservations):
         def map_rows(function: Callable[..., Any]) -> list[Any]:
             return partitions.map_batches(examples, partial(_on_rows, function), readers=readers)
 
-        return SideBySide([d.rows for d in examples], self._scan.level_counts.sum(), map_rows)
+        common = slice(min(len(d.rows) for d in examples))  # two scans find different examples
+        templates = [d.rows.take(common) for d in examples]
+        return SideBySide(templates, self._scan.level_counts.sum(), map_rows)
 
     def same_groups(self, term: Term, other: Observations, other_term: Term) -> bool:
         """See `RemoteObservations.same_groups`."""
