@@ -28,7 +28,7 @@ _STARTS, _MIXED_STARTS = 6, 2
 _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 1e-10, 60  # for a fit that only supplies a start
 _FLAT_TOLERANCE = 1e-18  # by then, even one separated row among millions has no curvature left
 _EQUAL = 1e-9  # two maxima that differ by less are the same
-_LEVEL = 1e-7  # the most that may be left to gain along a direction of recession
+_LEVEL = 1e-6  # the most that may be left to gain along a direction of recession
 _SUBSAMPLE_ROWS, _ROWS_PER_PARAMETER = 3_750, 30  # fewer would give a poor start
 
 
@@ -153,18 +153,16 @@ def _maximize_separated(
     objective, constraints = problem.likelihood(), Constraints(problem)
     padding = x.size - recession.direction.size
     direction = np.pad(recession.direction, (0, padding))
-    held, result = np.pad(recession.subspace, [(0, 0), (0, padding)]), None
-    while (distance := max(x @ direction, 1)) < FARTHEST / 10:
+    held = np.pad(recession.subspace, [(0, 0), (0, padding)])
+    while True:
+        result = maximize(objective, x, options, constraints.max_step, held)
+        if not result or result.status != "converged":
+            return result
         # Under the heaviest tails the gain left is slope × distance, and under others it is less.
-        if objective(x).gradient @ direction * distance > _LEVEL * objective.size:
-            x, result = x + 9 * distance * direction, None
-        elif result:
+        distance = max(result.x @ direction, 1)
+        left = objective(result.x).gradient @ direction * distance / objective.size
+        if left < _LEVEL:
             return result
-        elif not (result := maximize(objective, x, options, constraints.max_step, held)):
-            return None
-        elif result.status != "converged":
-            return result
-        else:
-            x = result.x
-    result = maximize(objective, x, replace(options, max_iterations=0), held=held)
-    return result and replace(result, status="stalled")
+        if distance > FARTHEST / 100:
+            return replace(result, status="stalled")
+        x = result.x + min(2 * left / _LEVEL, 30) * distance * direction

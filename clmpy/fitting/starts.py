@@ -46,7 +46,8 @@ def nested_problems(problem: ScaledProblem) -> list[ScaledProblem]:
     """List the next simpler problems, on the way down to one whose likelihood is concave.
 
     Random effects go first. Then the link's shape or else guessing goes, and so do scale effects. A
-    heavy-tailed link or a fixed guessing rate gives way to the logit model, which is not nested but is a good start.
+    heavy-tailed link or a fixed guessing rate gives way to the logit model, which is not nested but
+    is a good start.
     """
     model, family = problem.model, problem.model.family
     if model.blocks:
