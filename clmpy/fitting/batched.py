@@ -20,7 +20,12 @@ from clmpy.mixed.modes import Integrand
 from clmpy.numerics.arrays import Codes, Floats
 
 _SMALL = 4_000  # rows × parameters; beyond this, differencing costs more than the overhead saved
-_ITERATIONS, _DIFFERENCE, _LONGEST_STEP = 14, 1e-6, 1.0
+_ITERATIONS = 14  # from the fit's estimates, a regular resample needs about half as many
+# In scaled parameters:
+_DIFFERENCE = 1e-6  # for the information, by forward differences of the gradient
+_LONGEST_STEP = 1.0  # in place of a line search
+_LAST_STEP = 1e-4  # the error after it is about its square
+_LEAST_CURVATURE = 1e-5  # per observation, at an isolated maximum
 
 
 def can_batch(fit: Fit) -> bool:
@@ -39,10 +44,7 @@ def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
     """Return each resample's reported estimates, or NaN, from their rows stacked end to end."""
     model, x, count = fit.model, fit.x, int(resample[-1]) + 1
     rows = fit.scaling.scale_rows(rows)
-    current, result = (
-        np.tile(interior(model, x), (count, 1)),
-        np.full((count, x.size), np.nan),
-    )
+    current, result = np.tile(interior(model, x), (count, 1)), np.full((count, x.size), np.nan)
     seen = np.zeros((count, model.thresholds.n_cuts + 1), dtype=bool)
     seen[resample, rows.level] = True
     active, kept, size = np.asarray(seen.all(axis=1)), np.arange(0), rows.weights.sum() / count
@@ -55,12 +57,12 @@ def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
             gradients = _gradients(fit, rows.take(own), unit)
         points = current[kept]
         if model.blocks:
-            gradients(points)  # a second visit sharpens the modes
+            gradients(points)  # a second evaluation refines the conditional modes
         gradient = gradients(points)
-        beside = [gradients(points + move) for move in _DIFFERENCE * np.eye(x.size)]
-        information = (gradient[:, None] - np.stack(beside, axis=1)) / _DIFFERENCE
-        sound = np.isfinite(information.sum(axis=(1, 2)))
-        information[~sound], gradient[~sound] = 0, 0
+        shifted = [gradients(points + move) for move in _DIFFERENCE * np.eye(x.size)]
+        information = (gradient[:, None] - np.stack(shifted, axis=1)) / _DIFFERENCE
+        finite = np.isfinite(information.sum(axis=(1, 2)))
+        information[~finite], gradient[~finite] = 0, 0
         values, vectors = np.linalg.eigh(information)
         along = np.einsum("bij,bi->bj", vectors, gradient) / np.maximum(np.abs(values), 1e-4)
         step = np.einsum("bij,bj->bi", vectors, along)
@@ -68,11 +70,11 @@ def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
         current[kept] = _advanced(
             model, points, step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
         )
-        done = active[kept] & (length < 1e-4)
-        isolated = kept[done & (values[:, 0] > 1e-5 * size)]
+        done = active[kept] & (length < _LAST_STEP)
+        isolated = kept[done & (values[:, 0] > _LEAST_CURVATURE * size)]
         result[isolated], active[kept[done]] = current[isolated], False
     random = result[:, model.layout.random]
-    random[np.abs(random) < 1e-7] = 0
+    random[np.abs(random) < 1e-7] = 0  # on the boundary, but for the last step's error
     estimates = fit.to_reported(result)
     estimates[:, fit.aliased] = np.nan
     return estimates
@@ -86,7 +88,7 @@ def _advanced(model: Model, points: Floats, step: Floats) -> Floats:
 
 
 def _gradients(fit: Fit, rows: Rows, unit: Codes) -> Callable[[Floats], Floats]:
-    """Make the function from a parameter vector for each unit to a gradient for each."""
+    """Make the map from (resamples, p) parameters to gradients; `unit` is a row's resample."""
     model, layout = fit.model, fit.model.layout
     batch = fit.grouping and fit.rule and Batch(model, rows, fit.grouping, fit.rule)
     # Each unit has a run of cut-points, infinite ones included.

@@ -63,7 +63,7 @@ class Constraints:
                 closes = closing > 1e-3 * self._margin(step) + 1e-300  # by more than rounding
                 fractions = np.divide(slack, closing, out=np.ones(slack.shape), where=closes)
                 fraction = min(fraction, fractions.min())
-                # Of the gaps that are shut already, take the one that would be overrun furthest.
+                # Of the gaps that are closed already, take the one that would be overrun furthest.
                 normal = self._gap_normal(int(np.where(fractions == 0, closing, 0).argmax()))
         return float(fraction), None if fraction else normal
 
@@ -71,7 +71,7 @@ class Constraints:
         return _MARGIN * float(np.abs(x[self._model.layout.thresholds]).max())
 
     def _gap_normal(self, place: int) -> Floats:
-        """Return the gradient of one gap, by its flat place in `gaps`."""
+        """Return the gradient of one gap, by its index in the flattened `gaps`."""
         assert self._patterns is not None
         model, (gap, pattern) = self._model, divmod(place, self._patterns.shape[1])
         basis, normal = model.thresholds.basis, np.zeros(model.size)

@@ -25,9 +25,10 @@ class Control:
     max_iterations : int
         The most steps to take. A fit that runs out of them is marked as not converged.
     n_starts : int, optional
-        How many sets of starting values to try. A heavy-tailed link, an estimated shape and
-        guessing can make local maxima, and by default get six, or two more in a mixed fit. Plain
-        quadrature gets six too, and any other fit one.
+        How many sets of starting values to try, for the model and for each simpler one that it
+        starts from. A heavy-tailed link, an estimated shape and guessing can make local maxima,
+        and by default get six, or two in a mixed model. Plain quadrature gets six, and any other
+        model one. It has no effect on a concave likelihood, or if `start=` leads to a maximum.
     threads : int, optional
         How many threads share the rows of a large data set. By default, one for each core,
         or just one in a worker process.

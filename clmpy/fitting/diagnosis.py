@@ -1,4 +1,8 @@
-"""What kind of point a search ended at, and the covariance of the estimates there."""
+"""What kind of point a search ended at, and the covariance of the estimates there.
+
+A boundary is an end of a parameter's range, such as an sd of zero, and is an ordinary result. A
+bound is a large limit that the search imposes, and an estimate that reaches it is diverging.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,14 +12,17 @@ import numpy as np
 
 from clmpy.fitting.constraints import Constraints
 from clmpy.fitting.problem import ScaledProblem
+from clmpy.fitting.starts import HEAVY_TAILED_VARIANCE
 from clmpy.likelihood.model import Model
 from clmpy.mixed.posterior import separated_within_groups
+from clmpy.mixed.rules import PlainQuadrature
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.information import (
     Covariance,
     Information,
     dense,
     invert,
+    negative_curvature,
     newton_step,
     plus_trailing,
     restricted,
@@ -31,14 +38,19 @@ from clmpy.numerics.objective import Objective
 
 # Per observation, in scaled units:
 _FLAT = 1e-9  # a curvature or a fall in the log-likelihood that is none; a search leaves 1e-13
-_LEVEL = 1e-6  # a slope at a bound, beyond which less is left to gain than a test would notice
-# A curvature, relative to those along the axes:
-_SLIGHT = 3e-3  # what a curved ridge shows from one short step beside it
-_EXACT_NOISE, _DIFFERENCED_NOISE = 1e-10, 1e-4  # what it shows from its crest
+_NEGLIGIBLE = 1e-6  # a difference in the log-likelihood, or a slope, that no test would notice
+# The curvature that a ridge may seem to have, relative to those along the axes:
+_OFF_RIDGE_NOISE = 3e-3  # from the optimizer's information, which is taken one step earlier
+_EXACT_NOISE, _DIFFERENCED_NOISE = 1e-10, 1e-4  # from the information at the estimate
+# In scaled parameters:
 _NEAR_BOUNDARY = 3e-3  # the likelihood is quartic near a boundary at worst, so a search stops here
-_FAR = 1e3  # for a standardized threshold or slope, which has no bound
+_FAR = 1e3  # a threshold or slope beyond this is taken to be diverging
 
-Status = Literal["converged", "unidentified", "diverged", "iteration limit", "stalled"]
+QUADRATURE_ERROR = 0.05  # in the log-likelihood; it moves a χ² statistic by 0.1
+
+Status = Literal[
+    "converged", "unidentified", "diverged", "iteration limit", "stalled", "inaccurate"
+]
 
 
 @dataclass(frozen=True)
@@ -49,12 +61,14 @@ class Diagnosis:
     ----------
     x : the estimates
     status : "converged" at an isolated maximum, "unidentified" on a ridge of maxima, "diverged" if
-        the likelihood rises as some estimates grow without limit, and else why the search stopped
-    at_supremum : whether the log-likelihood is the highest there is, attained or not
+        the likelihood rises as some estimates grow without limit, "inaccurate" at a maximum that
+        the integration rule's error made, and else why the search stopped
+    at_supremum : whether nothing is left to gain nearby, be the maximum attained or not
     covariance : the inverse information; its `flat` directions are those of the ridge or divergence
     on_boundary : the entries of x that are exactly zero: of Λ, a link's shape or guessing
     tied : whether some cut-points are held together
-    diverging : "link" or "random" if the shape or an sd is what diverges
+    diverging : the role of the parameter that leads a divergence; None for separation that the
+        linear programme found
     """
 
     x: Floats
@@ -72,28 +86,32 @@ def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> D
     is_tie = np.abs(result.active @ result.x) < 1  # a closed gap is zero, and a bound is large
     converged = result.status == "converged"
     if converged and hessian and problem.may_have_two_modes:  # then the value depends on the path
-        converged = abs(objective(result.x).value - result.value) < _LEVEL * objective.size
+        converged = abs(objective(result.x).value - result.value) < _NEGLIGIBLE * objective.size
     x, on_boundary = _snapped_to_boundary(model, objective, result)
     covariance = _covariance(problem, objective, result, on_boundary, hessian and converged)
 
-    # The directions in which estimates are known to diverge.
+    # The directions in which estimates are known to diverge: those of separation, which the search
+    # held, and those of a parameter at its bound or far out.
     diverging, directions = None, [result.held]
     at_supremum = converged
-    if not is_tie.all():
+    if not is_tie.all():  # a bound is active
         multipliers = lagrange_multipliers(objective(result.x).gradient, result.active, result.held)
-        at_supremum &= not model.blocks and multipliers[~is_tie].sum() < _LEVEL * objective.size
+        at_supremum &= (
+            not model.blocks and multipliers[~is_tie].sum() < _NEGLIGIBLE * objective.size
+        )
         diverging = _role_of(model, np.abs(result.active[~is_tie]).sum(axis=0).argmax())
         directions.append(_profile_tangents(result, -result.active[~is_tie]))
     elif model.blocks and _separated_within_groups(problem, result):
         at_supremum, diverging, directions = False, "random", [np.eye(x.size)]
-    elif not converged and (far := _on_their_way(model, result)).any():
-        diverging, directions = _role_of(model, np.flatnonzero(far)[-1]), [np.eye(x.size)[far]]
-    known = np.vstack(directions)
+    elif not converged and (far := _far_out(model, result)).any():
+        diverging = _role_of(model, np.flatnonzero(far)[-1])
+        directions.append(np.eye(x.size)[far])
+    divergent = np.vstack(directions)
 
     status: Status
-    if len(known):
+    if len(divergent):
         status = "diverged"
-        covariance = replace(covariance, flat=np.hstack([covariance.flat, known.T]))
+        covariance = replace(covariance, flat=np.hstack([covariance.flat, divergent.T]))
     elif not converged:
         status = "iteration limit" if result.status == "iteration limit" else "stalled"
     elif not covariance.flat.size:
@@ -101,8 +119,10 @@ def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> D
     else:
         diverging = _diverging_on_flat(problem, objective, result, covariance.flat)
         status = "diverged" if diverging else "unidentified"
-    if status == "diverged" and model.blocks and _on_their_way(model, result).any():
+    if status == "diverged" and model.blocks and _far_out(model, result).any():
         at_supremum = False  # no integration rule is accurate there
+    if at_supremum and _made_by_nodes(problem, result, covariance.root):
+        at_supremum, status = False, "diverged" if status == "diverged" else "inaccurate"
     return Diagnosis(x, status, at_supremum, covariance, on_boundary, bool(is_tie.any()), diverging)
 
 
@@ -113,18 +133,34 @@ def flat_directions(problem: ScaledProblem, result: OptimizeResult) -> Floats:
     return flat if basis is None else basis @ flat
 
 
+def _made_by_nodes(problem: ScaledProblem, result: OptimizeResult, root: Floats) -> bool:
+    """Say whether this maximum is an artefact of plain quadrature with too few nodes.
+
+    The rule's error oscillates as the groups' effects pass the nodes, and one more node reverses
+    its sign. If the likelihood is then not concave here, the error has more curvature than the
+    true likelihood, and makes local maxima of its own. `root` spans the directions to test.
+    """
+    if not isinstance(problem.rule, PlainQuadrature):
+        return False
+    other = replace(problem, rule=PlainQuadrature(problem.rule.nodes + 1)).likelihood()
+    if abs(other(result.x).value - result.value) < QUADRATURE_ERROR:
+        return False
+    return negative_curvature(restricted(other.observed_information(result.x), root)) is not None
+
+
 def _snapped_to_boundary(
     model: Model, objective: Objective, result: OptimizeResult
 ) -> tuple[Floats, Indices]:
     """Put the parameters that have all but reached their boundary on it, if that costs nothing."""
     x, entries = result.x, np.arange(0)
-    if model.layout.family.start == x.size:
+    if model.layout.family.start == x.size:  # only a shape, guessing and sds have a boundary
         return x, entries
     small = np.abs(x) < _NEAR_BOUNDARY
     near = small & model.by_parameter("folded", bool)
     if model.blocks:  # a column of Λ goes with its diagonal entry
         random, column = model.layout.random, model.cov_entries[1]
         near[random] = small[random] & near[random][model.cov_diagonal][column]
+    # Try all that are near; failing that, only those too small to matter.
     for entries in (np.flatnonzero(near), np.flatnonzero(near & (np.abs(x) < _NEAR_BOUNDARY**2))):
         snapped = x.copy()
         snapped[entries] = 0
@@ -167,7 +203,8 @@ def _covariance(
             found = Covariance(basis @ found.root, basis @ found.flat)
         return replace(found, flat=np.hstack([found.flat, ridges])) if ridges.size else found
 
-    covariance = inverse(result.information, _SLIGHT)
+    # Nearly every fit passes the cautious test. Otherwise look again, with better information.
+    covariance = inverse(result.information, _OFF_RIDGE_NOISE)
     if not covariance.flat.size:
         return covariance
     if not (may_refine and nonlinear.any()):
@@ -210,7 +247,7 @@ def _diverging_on_flat(
     """
     model, x, constraints = problem.model, result.x, Constraints(problem)
     share, random = np.linalg.norm(flat, axis=1), model.layout.random
-    share[: model.n_linear] *= _FLAT**0.5  # a scale or a shape leads, if one takes part at all
+    share[: model.n_linear] *= _FLAT**0.5  # so a scale or a shape leads, if one takes part at all
     share[random] = 0  # an sd diverges only to its bound
     if not share.any():
         return None
@@ -234,15 +271,15 @@ def _separated_within_groups(problem: ScaledProblem, result: OptimizeResult) -> 
     function, which no integration rule can follow. Separated rows alone do not count.
     """
     model = problem.model
-    error = min(model.family.link_at(result.x[model.layout.family]).variance, 4.0)
-    perfect = result.value > -_LEVEL * problem.counts.sum()
+    error = min(model.family.link_at(result.x[model.layout.family]).variance, HEAVY_TAILED_VARIANCE)
+    perfect = result.value > -_NEGLIGIBLE * problem.counts.sum()
     if perfect or np.square(result.x[model.layout.random]).sum() < error:
         return False
     return all(problem.data.map_parts(partial(separated_within_groups, model, result.x)))
 
 
-def _on_their_way(model: Model, result: OptimizeResult) -> Mask:
-    """Mark the parameters that are more than halfway to their bounds."""
+def _far_out(model: Model, result: OptimizeResult) -> Mask:
+    """Mark the parameters that are past half their bound, apart from any separation."""
     x = result.x - (result.held @ result.x) @ result.held
     return np.abs(x) > np.minimum(model.by_parameter("bound") / 2, _FAR)
 

@@ -21,8 +21,8 @@ from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.unlocked import cached_property
 from clmpy.numerics.whitening import Whitening
 
-_IMAGINARY_STEP = 1e-30
-_LARGEST_EXPONENT = 250
+_IMAGINARY_STEP = 1e-30  # of the complex-step derivative, which has no cancellation
+_LARGEST_EXPONENT = 250  # of the latent unit, so that a variance in that unit stays finite
 
 
 class CollinearEffectsError(ClmError):
@@ -41,16 +41,16 @@ class Scaling:
     mean: Whitening  # of the nominal and location columns together
     spread: Whitening  # of a line of ones and the scale columns
     log_unit: float  # taken out of the scale offset
-    effects: Floats  # white effects = this @ effects
+    effects: Floats  # whitened random-effect columns = this @ columns
 
     @classmethod
     def of(cls, full: Model, data: Data, total: float) -> "Scaling":
         """Choose the scaling for rows whose weights are positive, and sum to `total`."""
         template = data.template
+        # Newton's method on a concave likelihood ignores units. BFGS and multi-start do not.
+        units_matter = bool(full.blocks) or not full.family.unimodal
 
-        def whitened(
-            columns: Columns, constant: bool, always: bool = bool(full.blocks)
-        ) -> Whitening:
+        def whitened(columns: Columns, constant: bool, always: bool = units_matter) -> Whitening:
             return data.whiten(columns, total, constant, always)
 
         if full.thresholds.shift is None:  # nothing absorbs a shift, so the origin must stay

@@ -3,6 +3,8 @@
 Moving the thresholds and slopes along it widens some rows' intervals on the latent scale and
 narrows none (Albert and Anderson 1984). Whether there is one is a linear programme (Konis 2007).
 The answer does not depend on the link, the scale or the random effects.
+
+Here a bound is an end of a row's interval, as in `likelihood.bounds`.
 """
 
 from dataclasses import replace
@@ -36,30 +38,33 @@ def find_recession(problem: ScaledProblem, x: Floats, flat: Floats) -> Recession
 
         maximize t  subject to  A d ≥ t,  |d| ≤ 1,  and no cut-points closing in,
 
-    and the data are separated if t > 0. A has a line for each bound that moves. Only the tightest
-    lines are given to the solver, and more are added while any is violated (constraint generation).
+    and the data are separated if t > 0. A has a line for each bound that moves. The flat directions
+    leave the bounds of overlapping rows where they are, so quasi-complete separation is complete
+    within them. Only the tightest lines are given to the solver, and more are added until the
+    direction achieves t / 2 on all (constraint generation).
     """
     from scipy.optimize import linprog  # on use: importing it slows every start
 
     constraints, k = Constraints(problem), flat.shape[1]
-    openings = np.column_stack([constraints.gaps(column).ravel() for column in flat.T])
-    openings = np.unique(openings[np.abs(openings).max(axis=1) > _ZERO], axis=0)
-    rates, direction, least = np.empty((0, k)), x @ flat, np.inf
+    # The rates at which the directions widen the gaps between cut-points that could cross.
+    gap_rates = np.column_stack([constraints.gaps(column).ravel() for column in flat.T])
+    gap_rates = np.unique(gap_rates[np.abs(gap_rates).max(axis=1) > _ZERO], axis=0)
+    rates, direction, margin = np.empty((0, k)), x @ flat, np.inf
     while True:
-        shares = problem.data.map(partial(_tightest, problem.model, flat, direction))
-        tightest = np.vstack([lines for lines, _ in shares])
+        by_batch = problem.data.map(partial(_tightest, problem.model, flat, direction))
+        tightest = np.vstack([lines for lines, _ in by_batch])
         if not len(tightest):
             return None
-        if (tightest @ direction).min() >= least / 2:
+        if (tightest @ direction).min() >= margin / 2:
             break
         rates = np.vstack([rates, tightest])
-        matrix = np.block([[-rates, np.ones((len(rates), 1))], [-openings, 0 * openings[:, :1]]])
+        matrix = np.block([[-rates, np.ones((len(rates), 1))], [-gap_rates, 0 * gap_rates[:, :1]]])
         bounds = [(-1, 1)] * k + [(None, None)]
         found = linprog(-np.eye(k + 1)[k], matrix, np.zeros(len(matrix)), bounds=bounds)
         if not (found.success and found.x[k] > _ZERO):
             return None
-        direction, least = found.x[:k], found.x[k]
-    values, vectors = np.linalg.eigh(sum(gram for _, gram in shares))
+        direction, margin = found.x[:k], found.x[k]
+    values, vectors = np.linalg.eigh(sum(gram for _, gram in by_batch))
     subspace = (flat @ vectors[:, values > _ZERO**2 * values[-1]]).T
     return Recession(flat @ direction / np.linalg.norm(flat @ direction), subspace)
 

@@ -15,13 +15,15 @@ from clmpy.numerics.arrays import Floats
 
 # At a boundary the gradient is zero whatever the data say, so a start this near it is moved.
 _NEAR_BOUNDARY, _OFF_BOUNDARY = 0.02, 0.15
+_NOISE = 0.7  # the sd of a dispersed start: a scale effect of this size doubles the error's sd
+HEAVY_TAILED_VARIANCE = 4.0  # stands in for a larger or infinite one; the logistic's is 3.3
 
 
 def thresholds_only(problem: ScaledProblem) -> Floats:
     """Fit the cut-points to the levels' shares, with slopes that cancel any offset."""
     model, thresholds = problem.model, problem.model.thresholds
     x = model.by_parameter("start")
-    counts = np.maximum(
+    counts = np.maximum(  # an empty level would put a cut-point at infinity
         problem.counts, problem.counts.sum() * (1e-12 if thresholds.flexible else 1e-3)
     )
     cuts = model.family.link_at(x[model.layout.family]).ppf(counts.cumsum()[:-1] / counts.sum())
@@ -77,7 +79,7 @@ def embedded(model: Model, nested: Model, x: Floats) -> Floats:
 
 def with_random_effects(model: Model, x: Floats) -> Floats:
     """Add variances to a fit that had none, and undo their attenuation of the other effects."""
-    sd = min(model.family.link_at(x[model.layout.family]).variance, 4.0) ** 0.5
+    sd = min(model.family.link_at(x[model.layout.family]).variance, HEAVY_TAILED_VARIANCE) ** 0.5
     x, entries = x.copy(), model.parameters[-1].start
     x[model.layout.random] = sd * entries
     x[: model.n_linear] *= np.sqrt(1 + np.sum(np.square(entries)))
@@ -89,22 +91,21 @@ def dispersed(problem: ScaledProblem, x: Floats) -> Iterator[Floats]:
 
     The first has thresholds only. The others are drawn around `x`: thresholds and slopes are
     multiplied by 1 to 10, as when a few outliers are put down to the tails or to guessing, and each
-    slope, scale effect, shape, guessing rate and sd gets standard normal noise.
+    slope, scale effect, shape, guessing rate and sd gets normal noise.
     """
     yield thresholds_only(problem)
     model, rng = problem.model, np.random.default_rng(0)
+    first = model.layout.location.start
     while True:
         other = x.copy()
-        other[model.layout.location.start :] += (
-            rng.standard_normal(x.size - model.layout.location.start) * 0.7
-        )
+        other[first:] += _NOISE * rng.standard_normal(x.size - first)
         other[: model.n_linear] *= 10 ** rng.random()
         yield other
 
 
 def interior(model: Model, x: Floats) -> Floats:
     """Move each parameter that is at its boundary a little way inside."""
-    if model.layout.family.start == x.size:
+    if model.layout.family.start == x.size:  # only a shape, guessing and sds have a boundary
         return x
     return np.where(
         model.by_parameter("folded", bool) & (np.abs(x) < _NEAR_BOUNDARY), _OFF_BOUNDARY, x

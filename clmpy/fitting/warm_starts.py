@@ -11,15 +11,16 @@ from clmpy.numerics.arrays import Floats
 
 
 def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
-    """Start other terms on the same rows where their bounds come closest to the fit's.
+    """Start a model with other terms, on the same rows, from the projection of this fit.
 
+    The fit's linear predictors are regressed on the new columns by weighted least squares.
     `effects` gives each new random effect's place among the old ones, if it has one.
     """
 
     def starter(problem: ScaledProblem) -> Floats | None:
-        old, new, was, rows = fit.model, problem.model, fit.scaled_rows, problem.data.rows
-        alike = (old.thresholds, old.family, len(was)) == (new.thresholds, new.family, len(rows))
-        if not (alike and fit.converged) or fit.tied:
+        old, new, old_rows, rows = fit.model, problem.model, fit.scaled_rows, problem.data.rows
+        same = (old.thresholds, old.family) == (new.thresholds, new.family)
+        if not (same and len(old_rows) == len(rows) and fit.converged) or fit.tied:
             return None
         x, shift = np.zeros(new.size), new.thresholds.shift
 
@@ -29,8 +30,8 @@ def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
 
         table = fit.x[old.layout.thresholds].reshape(old.n_nominal, -1)
         if old.n_nominal + new.n_nominal > 2:
-            table = regress(was.nominal, rows.nominal) @ table
-        location = fit.x[old.layout.location] @ was.location
+            table = regress(old_rows.nominal, rows.nominal) @ table
+        location = fit.x[old.layout.location] @ old_rows.location
         if shift is None:
             x[new.layout.location] = regress(location, rows.location)
         else:
@@ -40,7 +41,7 @@ def projected(fit: Fit, effects: Sequence[int | None]) -> Starter:
         x[new.layout.thresholds], x[new.layout.family] = table.ravel(), fit.x[old.layout.family]
         unit = 1.0
         if old.n_scale:
-            log_scale = fit.x[old.layout.scale] @ was.scale
+            log_scale = fit.x[old.layout.scale] @ old_rows.scale
             slopes = regress(log_scale, np.concatenate([rows.nominal[:1], rows.scale]))
             x[new.layout.scale], unit = slopes[1:], np.exp(slopes[0])
         if new.blocks:
@@ -65,6 +66,7 @@ def same_estimates(fit: Fit) -> Starter:
 def _projected_cov_factor(
     fit: Fit, problem: ScaledProblem, effects: Sequence[int | None]
 ) -> Floats:
+    """Return the entries of Λ that give the remaining effects their covariance in the fit."""
     model = problem.model
     if None in effects:
         return model.by_parameter("start")[model.layout.random]

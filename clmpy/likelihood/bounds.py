@@ -1,7 +1,8 @@
 """The map from parameters to each row's bounds, and the chain rule back.
 
-A row's bounds are the cut-points above and below its response, less its location. Thresholds are
-reached through the response's code, so no n × K matrix is ever built.
+A row's bounds are the cut-points above and below its response, less its location: the ends
+of its interval on the latent scale, not limits on parameters. Thresholds are reached through the
+response's code, so no n × K matrix is ever built.
 """
 
 from typing import NamedTuple

@@ -15,7 +15,7 @@ from clmpy.numerics.compiled import CODES, MATRIX, OUT_MATRIX, STRIDED_MATRIX, k
 from clmpy.numerics.information import Bordered, Information, Tridiagonal
 from clmpy.numerics.products import moments, scatter
 
-_FEW_CUTS = 12
+_FEW_CUTS = 12  # up to here, a matrix product is quicker than summing by level
 
 
 class Conditional:

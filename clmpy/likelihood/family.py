@@ -19,7 +19,7 @@ _SECOND_DIFFERENCE = {1: 16 / 12, 2: -1 / 12}
 
 
 def guessing_at(free: Any) -> Any:
-    """Map the unconstrained parameter to a guessing rate; a rate of zero is an interior point."""
+    """Map the unconstrained parameter to a guessing rate; it is even, so zero needs no bound."""
     return free * free / (1 + free * free)
 
 
@@ -58,7 +58,7 @@ class Family:
 
     @property
     def unimodal(self) -> bool:
-        """Whether it is log-concave and has no parameter, so that it makes no local maxima."""
+        """Whether it is log-concave and has no parameter, so that it adds no local maxima."""
         return self.log_concave and not self.n_free
 
     @property

@@ -12,7 +12,7 @@ from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.unlocked import cached_property
 
-BANDED_FROM = 150  # cut-points
+BANDED_FROM = 150  # cut-points; with fewer, dense algebra is as quick
 
 
 class Block(NamedTuple):

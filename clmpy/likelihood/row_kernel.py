@@ -18,8 +18,8 @@ SECOND = slice(3, 5)  # ∂(Dℓ)/∂B
 CROSS = 5  # ∂²ℓ/∂upper ∂lower
 THIRD = slice(6, 8)  # ∂(D²ℓ)/∂B
 
-_UNDERFLOW = 1e-250
-_UNIT = np.empty(0)
+_UNDERFLOW = 1e-250  # a smaller probability is computed again, on a shifted exponent
+_UNIT = np.empty(0)  # tells the kernel that every row's scale is 1
 
 
 def row_terms(

@@ -17,7 +17,7 @@ class Tridiagonal:
     """A symmetric tridiagonal matrix."""
 
     diagonal: Floats
-    beside: Floats
+    beside: Floats  # the off-diagonal
 
     @property
     def definite(self) -> bool:
@@ -152,7 +152,7 @@ class Covariance:
 def invert(information: Information, floor: float = 0.0, noise: Floats | float = 0.0) -> Covariance:
     """Invert, setting aside the flat directions.
 
-    Their curvature is at most `floor`, plus what the diagonal times `noise` alone would give.
+    A unit direction v is flat if its curvature is at most `floor` + Σ noiseⱼ |Hⱼⱼ| vⱼ².
     `noise` is the relative error of the information, and may differ by parameter.
     """
     if isinstance(information, Bordered):
@@ -182,15 +182,16 @@ def plus_trailing(information: Information, matrix: Floats) -> Information:
 
 
 def _cholesky(matrix: Floats) -> Floats | None:
+    """Return the lower factor, or None unless the matrix is definite by more than rounding."""
     if not matrix.size:
         return None
     factor, failed = lapack.dpotrf(matrix, lower=True)
-    sound = not failed and (factor.diagonal() ** 2 / matrix.diagonal()).min() > _NOISE
-    return factor if sound else None
+    definite = not failed and (factor.diagonal() ** 2 / matrix.diagonal()).min() > _NOISE
+    return factor if definite else None
 
 
 def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
-    """Decompose. Entries overflow only where an estimate diverges, so they count as flat."""
+    """Return eigenvalues and vectors. What overflowed is diverging, and so counts as flat."""
     values, vectors = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, 0))
     return values, vectors
 

@@ -24,6 +24,8 @@ from clmpy.numerics.information import (
 )
 from clmpy.numerics.objective import Evaluation, Objective
 
+# "converged" says only that nothing is left to gain, which is also true on a ridge or an asymptote.
+# "stalled" says that a gain is predicted and no step achieves it.
 Status = Literal["converged", "iteration limit", "stalled"]
 # Given x and a step: the fraction of the step, up to 1, that keeps every constraint. If that is
 # zero, also the inward normal of a constraint that blocks it.
@@ -39,9 +41,11 @@ _NEGLIGIBLE = 1e-9  # a gain that rounding may hide from a line search
 _RELEASE = 1e-5  # a Lagrange multiplier of the wrong sign that is more than noise
 _SLOW = 1e-3  # BFGS hands over to Newton's method if _PATIENCE + p steps gain less
 
-_PATIENCE = 12  # and Newton's method, which needs a few Hessians, gives up after so many
-_ARMIJO = 1e-4
-_HALVINGS = 30
+_PATIENCE = 12  # also the most differenced Hessians in one search; a regular maximum needs a few
+_ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
+_HALVINGS = 30  # of a step, in the line search
+_RESTARTS = 4  # the first steps, after which BFGS may be restarted
+_REGULAR_STEP = 1e-3  # the longest Newton step that may remain at an isolated maximum
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class OptimizerOptions:
     max_iterations: int
     hessian: bool = True  # if False, an objective with no exact information ends on BFGS's estimate
     callback: Callable[[float], None] = lambda _value: None  # gets each iteration's value
+    retry_stalled: bool = True  # whether Newton's method takes over when BFGS stalls
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def maximize(
         matrix = hessian.at(point)
         step, definite = newton_step(matrix, point.gradient, basis)
         decrement = float(point.gradient @ step)
-        if decrement <= options.tolerance * objective.size * hessian.slack(options):
+        if decrement <= options.tolerance * objective.size * hessian.tolerance_factor(options):
             status = "converged"
         elif not decrement < np.inf:  # the derivatives overflowed
             status = "stalled"
@@ -108,23 +113,25 @@ def maximize(
                 active, iterations = np.vstack([active, blocking]), iterations + 1
                 basis = free_directions(np.vstack([held, active]))
                 continue
-            due = hessian.is_due(step)
+            wanted = hessian.wants_information(step)
             if hessian.is_productive() and (
-                higher := _backtrack(objective, point, fraction * step, due)
+                higher := _backtrack(objective, point, fraction * step, wanted)
             ):
                 point, iterations = higher, iterations + 1
                 options.callback(point.value)
                 continue
             status = "converged" if decrement <= _NEGLIGIBLE * objective.size else "stalled"
 
-        # No step is left in the free directions. Three things can still lead higher.
+        # No step is left in the free directions. Three things can still lead higher: releasing a
+        # constraint, replacing BFGS's matrix by the Hessian, and leaving a saddle point.
         if iterations < options.max_iterations and len(active):
             multipliers = lagrange_multipliers(point.gradient, active, held)
             if multipliers.min() < -_RELEASE * objective.size:
                 active = np.delete(active, multipliers.argmin(), axis=0)
                 basis, iterations = free_directions(np.vstack([held, active])), iterations + 1
                 continue
-        if isinstance(hessian, _BFGS) and (options.hessian or status == "stalled"):
+        retry = status == "stalled" and options.retry_stalled
+        if isinstance(hessian, _BFGS) and (options.hessian or retry):
             hessian = _Differenced(objective)
             continue
         saddle = status == "converged" and not definite
@@ -135,8 +142,9 @@ def maximize(
     # On a ridge the information is singular. Where the objective only levels off, the step still
     # moves some observation by about 1, and no standardized column exceeds √size.
     x, value, length = point.x, point.value, np.abs(step).max(initial=0)
-    regular = status == "converged" and definite and length < min(1e-3, 0.3 / objective.size**0.5)
-    if regular and length < _SHORT_STEP:
+    longest = min(_REGULAR_STEP, 0.3 / objective.size**0.5)
+    regular = status == "converged" and definite and length < longest
+    if regular and length < _SHORT_STEP:  # take the last step without evaluating
         x, value = x + step * (max_step(x, step)[0] if max_step else 1), value + decrement / 2
     return OptimizeResult(x, value, matrix, step, bool(regular), iterations, status, held, active)
 
@@ -160,13 +168,16 @@ def lagrange_multipliers(gradient: Floats, active: Floats, held: Floats) -> Floa
 
 
 class _Exact:
-    """The objective's own information at every point."""
+    """A source of the Newton matrix: here, the objective's exact information at every point."""
 
-    def slack(self, options: OptimizerOptions) -> float:
-        """Return a factor for the tolerance. The Hessian is off by as much as the last step."""
+    def tolerance_factor(self, options: OptimizerOptions) -> float:
+        """Return a factor for the tolerance.
+
+        The information is taken before the last step, so for standard errors that must be shorter.
+        """
         return 1e-2 if options.hessian else 1.0
 
-    def is_due(self, step: Floats) -> bool:
+    def wants_information(self, step: Floats) -> bool:
         """Say whether the objective should supply its information after this step."""
         return True
 
@@ -184,17 +195,17 @@ class _BFGS(_Exact):
 
     def __init__(self, start: Evaluation, size: float) -> None:
         self._last, self._matrix, self._size = start, start.information, size
-        self._restarts = 4
+        self._restarts = _RESTARTS
         self._values: deque[float] = deque(maxlen=_PATIENCE + start.x.size)
 
     def is_productive(self) -> bool:
         values = self._values
         return len(values) != values.maxlen or values[-1] - values[0] > _SLOW * self._size
 
-    def slack(self, options: OptimizerOptions) -> float:
-        return 1e3  # one Newton step short
+    def tolerance_factor(self, options: OptimizerOptions) -> float:
+        return 1e3  # stop early: one Newton step, if it is wanted, gains the rest
 
-    def is_due(self, step: Floats) -> bool:
+    def wants_information(self, step: Floats) -> bool:
         self._restarts -= 1
         return self._restarts >= 0 and bool(np.abs(step).max() > _LONG_STEP)
 
@@ -224,10 +235,10 @@ class _Differenced(_Exact):
         self._x: Floats | float = np.inf
         self._matrix: Information = np.empty((0, 0))
 
-    def slack(self, options: OptimizerOptions) -> float:
+    def tolerance_factor(self, options: OptimizerOptions) -> float:
         return 1.0
 
-    def is_due(self, step: Floats) -> bool:
+    def wants_information(self, step: Floats) -> bool:
         return False
 
     def is_productive(self) -> bool:

@@ -75,6 +75,7 @@ def whiten_batches(
     factor, failed = lapack.dpotrf(gram)
     squares = np.diagonal(gram)
     low, high = squares.min(), squares.max()
+    # Cholesky's factor of the cross-products serves unless they overflow or are nearly singular.
     if not failed and 1e-200 < low <= high < 1e200:
         tolerance = (factor.diagonal() ** 2 / squares).min()  # 1 - R² on the earlier columns
         if not always and tolerance > 1e-3 and 1e-4 < low <= high < 1e4:
@@ -113,7 +114,7 @@ def _triangle(matrix: Floats) -> Floats:
 
 
 def _left_to_right(columns: Floats, centre: Floats) -> tuple[Floats, Mask]:
-    """Gram-Schmidt, twice over, passing by each column that the earlier ones span."""
+    """Gram-Schmidt, twice over, skipping each column that the earlier ones span."""
     unit = np.abs(columns).max(axis=0) + 1e-300
     columns = columns / unit
     basis = np.zeros((columns.shape[1], len(columns)))

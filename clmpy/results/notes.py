@@ -7,12 +7,12 @@ import numpy as np
 from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
+from clmpy.fitting.diagnosis import QUADRATURE_ERROR
 from clmpy.fitting.fit import Fit
 from clmpy.mixed.rules import PlainQuadrature
 from clmpy.numerics.arrays import Mask
 
 _SIZEABLE_SHIFT = 0.2  # standard errors
-_SIZEABLE_CHANGE = 0.05  # in the log-likelihood
 _FEW_CLUSTERS = 20
 
 
@@ -64,6 +64,12 @@ def failure_of(analysis: Analysis) -> str | None:
         return (
             f"The fit did not converge in {fit.iterations} iterations, so none of its numbers "
             "can be trusted. Raise Control(max_iterations=...), or simplify the model."
+        )
+    if fit.status == "inaccurate":
+        return (
+            f"The fit did not converge: nAGQ={fit.rule and fit.rule.nAGQ} has too few nodes for "
+            "these groups. The error of plain quadrature makes local maxima of its own, so none "
+            "of the numbers can be trusted. Refit with more nodes, or with nAGQ='auto'."
         )
     advice = "Simplify the model"
     if fit.may_have_two_modes:
@@ -132,7 +138,7 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
             f"Laplace's approximation is rough for these groups: quadrature would move an "
             f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
         )
-    if (change := _change_by_one_node(fit)) > _SIZEABLE_CHANGE:
+    if (change := _change_by_one_node(fit)) > QUADRATURE_ERROR:
         yield (
             f"Plain quadrature is rough for these groups: one more node would change the "
             f"log-likelihood by {change:.2g}. Refit with more nodes, or with nAGQ='auto'."
