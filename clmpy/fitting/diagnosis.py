@@ -44,6 +44,7 @@ _OFF_RIDGE_NOISE = 3e-3  # from the optimizer's information, which is taken one 
 _EXACT_NOISE, _DIFFERENCED_NOISE = 1e-10, 1e-4  # from the information at the estimate
 # In scaled parameters:
 _NEAR_BOUNDARY = 3e-3  # the likelihood is quartic near a boundary at worst, so a search stops here
+_SHORT_STEP = 1e-4  # over which the likelihood is about linear
 _FAR = 1e3  # a threshold or slope beyond this is taken to be diverging
 
 QUADRATURE_ERROR = 0.05  # in the log-likelihood; it moves a χ² statistic by 0.1
@@ -87,6 +88,8 @@ def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> D
     converged = result.status == "converged"
     if converged and hessian and problem.may_have_two_modes:  # then the value depends on the path
         converged = abs(objective(result.x).value - result.value) < _NEGLIGIBLE * objective.size
+    if converged and hessian and model.blocks and not result.regular:
+        converged = not _still_rises(objective, result)
     x, on_boundary = _snapped_to_boundary(model, objective, result)
     covariance = _covariance(problem, objective, result, on_boundary, hessian and converged)
 
@@ -131,6 +134,19 @@ def flat_directions(problem: ScaledProblem, result: OptimizeResult) -> Floats:
     basis = free_directions(result.active)
     flat = invert(restricted(result.information, basis), _FLAT * problem.counts.sum()).flat
     return flat if basis is None else basis @ flat
+
+
+def _still_rises(objective: Objective, result: OptimizeResult) -> bool:
+    """Say whether a short step of steepest ascent gains more than a search would leave.
+
+    Far in a tail, a differenced Hessian can be wrong by orders of magnitude, and so can the Newton
+    decrement on which the search stopped. This test needs neither.
+    """
+    point = objective(result.x)
+    basis = free_directions(np.vstack([result.held, result.active]))
+    ascent = point.gradient if basis is None else basis @ (point.gradient @ basis)
+    step = _SHORT_STEP * ascent / (np.linalg.norm(ascent) or 1)
+    return objective(result.x + step).value > point.value + 10 * _FLAT * objective.size
 
 
 def _made_by_nodes(problem: ScaledProblem, result: OptimizeResult, root: Floats) -> bool:
@@ -210,6 +226,8 @@ def _covariance(
     if not (may_refine and nonlinear.any()):
         return inverse(result.information, _DIFFERENCED_NOISE)
     exact = not (model.blocks or model.family.shaped) and result.regular
+    if model.blocks:  # bring the conditional modes back, as differences magnify their error
+        objective(result.x)
     information = objective.observed_information(result.x)
     return inverse(information, _EXACT_NOISE if exact else _DIFFERENCED_NOISE)
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from clmpy.fitting.problem import ScaledProblem
-from clmpy.likelihood.family import Family
+from clmpy.likelihood.family import Family, free_at_guessing
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.links import Logit
@@ -91,7 +91,8 @@ def dispersed(problem: ScaledProblem, x: Floats) -> Iterator[Floats]:
 
     The first has thresholds only. The others are drawn around `x`: thresholds and slopes are
     multiplied by 1 to 10, as when a few outliers are put down to the tails or to guessing, and each
-    slope, scale effect, shape, guessing rate and sd gets normal noise.
+    slope, scale effect, shape and sd gets normal noise. An estimated guessing rate starts in the
+    middle of its range, since the nested model has covered zero.
     """
     yield thresholds_only(problem)
     model, rng = problem.model, np.random.default_rng(0)
@@ -100,6 +101,8 @@ def dispersed(problem: ScaledProblem, x: Floats) -> Iterator[Floats]:
         other = x.copy()
         other[first:] += _NOISE * rng.standard_normal(x.size - first)
         other[: model.n_linear] *= 10 ** rng.random()
+        if model.family.guessing is None:
+            other[model.layout.family.stop - 1] = free_at_guessing(0.5)
         yield other
 
 
