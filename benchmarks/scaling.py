@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from statistics import median
 from time import perf_counter
@@ -41,7 +42,7 @@ def measure(name: str, n: int, seed: int) -> tuple[float, int]:
     """Give the median seconds, and the most memory that a fit allocates beyond the frame."""
     formula, make_data, _ = MODELS[name]
     frame = make_data(np.random.default_rng(seed), n).copy()
-    function, control = clmpy.clmm if "|" in formula else clmpy.clm, CONTROL
+    function, control = partial(clmpy.clmm, nAGQ=1) if "|" in formula else clmpy.clm, CONTROL
     function(formula, frame[:2000], control=control)  # load the kernels
     times = []
     while not times or (sum(times) < 2 and len(times) < 9):

@@ -21,6 +21,7 @@ from benchmarks.report import figure
 
 SMALL, LARGE = (400, 25), (60_000, 3_000)  # rows and groups
 RANDOM = {"clm": "", "clmm": " + (1 | g)"}
+RULE: dict[str, dict[str, Any]] = {"clm": {}, "clmm": {"nAGQ": 1}}  # Laplace, as in R
 SECONDS = 0.25  # repeat each call for about this long
 
 
@@ -36,10 +37,10 @@ def make_data(rng: np.random.Generator, n: int, groups: int) -> pd.DataFrame:
 def time_clmpy(feature: Feature, model: str, frame: pd.DataFrame) -> float:
     """Give the median after a warm-up. Each call gets a new fit, so it finds nothing stored."""
     times: list[float] = []
-    began = perf_counter()
+    options, began = {**RULE[model], **feature.options}, perf_counter()
     while len(times) < 2 or perf_counter() - began < SECONDS:
         start = perf_counter()
-        fit = getattr(clmpy, model)(feature.terms + RANDOM[model], frame, **feature.options)
+        fit = getattr(clmpy, model)(feature.terms + RANDOM[model], frame, **options)
         _ = fit.bse
         if feature.call:
             subject = feature.prepare(fit, frame) if feature.prepare else fit

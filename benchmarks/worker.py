@@ -22,7 +22,7 @@ def time_clmpy(workload: Workload, frame: pd.DataFrame) -> dict[str, Any]:
     function = getattr(clmpy, workload.function)
     try:
         start = perf_counter()
-        fit = function(workload.formula, data=frame, **workload.options)
+        fit = function(workload.formula, data=frame, **workload.arguments)
         _ = fit.bse
         if workload.task:  # always from a new fit, which can hold no cached answer
             start = perf_counter()

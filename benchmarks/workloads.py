@@ -55,6 +55,11 @@ class Workload:
     recorded: Recorded | None = None
     task: Task | None = None
 
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """Clmpy's options. A mixed fit uses Laplace unless they say otherwise, as the peers do."""
+        return {"nAGQ": 1, **self.options} if self.function == "clmm" else self.options
+
 
 def xs(p: int) -> str:
     return "y ~ " + " + ".join(f"x{j}" for j in range(p))

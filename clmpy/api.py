@@ -30,6 +30,7 @@ def clm(
     missing: str = "drop",
     cov_type: str | None = None,
     cluster: Any = None,
+    small_sample: bool = True,
     start: Any = None,
     control: Control | None = None,
 ) -> CLMResult:
@@ -63,6 +64,9 @@ def clm(
         By default "cluster" if `cluster` is given, and otherwise "nonrobust".
     cluster : str or array, optional
         Each row's cluster, for a clustered sandwich covariance.
+    small_sample : bool
+        Whether p-values and limits allow for few clusters or, in `clmm`, few groups. False gives
+        R's normal and χ² ones. Estimates, standard errors and statistics are the same either way.
     start : array or dict, optional
         Starting values, in the order of `params` or by name.
     control : Control, optional
@@ -85,7 +89,7 @@ def clm(
     -86.492
     """
     arguments = dict(locals())
-    return cast(CLMResult, _fit(False, callers_namespace(), nAGQ=1, **arguments))
+    return cast(CLMResult, _fit(False, callers_namespace(), nAGQ=None, **arguments))
 
 
 def clmm(
@@ -102,9 +106,10 @@ def clmm(
     missing: str = "drop",
     cov_type: str | None = None,
     cluster: Any = None,
+    small_sample: bool = True,
     start: Any = None,
     control: Control | None = None,
-    nAGQ: int | Literal["auto"] = 1,
+    nAGQ: int | Literal["auto", "ep"] | None = None,
 ) -> CLMMResult:
     """Fit a cumulative link mixed model: `clm` with normal random effects in the location.
 
@@ -113,16 +118,19 @@ def clmm(
     formula : str
         With random terms such as ``(1 | g)``, ``(1 + x | g)``, ``(0 + x | g)``, ``(x || g)``,
         ``(1 | a/b)`` and ``(1 | a:b)``. They may be nested or crossed.
-    data, scale, nominal, link, threshold, levels, guessing, missing, start, control
+    data, scale, nominal, link, threshold, levels, guessing, missing, small_sample, start, control
         As in `clm`.
     weights : str or array, optional
         How many times each row counts within its groups.
     cov_type, cluster
         As in `clm`. The independent units are the outermost groups, or coarser clusters.
-    nAGQ : int or "auto"
-        1 is Laplace's approximation, k > 1 adaptive Gauss-Hermite quadrature with k nodes in
-        each dimension, and -k the plain rule. "auto" adds nodes until the fit stops moving.
-        Quadrature needs nested factors, and at most four random effects on a row.
+    nAGQ : int, "auto" or "ep", optional
+        How the random effects are integrated out. By default, Laplace's approximation, unless an
+        accurate integral would move an estimate by more than 0.2 standard errors. 1 is Laplace's
+        whatever happens, as in R; k > 1 adaptive Gauss-Hermite quadrature with k nodes in each
+        dimension; -k the plain rule; and "ep" expectation propagation. "auto" adds nodes until the
+        fit stops moving, or uses "ep" where quadrature is impossible: it needs nested factors, and
+        at most four random effects on a row.
 
     Returns
     -------
@@ -183,7 +191,8 @@ def anova(*fits: Result) -> pd.DataFrame:
     """Compare fits of the same data by likelihood ratio, fixed with mixed included.
 
     A test of one variance uses the boundary mixture of chi-squares, and says so. Fits that are
-    not nested get their AIC and BIC but no p-value.
+    not nested get their AIC and BIC but no p-value. Mixed fits whose integration rules were chosen
+    by default are brought to the most accurate of them.
 
     Parameters
     ----------

@@ -17,7 +17,7 @@ from clmpy.errors import ClmError, check_choice, suggest
 from clmpy.fitting.control import Control
 from clmpy.fitting.problem import ModelOptions
 from clmpy.likelihood.thresholds import Thresholds
-from clmpy.mixed.rules import rule_for
+from clmpy.mixed.rules import Rule, rule_for
 
 
 def read_options(
@@ -27,6 +27,7 @@ def read_options(
     guessing: Any,
     nAGQ: Any,
     cov_type: Any,
+    small_sample: Any,
     control: Any,
     clustered: bool,
 ) -> ModelOptions:
@@ -37,11 +38,14 @@ def read_options(
     elif not (isinstance(guessing, Real) and 0 <= float(guessing) < 1):
         raise ClmError(f"guessing= must be True, or a share from 0 to below 1, not {guessing!r}.")
     is_count = isinstance(nAGQ, Integral) and not isinstance(nAGQ, bool)
-    if not (nAGQ not in (0, -1) if is_count else isinstance(nAGQ, str) and nAGQ == "auto"):
+    is_name = nAGQ is None or (isinstance(nAGQ, str) and nAGQ in ("auto", "ep"))
+    if not (nAGQ not in (0, -1) if is_count else is_name):
         raise ClmError(
-            "nAGQ must be 1 (Laplace), a larger whole number (adaptive quadrature), minus such "
-            f"a number (plain quadrature) or 'auto', not {nAGQ!r}."
+            "nAGQ must be None, 'auto', 'ep', 1 (Laplace), a larger whole number (adaptive "
+            f"quadrature) or minus such a number (plain quadrature), not {nAGQ!r}."
         )
+    if not isinstance(small_sample, bool | np.bool_):
+        raise ClmError(f"small_sample= must be True or False, not {small_sample!r}.")
     if cov_type is None:
         cov_type = "cluster" if clustered else "nonrobust"
     check_choice("cov_type", cov_type, ["nonrobust", "robust", "cluster"])
@@ -54,7 +58,8 @@ def read_options(
     if not isinstance(control, Control | None):
         raise ClmError("control= must be a clmpy.Control(...).")
     rule = rule_for(int(nAGQ)) if is_count else nAGQ
-    return ModelOptions(links.get(link), threshold, guessing, rule, cov_type, control or Control())
+    link, control = links.get(link), control or Control()
+    return ModelOptions(link, threshold, guessing, rule, cov_type, control, bool(small_sample))
 
 
 def callers_namespace() -> Mapping[str, Any]:
@@ -101,13 +106,14 @@ def revised(
         raise ClmError(
             "update() takes a formula first, such as '. ~ . + x'. Pass a frame as data=."
         )
-    old, seen = analysis.fit.refit_options, analysis.design.observations
+    old, seen = analysis.fit.options, analysis.design.observations
     arguments = {
         "link": old.link,
         "threshold": old.threshold,
         "guessing": True if old.guessing is None else old.guessing,
-        "nAGQ": old.rule if isinstance(old.rule, str) else old.rule.nAGQ,
+        "nAGQ": old.rule.nAGQ if isinstance(old.rule, Rule) else old.rule,
         "cov_type": None if "cluster" in changes else old.cov_type,
+        "small_sample": old.small_sample,
         "control": old.control,
     }
     others = ["scale", "nominal", "weights", "cluster", "levels", "start"]
@@ -128,6 +134,6 @@ def revised(
         changes.get("nominal", "."),
         analysis.formulas,
     )
-    if changes.get("nAGQ", 1) != 1 and not formulas.groups:
+    if changes.get("nAGQ") not in (None, 1) and not formulas.groups:
         raise ClmError("nAGQ= is for random terms, and this model has none. Leave it out.")
     return formulas, options

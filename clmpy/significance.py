@@ -82,7 +82,7 @@ class NullDistribution:
         return replace(self, inflation=inflation, den_df=den_df)
 
     def critical(self, alpha: Any) -> Any:
-        """Return the standard errors, or the likelihood root, from an estimate to its limits."""
+        """Return the standard errors from an estimate to its limits."""
         z = critical_value(alpha)
         if not self.has_reference:
             return z
@@ -91,8 +91,26 @@ class NullDistribution:
         t = -stdtrit(np.minimum(self.den_df, LARGE_DF), alpha / 2)
         return self.inflation * np.where(self.den_df >= LARGE_DF, z, t)
 
+    def as_wald(self, likelihood_ratio: Any) -> Any:
+        """Return the Wald statistic that a likelihood ratio corresponds to.
+
+        In a normal linear model with n observations, LR = n log(1 + Wald / n) exactly, and
+        n = den_df × inflation². The ratio grows more slowly, as it re-estimates the variance.
+        """
+        if not self.has_reference:
+            return likelihood_ratio
+        n = np.minimum(self.den_df, LARGE_DF**2) * self.inflation**2
+        return n * np.expm1(np.minimum(likelihood_ratio / n, 500))
+
+    def critical_root(self, alpha: Any) -> Any:
+        """Return the likelihood root at the profile limits; see `as_wald`."""
+        if not self.has_reference:
+            return self.critical(alpha)
+        n = np.minimum(self.den_df, LARGE_DF**2) * self.inflation**2
+        return np.sqrt(n * np.log1p(self.critical(alpha) ** 2 / n))
+
     def two_sided(self, z: Any) -> Floats:
-        """Return the two-sided p-values of z statistics or signed likelihood roots."""
+        """Return the two-sided p-values of z statistics."""
         if not self.has_reference:
             return two_sided(np.ravel(z)).reshape(np.shape(z))
         from scipy.special import ndtr, stdtr
@@ -102,7 +120,7 @@ class NullDistribution:
         return 2 * np.where(self.den_df >= LARGE_DF, ndtr(t), tail)
 
     def chi_square_tail(self, statistic: float, df: float) -> float:
-        """Return the p-value of a Wald or likelihood-ratio statistic. On no df, it is zero."""
+        """Return the p-value of a Wald statistic. On no df, it is zero."""
         from scipy.special import chdtrc, fdtrc
 
         if not df:

@@ -1,7 +1,7 @@
 """R's results, as the scripts in reference/ wrote them, and the data they were fitted to."""
 
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +60,12 @@ def data(dataset):
 
 
 def fit(case, **changes):
+    """Fit a case with R's defaults."""
     import clmpy
 
-    function = clmpy.clmm if "|" in case["formula"] else clmpy.clm
-    return function(case["formula"], data=data(case["dataset"]), **case["kwargs"] | changes)
+    function = partial(clmpy.clmm, nAGQ=1) if "|" in case["formula"] else clmpy.clm
+    options = {"small_sample": False} | case["kwargs"] | changes
+    return function(case["formula"], data=data(case["dataset"]), **options)
 
 
 def columns(frame, names):

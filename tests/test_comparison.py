@@ -15,7 +15,7 @@ DATA = panel(20, 15, sd=(1.0, 0.7), df=3, guessing=0.05, seed=2).assign(
 
 def fitted(model):
     terms, options = (model, {}) if isinstance(model, str) else model
-    return (clmm if "|" in terms else clm)(f"y ~ {terms}", DATA, **options)
+    return (clmm if "|" in terms else clm)(f"y ~ {terms}", DATA, small_sample=False, **options)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_fits_that_are_not_nested_get_criteria_but_no_p_value(smaller, larger):
 )
 def test_fits_that_are_not_comparable_are_refused(other, message):
     with pytest.raises(ClmError, match=message):
-        anova(fitted("x + (1 | g)"), other())
+        anova(fitted(("x + (1 | g)", {"nAGQ": 1})), other())
 
 
 def test_the_order_of_rows_does_not_matter():

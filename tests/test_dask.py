@@ -522,10 +522,17 @@ def test_the_simpler_models_of_a_search_have_the_same_likelihood():
     assert_allclose(ours.likelihood()(x).value, theirs.likelihood()(x).value)
 
 
-def test_a_summary_needs_no_cluster(cluster):
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + (1 | room)", {}),
+        ("y ~ x", {"cluster": "school"}),
+        ("y ~ x + (1 | room)", {"cluster": "school"}),
+    ],
+)
+def test_a_summary_needs_no_cluster(cluster, formula, options):
     with Client(cluster) as client, dask.config.set(scheduler=client):
-        fit = clmm("y ~ x + (1 | room)", partitioned())
-    expected = clmm("y ~ x + (1 | room)", DATA)
+        fit, expected = both(formula, **options)
     assert fit.summary().as_text() == expected.summary().as_text()
     assert_same_table(fit.tidy(), expected.tidy())
 

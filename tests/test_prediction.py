@@ -213,9 +213,9 @@ def test_an_unseen_group_is_refused_or_integrated_out():
         fit.predict(new)
     with pytest.raises(ClmError, match="random='zero'"):
         fit.predict(new[["x"]])
-    table = fit.predict_ci(new, unseen="marginal").set_index("row").drop(columns="level")
-    assert_allclose(table.loc[0], fit.predict_ci(new.iloc[:1]).iloc[:, 2:])
-    assert_allclose(table.loc[2], fit.predict_ci(new.iloc[2:], random="marginal").iloc[:, 2:])
+    table = fit.predict_ci(new, unseen="marginal").set_index("row").select_dtypes(float)
+    assert_allclose(table.loc[0], fit.predict_ci(new.iloc[:1])[table.columns])
+    assert_allclose(table.loc[2], fit.predict_ci(new.iloc[2:], random="marginal")[table.columns])
     site = fit.ranef().query("group == 'site' and level == 1")["estimate"].item()
     u, weights = special.roots_hermitenorm(60)
     shifts = site + fit.varcorr().loc["g", "sd"].item() * u[:, None]

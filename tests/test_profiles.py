@@ -1,6 +1,7 @@
 """Profile limits and curves, against a general optimiser on the oracles' likelihoods."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from tests.panels import covariance_of, oracle_of, panel
 
 WINE = datasets.load_wine()
 DROP = stats.chi2.ppf(0.95, 1) / 2
+unadjusted = partial(clmm, nAGQ=1, small_sample=False)
 ARMS = pd.DataFrame(
     {
         "arm": ["a"] * 10 + ["b"] * 10,
@@ -102,7 +104,7 @@ def test_a_family_parameter_on_its_boundary_has_one_limit_there(options, name, e
 
 
 def test_limits_of_an_sd_beside_a_scale_effect():
-    fit = clmm("rating ~ temp + contact + (1 | judge)", WINE, scale="temp", nAGQ=15)
+    fit = unadjusted("rating ~ temp + contact + (1 | judge)", WINE, scale="temp", nAGQ=15)
     model = oracle_of(fit, WINE["rating"])
 
     def loglik(params):
@@ -123,13 +125,13 @@ def slope_likelihood(fit, data):
 
 def test_limits_of_a_slopes_sd_and_a_correlation():
     data = panel(10, 24, sd=(1.5, 1.2), seed=4).assign(y=lambda d: 1 + (d["y"] > 2))
-    fit, cor = clmm("y ~ x + (1 + x | g)", data), "cor(Intercept,x|g)"
+    fit, cor = unadjusted("y ~ x + (1 + x | g)", data), "cor(Intercept,x|g)"
     assert_limits_hold(fit, slope_likelihood(fit, data), ["sd(x|g)", cor], bounds={cor: (-1, 1)})
 
 
 def test_a_perfect_correlation_has_one_limit_there():
     data = panel(10, 24, sd=(1.5, 1.2), cor=1, seed=4).assign(y=lambda d: 1 + (d["y"] > 2))
-    fit, cor = clmm("y ~ x + (1 + x | g)", data), "cor(Intercept,x|g)"
+    fit, cor = unadjusted("y ~ x + (1 + x | g)", data), "cor(Intercept,x|g)"
     lower, upper = fit.conf_int().loc[cor]
     assert fit.tidy().loc[cor, "estimate"] == upper == 1
     assert drop_at(fit, slope_likelihood(fit, data), cor, lower) == pytest.approx(DROP, abs=2e-4)
@@ -144,7 +146,7 @@ def test_zero_variances_leave_any_correlation_open():
 
 def test_a_zero_sd_and_its_share_have_profiled_upper_limits():
     data, name = panel(8, 6, sd=(0, 0), seed=1), "sd(Intercept|g)"
-    fit = clmm("y ~ x + (1 | g)", data, nAGQ=15)
+    fit = unadjusted("y ~ x + (1 | g)", data, nAGQ=15)
     model, (lower, upper) = oracle_of(fit, data["y"]), fit.conf_int().loc[name]
 
     def loglik(params):
@@ -225,7 +227,7 @@ def test_a_separated_curve_is_fine_where_it_bends():
 
 
 def test_a_correlations_curve_falls_no_further_than_with_an_sd_at_zero():
-    fit = clmm("y ~ x + f + (1 + x | g)", panel(9, 5, sd=(0.8, 0.4), df=4, seed=13))
+    fit = unadjusted("y ~ x + f + (1 + x | g)", panel(9, 5, sd=(0.8, 0.4), df=4, seed=13))
     floor = max(fit.update(f". ~ x + f + {term}").llf for term in ["(1 | g)", "(0 + x | g)"])
     curve = fit.profile("cor(Intercept,x|g)").table
     assert curve["llf"].min() == pytest.approx(floor, abs=1e-3)

@@ -1,11 +1,14 @@
 """The wine analyses of Brockhoff (2015), "The ordinal package: analyzing ordinal data"."""
 
+from functools import partial
+
 import pytest
 from numpy.testing import assert_allclose
 
 from clmpy import clm, clmm, datasets
 
 WINE = datasets.load_wine()
+clmm_as_in_r = partial(clmm, nAGQ=1, small_sample=False)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,7 @@ def test_fixed_analysis_of_deviance():
 
 
 def test_analysis_of_deviance_with_a_random_judge():
-    table = clmm("rating ~ temp + contact + (1 | judge)", WINE, link="probit").anode()
+    table = clmm_as_in_r("rating ~ temp + contact + (1 | judge)", WINE, link="probit").anode()
     assert list(table.index) == ["Total", "Var(judge)", "Treatment", "temp", "contact"]
     rows = table.drop("Treatment")
     assert rows["df"].tolist() == [3, 1, 1, 1]  # the slide has 14 for the total
@@ -56,7 +59,7 @@ def test_analysis_of_deviance_with_a_random_judge():
 
 
 def test_interaction_and_treatment_with_a_random_judge():
-    table = clmm("rating ~ temp * contact + (1 | judge)", WINE, link="probit").anode()
+    table = clmm_as_in_r("rating ~ temp * contact + (1 | judge)", WINE, link="probit").anode()
     interaction = table.loc["temp:contact", ["statistic", "p_value"]]
     assert [round(value, 4) for value in interaction] == [0.1086, 0.7417]
     assert round(table.loc["Treatment", "statistic"], 3) == 43.843  # the slide repeats 34.606
@@ -65,7 +68,7 @@ def test_interaction_and_treatment_with_a_random_judge():
 
 @pytest.mark.parametrize("terms", ["temp + contact", "temp * contact"])
 def test_bottle_variance_is_a_boundary_fit(terms):
-    fit = clmm(f"rating ~ {terms} + (1 | judge) + (1 | bottle)", WINE, link="probit")
+    fit = clmm_as_in_r(f"rating ~ {terms} + (1 | judge) + (1 | bottle)", WINE, link="probit")
     without = fit.update(". ~ . - (1 | bottle)")
     assert fit.converged
     assert fit.varcorr().loc[("bottle", "Intercept"), "sd"] == 0
@@ -76,6 +79,6 @@ def test_bottle_variance_is_a_boundary_fit(terms):
 
 
 def test_profile_interval_of_the_judges_sd():
-    fit = clmm("rating ~ temp + contact + (1 | judge)", WINE)
+    fit = clmm_as_in_r("rating ~ temp + contact + (1 | judge)", WINE)
     limits = fit.conf_int(method="profile").loc["sd(Intercept|judge)"]
     assert limits.round(3).tolist() == [0.501, 2.267]

@@ -21,7 +21,7 @@ Z = stats.norm.ppf(0.975)
 
 
 def test_scalars_count_variances_and_weights():
-    fit = clmm("Sat ~ Infl + (1 | Type)", HOUSING, weights="Freq")
+    fit = clmm("Sat ~ Infl + (1 | Type)", HOUSING, weights="Freq", small_sample=False)
     assert (fit.nobs, fit.n_params, len(fit.params)) == (1681, 5, 4)
     assert_allclose([fit.aic, fit.bic], np.array([2, np.log(1681)]) * 5 - 2 * fit.llf)
     assert_allclose(fit.pvalues, 2 * stats.norm.sf(np.abs(fit.params / fit.bse)))
@@ -43,7 +43,7 @@ def test_the_covariance_with_variance_components_is_the_inverse_hessian():
 
 
 def test_wald_limits_respect_each_range():
-    slopes = clmm("y ~ x + (1 + x | g)", SLOPES).tidy()
+    slopes = clmm("y ~ x + (1 + x | g)", SLOPES, small_sample=False).tidy()
     heavy = clm("y ~ x", panel(60, sd=(0, 0), df=2), link="t").tidy()
     guessed = clm("y ~ x", panel(60, sd=(0, 0), guessing=0.2), guessing=True).tidy()
     for row, scale in [
@@ -101,7 +101,7 @@ def test_variance_tables_and_modes_agree_with_a_dense_laplace():
     ("link", "error"), [("logit", np.pi**2 / 3), ("probit", 1), ("cloglog", np.pi**2 / 6)]
 )
 def test_intraclass_correlation_with_slopes_and_scale(link, error):
-    fit = clmm("y ~ x + (1 + x | g)", SLOPES, scale="f", link=link)
+    fit = clmm("y ~ x + (1 + x | g)", SLOPES, scale="f", link=link, small_sample=False)
     columns = SLOPES.assign(i=1)[["i", "x"]].to_numpy()
 
     def share(params):

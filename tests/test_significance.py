@@ -20,6 +20,8 @@ FORMULA = "rating ~ temp + contact"
 INFLATION, DF = 1.3, 5.0
 CRITICAL = INFLATION * stats.t.isf(0.025, DF)
 SAME_LIMITS = 2 * stats.norm.sf(CRITICAL)  # the alpha at which normal limits are as wide
+N = DF * INFLATION**2  # a normal linear model of N observations has LR = N log(1 + Wald / N)
+SAME_PROFILE_LIMITS = stats.chi2.sf(N * np.log1p(CRITICAL**2 / N), 1)
 
 
 @dataclass
@@ -41,12 +43,16 @@ class Constant:
 
 @pytest.fixture
 def refer(monkeypatch):
-    return lambda reference: monkeypatch.setattr(Fit, "reference", reference)
+    def to(reference):
+        monkeypatch.setattr(Fit, "reference", reference)
+        monkeypatch.setattr(Fit, "is_corrected", reference is not None)
+
+    return to
 
 
 @pytest.fixture(scope="module")
 def mixed():
-    return clmm(f"{FORMULA} + (1 | judge)", WINE, link="probit")
+    return clmm(f"{FORMULA} + (1 | judge)", WINE, link="probit", small_sample=False)
 
 
 def means(fit, which="latent", **options):
@@ -68,6 +74,7 @@ JOINT = {
     "two fits": lambda f: clmpy.anova(f.update(". ~ . - temp", WINE[::-1]), f).iloc[1:],
     "anchored": lambda f: f.anchored(metric=True).iloc[-1:],
 }
+WALD = {"Wald anova", "brant", "wald_test", "anchored"}
 EACH = {
     "tidy": lambda f, alpha: f.tidy(alpha=alpha).iloc[:-1],
     "conf_int": lambda f, alpha: f.conf_int(alpha).iloc[:-1],
@@ -85,6 +92,7 @@ EACH = {
         ["d_prime"]
     ],
 }
+PROFILED = {"profile", "d-prime"}
 
 
 @pytest.mark.parametrize("name", JOINT)
@@ -96,7 +104,8 @@ def test_joint_tests_are_scaled_f_tests(name, mixed, refer):
     assert "den_df" not in plain
     assert_allclose(table["statistic"], plain["statistic"])
     df = table["df"].to_numpy(float)
-    expected = stats.f.sf(plain["statistic"] / df / INFLATION**2, df, DF)
+    wald = plain["statistic"] if name in WALD else N * np.expm1(plain["statistic"] / N)
+    expected = stats.f.sf(wald / df / INFLATION**2, df, DF)
     assert_allclose(table["p_value"], expected, equal_nan=False)
     assert_allclose(table[["inflation", "den_df"]], [[INFLATION, DF]] * len(table))
     assert np.linalg.matrix_rank(reference.asked) == df[-1] or name == "brant"
@@ -110,14 +119,16 @@ def test_joint_tests_are_scaled_f_tests(name, mixed, refer):
 @pytest.mark.parametrize("name", EACH)
 def test_estimates_get_scaled_t_tests_and_limits(name, mixed, refer):
     refer(None)
-    plain = EACH[name](mixed, SAME_LIMITS)
+    plain = EACH[name](mixed, SAME_PROFILE_LIMITS if name in PROFILED else SAME_LIMITS)
     refer(Constant())
     table = EACH[name](mixed, 0.05)
     assert "den_df" not in plain
     same = plain.columns.intersection(["estimate", "std_error", "statistic", "lower", "upper"])
     assert_allclose(table[same], plain[same], rtol=1e-6, atol=1e-12)
     if "p_value" in plain:
-        assert_allclose(table["p_value"], 2 * stats.t.sf(abs(plain["statistic"]) / INFLATION, DF))
+        z = plain["statistic"]
+        z = np.sqrt(N * np.expm1(z**2 / N)) if name in PROFILED else abs(z)
+        assert_allclose(table["p_value"], 2 * stats.t.sf(z / INFLATION, DF))
     refer(Constant(np.nan, np.nan))
     if "estimate" not in plain:
         with pytest.warns(clmpy.ClmWarning, match=Constant.no_test):

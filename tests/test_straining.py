@@ -364,7 +364,7 @@ class TestRecovery:
 
     def test_auto_adds_nodes_until_the_integral_is_right(self):
         data = panel(n=180, groups=60, sd=3)
-        assert noted(clmm("y ~ x + (1 | g)", data), "nAGQ='auto'")
+        assert "Laplace is inaccurate here" in str(clmm("y ~ x + (1 | g)", data).summary())
         result = clmm("y ~ x + (1 | g)", data, nAGQ="auto")
         model = oracles.Model(data["y"] - 1, 4, location=data[["x"]])
         exact = oracles.integrate_scalar(

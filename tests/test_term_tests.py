@@ -48,7 +48,7 @@ def test_likelihood_ratios_equal_those_of_separate_fits(fitter, random):
     null, x, f, both, full, no_x, no_f = (
         2 * fitter(f"y ~ {part}{random}", data).llf for part in terms
     )
-    fit = fitter(f"y ~ x * f{random}", data)
+    fit = fitter(f"y ~ x * f{random}", data, small_sample=False)
     for kind, expected in {
         1: [x - null, both - x, full - both],
         2: [both - f, both - x, full - both],
@@ -287,3 +287,12 @@ def test_brant_counts_weights_as_rows(cov_type):
 def test_refusals(call, message):
     with pytest.raises(ClmError, match=message):
         call(clmm("rating ~ temp + (1 | judge)", WINE))
+
+
+@pytest.mark.parametrize("nAGQ", [None, "auto", 3])
+def test_the_fit_that_step_returns_keeps_the_option_for_its_rule(nAGQ):
+    fit = clmm("y ~ x * f + (1 | g)", panel(60, 2, sd=(3, 0)), nAGQ=nAGQ)
+    chosen = fit.step()
+    assert chosen.n_params < fit.n_params
+    assert chosen._analysis.fit.options == fit._analysis.fit.options
+    assert chosen.nAGQ == fit.update(chosen.formula).nAGQ > 1

@@ -17,6 +17,7 @@ from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.marginal import Batch
 from clmpy.mixed.modes import Integrand
+from clmpy.mixed.rules import AdaptiveQuadrature, Laplace
 from clmpy.numerics.arrays import Codes, Floats
 
 _SMALL = 4_000  # rows × parameters; beyond this, differencing costs more than the overhead saved
@@ -32,7 +33,7 @@ def can_batch(fit: Fit) -> bool:
     """Say whether resamples of this fit gain by being refitted at once."""
     model, rule, points = fit.model, fit.rule, 1.0
     if rule and fit.grouping:
-        if fit.grouping.crossed or not rule.needs_mode:
+        if fit.grouping.crossed or not isinstance(rule, Laplace | AdaptiveQuadrature):
             return False
         points = rule.n_points(model) ** (1 - 1 / model.n_effects)
     small = len(fit.scaled_rows) * (model.size + 1) * points <= _SMALL
@@ -117,8 +118,9 @@ def _gradients(fit: Fit, rows: Rows, unit: Codes) -> Callable[[Floats], Floats]:
         integrand = Integrand(
             model, rows, batch.pattern, points.ravel(), bounds, inv_scale, loadings
         )
-        if not (mode := batch.mode_of(integrand)):
+        mode = batch.mode_of(integrand)
+        if not (integral := mode and batch.integrate(integrand, mode)):
             return np.full(points.shape, np.nan)
-        return batch.gradient_by_unit(batch.integrate(integrand, mode), unit, len(points))
+        return batch.gradient_by_unit(integral, unit, len(points))
 
     return gradients

@@ -63,6 +63,12 @@ class Data(ABC):
     def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
         """Make the log-likelihood. A mixed one remembers its modes, so each search has its own."""
 
+    def prepared(
+        self, build: Callable[..., Any]
+    ) -> Callable[[Callable[[Any], Result]], list[Result]]:
+        """Return a map over `build(rows, threads)` of each part, which only memory keeps."""
+        return partial(_map_prepared, self, build)
+
     def sum(self, function: Callable[[Rows], Floats]) -> Floats:
         """Add up a function's results over the batches."""
         return reduce(np.add, self.map(function))
@@ -85,6 +91,16 @@ class Data(ABC):
             constant,
             always,
         )
+
+
+def _map_prepared(
+    data: Data, build: Callable[..., Any], function: Callable[[Any], Result]
+) -> list[Result]:
+    return data.map_parts(lambda rows: function(build(rows, 1)))
+
+
+def _apply_to(prepared: Any, function: Callable[[Any], Result]) -> list[Result]:
+    return [function(prepared)]
 
 
 def _reduced(reduction: Reduction, columns: Columns, rows: Rows) -> Floats:
@@ -179,6 +195,12 @@ class InMemory(Data):
     def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
         """See `Data.map_parts`."""
         return [function(self.rows)]
+
+    def prepared(
+        self, build: Callable[..., Any]
+    ) -> Callable[[Callable[[Any], Result]], list[Result]]:
+        """See `Data.prepared`."""
+        return partial(_apply_to, build(self.rows, self.threads))
 
     def transform(self, function: Callable[[Rows], Rows]) -> Data:
         """See `Data.transform`."""

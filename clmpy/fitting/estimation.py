@@ -2,26 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from clmpy.errors import ClmError
 from clmpy.fitting.control import progress
 from clmpy.fitting.diagnosis import diagnose
-from clmpy.fitting.fit import Fit
+from clmpy.fitting.few_clusters import few_clusters
+from clmpy.fitting.few_groups import few_groups
+from clmpy.fitting.fit import Deferred, Fit
+from clmpy.fitting.integration import with_chosen_rule
 from clmpy.fitting.problem import Problem, ScaledProblem
 from clmpy.fitting.sandwich import check_sandwich, sandwich
 from clmpy.fitting.search import search
-from clmpy.mixed.rules import AdaptiveQuadrature
+from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.newton import OptimizerOptions
 from clmpy.numerics.threads import BATCH_ROWS, idle_blas
 
 # Returns starting values for a scaled problem, or None to leave them to the search.
 Starter = Callable[[ScaledProblem], Floats | None]
-
-_NODE_COUNTS = (3, 5, 7, 9, 11, 15, 21, 27, 35, 51, 71, 99)
-_STILL_LOGLIK, _STILL_ERRORS = 1e-3, 2e-3
 
 
 def estimate(problem: Problem, starter: Starter | None = None, errors: bool = True) -> Fit:
@@ -41,36 +42,32 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
         idle_blas(batched and not needs_blas),
     ):
 
-        def fit_from(scaled: ScaledProblem, start: Floats | None, hessian: bool) -> Fit:
+        def fit_by(rule: Rule | None, start: Floats | None, hessian: bool) -> Fit | None:
+            own = scaled if rule is scaled.rule else replace(scaled, rule=rule)
             options = OptimizerOptions(control.tolerance, control.max_iterations, hessian, report)
-            if not (result := search(scaled, options, control.n_starts, start)[0]):
-                raise ClmError(
-                    "Some responses have probability zero wherever the search starts. The usual "
-                    "cause is an offset that is far too large: check its units."
-                )
-            diagnosis = diagnose(scaled, result, hessian)
-            return Fit(problem, scaled, result, diagnosis, diagnosis.covariance)
+            if not (result := search(own, options, control.n_starts, start)[0]):
+                return None
+            diagnosis = diagnose(own, result, hessian)
+            return Fit(problem, own, result, diagnosis, diagnosis.covariance)
 
-        if problem.options.rule == "auto" and scaled.grouping:
-            fit = _add_nodes(fit_from(scaled, start, False), fit_from)
-        else:
-            fit = fit_from(scaled, start, errors)
-    if not robust:
-        return fit
-    covariance, n_clusters = sandwich(fit.scaled, fit.x, fit.covariance)
-    return replace(fit, covariance=covariance, n_clusters=n_clusters)
+        wanted = problem.options.rule if scaled.rule else None
+        if not (fit := fit_by(scaled.rule, start, errors and not isinstance(wanted, str))):
+            raise ClmError(
+                "Some responses have probability zero wherever the search starts. The usual cause "
+                "is an offset that is far too large: check its units."
+            )
+        if scaled.rule and not isinstance(wanted, Rule):
+            fit = with_chosen_rule(fit, fit_by, errors)
+    if robust:
+        covariance, n_clusters = sandwich(fit.scaled, fit.x, fit.covariance)
+        fit = replace(fit, covariance=covariance, n_clusters=n_clusters)
+    if problem.options.small_sample and fit.at_supremum and (fit.n_clusters or fit.rule):
+        method = few_clusters if fit.n_clusters else few_groups
+        fit = replace(fit, correction=Deferred(partial(method, fit)))
+    return fit
 
 
-def _add_nodes(fit: Fit, fit_from: Callable[[ScaledProblem, Floats, bool], Fit]) -> Fit:
-    """Add nodes until neither the log-likelihood nor any estimate moves."""
-    assert fit.grouping
-    still = False
-    for rule in map(AdaptiveQuadrature, _NODE_COUNTS):
-        if still or rule.obstacle(fit.model, fit.grouping):
-            break
-        coarse, fit = fit, fit_from(replace(fit.scaled, rule=rule), fit.x, False)
-        moves = np.abs(fit.estimates - coarse.estimates) > _STILL_ERRORS * fit.standard_errors
-        still = (
-            rule.nodes > 3 and abs(fit.loglik - coarse.loglik) < _STILL_LOGLIK and not moves.any()
-        )
-    return replace(fit_from(fit.scaled, fit.x, True), nodes_sufficed=still)
+def under_rule(fit: Fit, rule: Rule) -> Fit:
+    """Refit under another integration rule, for a comparison."""
+    problem = replace(fit.problem, options=replace(fit.options, rule=rule))
+    return estimate(problem, lambda _: fit.x if fit.converged else None, errors=False)

@@ -1,8 +1,9 @@
 """A frozen fit, from which everything else is computed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.links import Link
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.posterior import GroupEffects, group_effects, mode_jacobians
-from clmpy.mixed.rules import AdaptiveQuadrature, Laplace, Rule
+from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.information import Covariance, Tridiagonal
 from clmpy.numerics.newton import OptimizeResult
@@ -24,6 +25,26 @@ from clmpy.numerics.objective import Objective
 from clmpy.numerics.unlocked import cached_property
 
 _UNMOVED = 1e-4  # of a typical move: no more than the error of the flat directions
+
+
+class Correction(NamedTuple):
+    """The allowance for few groups or clusters."""
+
+    reference: Reference | None = None
+    adjusted: "Fit | None" = None  # the maximum of the adjusted likelihood, in a mixed fit
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A correction that is computed on first use, and shared by the copies of a fit."""
+
+    compute: Callable[[], Correction] = Correction
+
+    @cached_property
+    def value(self) -> Correction:
+        """The correction."""
+        with np.errstate(all="ignore"):
+            return self.compute()
 
 
 @dataclass(frozen=True)
@@ -43,7 +64,8 @@ class Fit:
     diagnosis: Diagnosis
     covariance: Covariance  # robust, if that was chosen
     n_clusters: int | None = None
-    nodes_sufficed: bool = True  # False if nAGQ="auto" ran out of nodes
+    integral_is_accurate: bool = True  # False if a rule was to be chosen, and none was good enough
+    correction: Deferred = field(default_factory=Deferred)
 
     # What was fitted
 
@@ -109,7 +131,9 @@ class Fit:
 
     def on_rows(self, rows: Rows) -> "Fit":
         """Return the same estimates with other rows in memory, such as one partition's."""
-        return replace(self, problem=self.problem.with_rows(rows), scaled=self.scaled.on_rows(rows))
+        problem, scaled = self.problem.with_rows(rows), self.scaled.on_rows(rows)
+        correction = Deferred(partial(Correction, self.reference))  # without the other rows
+        return replace(self, problem=problem, scaled=scaled, correction=correction)
 
     def problem_for(self, rows: Rows) -> Problem:
         """State the same model for other rows: with this fit's rule, no sandwich and no display."""
@@ -190,10 +214,20 @@ class Fit:
         """The inverse information of `x`, which is `covariance` unless that is robust."""
         return self.diagnosis.covariance
 
-    @cached_property
+    @property
     def reference(self) -> Reference | None:
         """The reference distribution of tests and limits; None for the normal and χ²."""
-        return None
+        return self.correction.value.reference
+
+    @property
+    def is_corrected(self) -> bool:
+        """Whether a reference distribution was asked for and applies, without computing it."""
+        return self.correction.compute is not Correction
+
+    @property
+    def for_variances(self) -> "Fit":
+        """The fit from which the limits of variances come: that of the adjusted likelihood."""
+        return self.correction.value.adjusted or self
 
     @property
     def link(self) -> Link:
@@ -318,23 +352,6 @@ class Fit:
     def standard_errors(self) -> Floats:
         """The reported parameters' standard errors; NaN where there is none."""
         return np.where(self.has_error, np.sqrt(self.reported_covariance.variances()), np.nan)
-
-    def in_standard_errors(self, step: Floats) -> float:
-        """Return the largest move of a reported parameter under a small internal step."""
-        moves = self.jvp(step[:, None])[:, 0]
-        measured = self.standard_errors > 0
-        return float(np.abs(moves[measured] / self.standard_errors[measured]).max(initial=0))
-
-    @cached_property
-    def shift_by_quadrature(self) -> float | None:
-        """How far quadrature would move a Laplace estimate at most, in standard errors."""
-        if not self.grouping or self.rule != Laplace() or not self.converged:
-            return None
-        rule = AdaptiveQuadrature({1: 7, 2: 5}.get(self.model.n_effects, 3))
-        if rule.obstacle(self.model, self.grouping):
-            return None
-        gradient = self.likelihood(rule)(self.x).gradient
-        return self.in_standard_errors(self.model_covariance.times(gradient))
 
     # The groups' effects
 

@@ -16,9 +16,9 @@ from clmpy.likelihood.rows import Rows
 from clmpy.likelihood.thresholds import Thresholds
 from clmpy.links import Link
 from clmpy.mixed.grouping import Grouping
-from clmpy.mixed.rules import AdaptiveQuadrature, Laplace, Rule
+from clmpy.mixed.rules import Laplace, Rule
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.numerics.objective import Objective
+from clmpy.numerics.objective import Objective, Penalized, Penalty
 
 MAX_PARAMETERS, MAX_MIXED_PARAMETERS, MAX_STRUCTURED_LEVELS = 5_000, 2_000, 2_000
 
@@ -32,9 +32,10 @@ class ModelOptions:
     link: Link
     threshold: str = "flexible"
     guessing: float | None = 0.0  # None if estimated
-    rule: Rule | Literal["auto"] = Laplace()
+    rule: Rule | Literal["auto", "ep"] | None = None  # unless it is a rule, see `integration`
     cov_type: CovType = "nonrobust"
     control: Control = Control()
+    small_sample: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class ScaledProblem:
     placed_levels: Indices  # the declared levels that the model's levels stand for
     grouping: Grouping | None = None  # this and the rule are None without random effects
     rule: Rule | None = None
+    penalty: Penalty | None = None  # added to the log-likelihood
 
     @property
     def may_have_two_modes(self) -> bool:
@@ -59,8 +61,9 @@ class ScaledProblem:
         return bool(self.rule and self.rule.needs_mode and not self.model.family.log_concave)
 
     def likelihood(self) -> Objective:
-        """Make the log-likelihood."""
-        return self.data.likelihood(self.model, self.grouping, self.rule)
+        """Make the log-likelihood, with any penalty."""
+        objective = self.data.likelihood(self.model, self.grouping, self.rule)
+        return Penalized(objective, self.penalty) if self.penalty else objective
 
     def on_rows(self, rows: Rows) -> "ScaledProblem":
         """Scale other rows in the same way. They may use only the levels that have a place."""
@@ -121,7 +124,7 @@ class Problem:
         )
         check_size(full)
         grouping = data.grouping(full) if self.blocks else None
-        rule = _first_rule(options.rule, full, grouping) if grouping else None
+        rule = _first_rule(options, full, grouping) if grouping else None
         scaling = Scaling.of(full, data, float(counts.sum()))
         data = data.transform(scaling.scale_rows)
         return ScaledProblem(scaling.model, data, counts[placed], scaling, placed, grouping, rule)
@@ -135,13 +138,13 @@ def _placed(levels: Indices, rows: Rows) -> Rows:
     return replace(rows, level=np.searchsorted(levels, rows.level).astype(np.int32))
 
 
-def _first_rule(wanted: Rule | Literal["auto"], model: Model, grouping: Grouping) -> Rule:
+def _first_rule(options: ModelOptions, model: Model, grouping: Grouping) -> Rule:
     """Return the rule to start with, or refuse one that cannot be used."""
-    needed = AdaptiveQuadrature(1) if wanted == "auto" else wanted
-    if reason := needed.obstacle(model, grouping):
-        shown = wanted if wanted == "auto" else needed.nAGQ
-        raise ClmError(f"nAGQ={shown!r} is not possible: {reason}.")
-    return Laplace() if wanted == "auto" else wanted
+    if not isinstance(rule := options.rule, Rule):
+        return Laplace()
+    if reason := rule.obstacle(model, grouping):
+        raise ClmError(f"nAGQ={rule.nAGQ!r} is not possible: {reason}.")
+    return rule
 
 
 def check_size(model: Model) -> None:

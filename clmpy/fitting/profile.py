@@ -183,7 +183,7 @@ class Refitter:
 
 
 def _penalty(quantity: Quantity, aim: float, stiffness: float) -> Penalty:
-    def penalty(x: Floats) -> tuple[float, Floats, Floats]:
+    def penalty(x: Floats, _hessian: bool) -> tuple[float, Floats, Floats]:
         value, gradient = quantity.measure(x)
         moving = gradient[np.argmax(gradient != 0) :]
         pull = stiffness * (aim - value)

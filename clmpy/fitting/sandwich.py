@@ -1,5 +1,7 @@
 """The sandwich covariance A⁻¹ (Σ s s′) A⁻¹ (Huber 1967), with no small-sample factor."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -74,17 +76,22 @@ def _row_meat(model: Model, x: Floats, rows: Rows) -> Floats:
 
 def _unit_meat(model: Model, rule: Rule | None, x: Floats, rows: Rows) -> tuple[Floats, int]:
     """Return Σ s s′ over clusters, and their number."""
-    grouping = Grouping.of(rows.groups, model.widths) if model.blocks else None
-    units = independent_units(rows, grouping)
+    units = independent_units(rows, Grouping.of(rows.groups, model.widths) if rule else None)
     assert units is not None
-    count = int(units.max()) + 1
-    if grouping and rule:
-        assert grouping.outermost is not None
-        unit_of_group = np.zeros(rows.groups[grouping.outermost].max() + 1, dtype=np.int32)
-        unit_of_group[rows.groups[grouping.outermost]] = units
-        likelihood = MarginalLikelihood(model, rows, grouping, rule)
-        scores = likelihood.scores(x, grouping.outermost, unit_of_group)
-    else:
-        by_row = Conditional.at(model, rows, x).row_gradient()
-        scores = chain.gradient_by_group(model, rows, by_row, units, count, rows.nominal[0])
-    return scores.T @ scores, count
+    scores = score_function(model, rule, rows, units)(x)
+    return scores.T @ scores, len(scores)
+
+
+def score_function(
+    model: Model, rule: Rule | None, rows: Rows, units: Codes
+) -> Callable[[Floats], Floats]:
+    """Make the function from the parameters to the (units, p) scores of the rows' units."""
+    if rule:
+        rows = replace(rows, cluster=units)
+        return MarginalLikelihood(model, rows, Grouping.of(rows.groups, model.widths), rule).scores
+
+    def scores(x: Floats) -> Floats:
+        by_row, count = Conditional.at(model, rows, x).row_gradient(), int(units.max()) + 1
+        return chain.gradient_by_group(model, rows, by_row, units, count, rows.nominal[0])
+
+    return scores

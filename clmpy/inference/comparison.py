@@ -12,6 +12,8 @@ from clmpy.analysis import Analysis
 from clmpy.design.observations import RemoteObservations, distinct_rows
 from clmpy.errors import ClmError
 from clmpy.fitting.data import SideBySide
+from clmpy.fitting.estimation import under_rule
+from clmpy.fitting.integration import common_rule
 from clmpy.inference.tests import Test, likelihood_ratio, require_likelihood, tabulated
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.rows import Rows
@@ -28,11 +30,7 @@ def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
     """Return a row for each fit, smallest first, tested against the one before."""
     for analysis in analyses:
         require_likelihood(analysis, "Comparing fits", "wald_test() on the larger fit")
-    if len({a.fit.rule for a in analyses if a.fit.model.blocks}) > 1:
-        raise ClmError(
-            "These mixed fits use different integration rules, so their likelihoods are not "
-            "comparable. Refit them with one nAGQ."
-        )
+    analyses, notes = with_one_rule(analyses)
     ordered = sorted(analyses, key=lambda analysis: analysis.fit.model.size)
     tests, untested = [Test()], Test(note=_NOT_NESTED)
     for smaller, larger in pairwise(ordered):
@@ -44,7 +42,26 @@ def compare(analyses: Sequence[Analysis]) -> pd.DataFrame:
         columns=["model", "n_params", "llf", "aic", "bic"],
     )
     table = pd.concat([figures, table.reset_index(drop=True)], axis=1)
-    return Table.of(table, "Likelihood-ratio tests", ["Each fit is tested against the one above."])
+    return Table.of(
+        table, "Likelihood-ratio tests", ["Each fit is tested against the one above.", *notes]
+    )
+
+
+def with_one_rule(analyses: Sequence[Analysis]) -> tuple[Sequence[Analysis], list[str]]:
+    """Bring mixed fits to one integration rule, with a note if any had to be refitted."""
+    mixed = [analysis.fit for analysis in analyses if analysis.fit.rule]
+    if len({fit.rule for fit in mixed}) < 2:
+        return analyses, []
+    if (rule := common_rule(mixed)) is None:
+        raise ClmError(
+            "These mixed fits use different integration rules, so their likelihoods are not "
+            "comparable. Refit them with one nAGQ, or leave nAGQ out."
+        )
+    refitted = [
+        a if a.fit.rule in (None, rule) else replace(a, fit=under_rule(a.fit, rule))
+        for a in analyses
+    ]
+    return refitted, [f"The mixed fits were brought to one integration rule: {rule}."]
 
 
 def is_nested_in(smaller: Analysis, larger: Analysis) -> bool:

@@ -10,7 +10,6 @@ from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, suggest
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance
-from clmpy.numerics.normal import critical_value
 from clmpy.significance import NullDistribution, reported_gradients
 
 Transform = Callable[[Floats], Floats]
@@ -134,9 +133,14 @@ def wald_limits(analysis: Analysis, null: NullDistribution, alpha: float) -> Flo
 
 
 def _variance_limits(analysis: Analysis, j: int, bounded: _Range, alpha: float) -> Floats:
-    """Return the Wald limits of an sd or a correlation."""
+    """Return the Wald limits of an sd or a correlation, from any adjusted likelihood."""
     fit = analysis.fit
-    return bounded.limits(fit.estimates[j], critical_value(alpha) * fit.standard_errors[j])
+    if not fit.has_error[j]:
+        return np.full(2, np.nan)
+    source = fit.for_variances if fit.for_variances.has_error[j] else fit
+    # Under a clustered covariance the reference applies; under the adjusted likelihood it has none.
+    null = NullDistribution.each(source, lambda: reported_gradients(source)[j])
+    return bounded.limits(source.estimates[j], null.critical(alpha) * source.standard_errors[j])
 
 
 def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:

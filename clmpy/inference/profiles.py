@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Real
 from operator import itemgetter
 
@@ -40,7 +41,7 @@ def confidence_limits(
     if method == "profile":
         require_likelihood(analysis, "A profile", "method='wald'")
     can_profile = fit.at_supremum and fit.options.cov_type == "nonrobust"
-    roots = np.broadcast_to(null.critical(alpha), len(names))
+    roots = np.broadcast_to(null.critical_root(alpha), len(names))
     profiler, failed = Profiler(analysis), []
     for row, j in enumerate(chosen):
         wanted = method == "profile" or (fit.on_boundary[j] and can_profile)
@@ -72,10 +73,11 @@ def profile_curves(
                 continue
             name = analysis.parameters.names[j]
             raise ClmError(f"{name!r} has no estimate to profile. See its note in tidy().")
-        profile, to_reported = profiler.profile(j)
+        source = profiler if j < fit.full_model.layout.random.start else profiler.for_variances
+        profile, to_reported = source.profile(j)
         nulls[analysis.parameters.names[j]] = own = null.map(itemgetter(j))
-        points = profile.curve(float(np.fmax(z, own.critical(alpha))))
-        largest = profiler.largest_drop(j)
+        points = profile.curve(float(np.fmax(z, own.critical_root(alpha))))
+        largest = source.largest_drop(j)
         centre = to_reported(profile.centre.value)
         drops = {(to_reported(p.value), min(max(p.drop, 0), largest)) for p in points}
         for value, drop in sorted(drops):
@@ -111,7 +113,13 @@ class Profiler:
 
     def variance_limits(self, j: int, alpha: float) -> list[float]:
         """Return the profile limits of an sd or a correlation."""
-        return self.limits(j, critical_value(alpha))
+        return self.for_variances.limits(j, critical_value(alpha))
+
+    @cached_property
+    def for_variances(self) -> "Profiler":
+        """The profiles of the adjusted likelihood if there is one, and otherwise these."""
+        adjusted = self._fit.for_variances
+        return self if adjusted is self._fit else Profiler(replace(self._analysis, fit=adjusted))
 
     def largest_drop(self, j: int) -> float:
         """Return the largest drop of a correlation's profile: that with one of its sds at zero."""

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis import Analysis
+from clmpy.analysis import Analysis, analyse
 from clmpy.design.design import make_design
 from clmpy.design.observations import Observations
 from clmpy.design.reading import extend
@@ -144,7 +144,8 @@ def stepwise(analysis: Analysis, scope: Sequence[Term], direction: str, criterio
     seen = best.design.observations
     if seen.warnings:  # those may be about a column that was not chosen
         best = on_observations(best, extend(seen, best.formulas, None, {}))
-    return best.refit(best.formulas, errors=True)
+    # The search kept to one integration rule. The result has the options that were asked for.
+    return analyse(best.design, analysis.fit.options, best.starter(best.design))
 
 
 class _Search:

@@ -32,7 +32,7 @@ class Test(NamedTuple):
     def of(
         cls, df: float, statistic: float, note: str = "", null: NullDistribution = ASYMPTOTIC
     ) -> "Test":
-        """Refer a statistic to its null distribution."""
+        """Refer a Wald statistic to its null distribution."""
         p_value = null.chi_square_tail(statistic, df)
         note = " ".join(filter(None, [str(null.noted("")), note]))
         return cls(df, statistic, p_value, note, *map(float, null.columns().values()))
@@ -40,7 +40,7 @@ class Test(NamedTuple):
 
 def tabulated(tests: Mapping[str, Test], *fits: Fit) -> pd.DataFrame:
     """Return a row for each test, with `den_df` and `inflation` if a fit has a reference."""
-    adjusted = ["den_df", "inflation"] * any(fit.reference is not None for fit in fits)
+    adjusted = ["den_df", "inflation"] * any(fit.is_corrected for fit in fits)
     names = ["df", "statistic", *adjusted, "p_value", "note"]
     columns = {name: [getattr(test, name) for test in tests.values()] for name in names}
     return pd.DataFrame(columns, list(tests))
@@ -117,7 +117,8 @@ def likelihood_ratio(
     # Only a test of regression coefficients is adjusted: none of variances or of the link.
     inner, outer = (fit.model.size - fit.model.layout.family.start for fit in fits)
     null = NullDistribution.joint(larger.fit, gradients) if inner == outer else ASYMPTOTIC
-    test = Test.of(df, statistic, " ".join(notes), null)
+    test = Test.of(df, float(null.as_wald(statistic)), " ".join(notes), null)
+    test = test._replace(statistic=statistic)
     if mixture:
         return test._replace(p_value=(test.p_value + null.chi_square_tail(statistic, df - 1)) / 2)
     return test

@@ -10,6 +10,7 @@ import pandas as pd
 from clmpy.analysis import Analysis
 from clmpy.design.columns import label
 from clmpy.errors import ClmError
+from clmpy.fitting.fit import Fit
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
@@ -100,19 +101,27 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     def root_share(x: Floats, factor: int) -> tuple[float, Floats]:
         return shares(x)[factor] ** 0.5, slopes(lambda at: shares(at) ** 0.5, x)[factor]
 
-    share, jacobian = shares(fit.x), slopes(shares, fit.x)
-    undetermined = np.abs(jacobian @ fit.covariance.flat).sum(axis=1) > 1e-3 * share
-    error = np.linalg.norm(jacobian @ fit.covariance.root, axis=1)
-    error[(share == 0) | undetermined] = np.nan
-    null = NullDistribution.each(fit, lambda: jacobian * np.isfinite(error)[:, None])
+    def with_errors(source: Fit) -> tuple[Floats, Floats, Floats]:
+        share, jacobian = shares(source.x), slopes(shares, source.x)
+        undetermined = np.abs(jacobian @ source.covariance.flat).sum(axis=1) > 1e-3 * share
+        error = np.linalg.norm(jacobian @ source.covariance.root, axis=1)
+        return share, np.where((share == 0) | undetermined, np.nan, error), jacobian
+
+    share, error, _ = with_errors(fit)
+    undetermined = (share > 0) & np.isnan(error)
+    adjusted = fit.for_variances  # the limits come from the adjusted likelihood
+    centre, spread, jacobian = with_errors(adjusted)
+    null = NullDistribution.each(adjusted, lambda: jacobian * np.isfinite(spread)[:, None])
     z = np.broadcast_to(null.critical(alpha), share.shape)
-    odds = np.exp(-z * error / np.maximum(share * (1 - share), 1e-300))
-    lower, upper = share * odds / (share * odds + 1 - share), share / (share + (1 - share) * odds)
+    odds = np.exp(-z * spread / np.maximum(centre * (1 - centre), 1e-300))
+    lower = centre * odds / (centre * odds + 1 - centre)
+    upper = centre / (centre + (1 - centre) * odds)
     if fit.at_supremum and fit.options.cov_type == "nonrobust":
-        for factor in np.flatnonzero(share == 0).tolist():  # a boundary is profiled
+        for factor in np.flatnonzero(share * centre == 0).tolist():  # a boundary is profiled
             from clmpy.inference.profiles import Profiler  # on use: a summary does not need it
 
-            profile = Profiler(analysis).of(partial(root_share, factor=factor), 0, 1, False)
+            measure, inside = partial(root_share, factor=factor), centre[factor] > 0
+            profile = Profiler(analysis).for_variances.of(measure, 0, 1, inside)
             lower[factor], upper[factor] = 0, profile.limit(z[factor], 1) ** 2
     columns = {
         "estimate": share,

@@ -75,11 +75,16 @@ class Family:
         return guessing_at(free[-1]) if self.guessing is None else self.guessing
 
     def terms(
-        self, free: Floats, bounds: Floats, inv_scale: Floats | None, weights: Floats
+        self,
+        free: Floats,
+        bounds: Floats,
+        inv_scale: Floats | None,
+        weights: Floats,
+        out: Floats | None = None,
     ) -> Floats:
         """Run the row kernel."""
         link, guessing = self.link_at(free), self.guessing_at(free)
-        return row_terms(link, bounds, inv_scale, weights, guessing, self.n_choices)
+        return row_terms(link, bounds, inv_scale, weights, guessing, self.n_choices, out)
 
     def sensitivities(
         self, free: Floats, bounds: Floats, inv_scale: Floats | None, weights: Floats, terms: Floats

@@ -29,19 +29,22 @@ def row_terms(
     weights: Floats,
     guessing: float = 0.0,
     n_choices: int = 1,
+    out: Floats | None = None,
 ) -> Floats:
     """Return the (8, n) terms for (2, n) bounds, which `inv_scale`, 1 / sd, standardises.
 
-    Bounds in the wrong order give a log-probability of -inf.
+    Bounds in the wrong order give a log-probability of -inf. A given `out` may have only the three
+    lines up to FIRST.
     """
     standard = bounds if inv_scale is None else bounds * inv_scale
     inv_scale = _UNIT if inv_scale is None else inv_scale
-    out = np.empty((8, weights.size))
+    out = np.empty((8, weights.size)) if out is None else out
     tails = link.tails(standard.ravel(), NO_LIFT)
     if _interval(standard, tails, inv_scale, weights, 1 - guessing, guessing / n_choices, out):
         lost = np.flatnonzero(out[LOG_P] == -np.inf)
         inv_scale = inv_scale[lost] if inv_scale.size else inv_scale
-        out[:, lost] = _lifted(link, standard.take(lost, axis=1), inv_scale, weights[lost])
+        lifted = _lifted(link, standard.take(lost, axis=1), inv_scale, weights[lost])
+        out[:, lost] = lifted[: len(out)]
     return out
 
 
@@ -83,18 +86,19 @@ def _interval(
         unit = inv_scale[i] if inv_scale.size else 1.0
         ratio = keep * unit / p
         first_u, first_l = density_u[i] * ratio, -density_l[i] * ratio
-        moment1 = first_u + first_l
-        second_u = first_u * (slope_u[i] * unit - moment1)
-        second_l = first_l * (slope_l[i] * unit - moment1)
-        moment2 = second_u + second_l + moment1 * moment1
         out[0, i] = w * log(p) if sound else -np.inf
         out[1, i], out[2, i] = w * first_u, w * first_l
-        out[3, i], out[4, i] = w * second_u, w * second_l
-        out[5, i] = -w * first_u * first_l
-        out[6, i] = w * (
-            first_u * (curvature_u[i] * unit * unit - moment2) - 2 * moment1 * second_u
-        )
-        out[7, i] = w * (
-            first_l * (curvature_l[i] * unit * unit - moment2) - 2 * moment1 * second_l
-        )
+        if len(out) > 3:
+            moment1 = first_u + first_l
+            second_u = first_u * (slope_u[i] * unit - moment1)
+            second_l = first_l * (slope_l[i] * unit - moment1)
+            moment2 = second_u + second_l + moment1 * moment1
+            out[3, i], out[4, i] = w * second_u, w * second_l
+            out[5, i] = -w * first_u * first_l
+            out[6, i] = w * (
+                first_u * (curvature_u[i] * unit * unit - moment2) - 2 * moment1 * second_u
+            )
+            out[7, i] = w * (
+                first_l * (curvature_l[i] * unit * unit - moment2) - 2 * moment1 * second_l
+            )
     return lost

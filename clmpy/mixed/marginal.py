@@ -102,15 +102,17 @@ class MarginalLikelihood(Objective):
             matrix[location, location] = block
         return inverse @ (matrix + matrix.T) @ inverse.T / 2
 
-    def scores(self, x: Floats, factor: int, cluster_of_group: Codes) -> Floats:
-        """Return the gradient of each cluster, a union of groups of the outermost factor."""
-        n_clusters = int(cluster_of_group.max()) + 1
-        result = np.zeros((n_clusters, self.model.size))
+    def scores(self, x: Floats) -> Floats:
+        """Return the gradient of each of the rows' clusters, which hold whole groups."""
+        assert self._rows.cluster is not None
+        result = np.zeros((int(self._rows.cluster.max()) + 1, self.model.size))
         for batch in self.batches:
             integrand, mode = batch.mode_at(x)
-            assert mode is not None
-            cluster = cluster_of_group[batch.rows.groups[factor]]
-            result += batch.gradient_by_unit(batch.integrate(integrand, mode), cluster, n_clusters)
+            integral, clusters = mode and batch.integrate(integrand, mode), batch.rows.cluster
+            assert clusters is not None
+            result += (
+                batch.gradient_by_unit(integral, clusters, len(result)) if integral else np.nan
+            )
         return result
 
     def _location_information(self, x: Floats) -> Floats | None:
@@ -139,7 +141,7 @@ class Batch:
                 f"{MAX_CROSSED:,}. Drop a random slope or a factor, or fit fewer groups."
             )
         self.pattern = Pattern(rows.groups, model.effects_of, grouping)
-        self.integrate = rule.integrator(model, self.pattern, grouping)
+        self.integrate = rule.integrator(model, rows.groups, self.pattern, grouping)
         self._x: Floats | float = np.inf
         self._b = np.zeros(self.pattern.size)
         self._solver: Solver | None = None
@@ -162,7 +164,9 @@ class Batch:
         integrand, mode = Integrand.of(model, rows, self.pattern, x), None
         if (self._needs_mode or information) and not (mode := self.mode_of(integrand)):
             return impossible(x)
-        value, by_row, by_loading = self.integrate(integrand, mode)  # type: ignore[arg-type]
+        if not (integral := self.integrate(integrand, mode)):  # type: ignore[arg-type]
+            return impossible(x)
+        value, by_row, by_loading = integral
         gradient = chain.gradient(model, rows, by_row)
         gradient[model.layout.random] = (rows.effects @ by_loading.T)[model.cov_entries]
         matrix = average_information(integrand, mode) if information and mode else None

@@ -6,35 +6,26 @@ transpose of the path's part of L. U is upper triangular, so an outer group's ef
 its own coordinates of z alone, and the sum over nodes nests as the groups do.
 """
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.bounds import RowGradient
-from clmpy.likelihood.row_kernel import FIRST, LOG_P
+from clmpy.likelihood.row_kernel import LOG_P
 from clmpy.mixed.cholesky import Cholesky
 from clmpy.mixed.laplace import Partials, total_derivatives
 from clmpy.mixed.modes import Integral, Integrand, Mode
+from clmpy.mixed.nodes import SLAB, AtNodes, normal_grid
 from clmpy.mixed.pattern import Pattern
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.compiled import CODES, MATRIX, OUT_MATRIX, VECTOR, kernel, unsigned
 from clmpy.numerics.products import scatter
 
-_SLAB = 16_000  # rows × nodes in one call of the row kernel
 _KEPT = 4_000_000  # up to this many rows × nodes, the first pass is kept for the second
 # The plain rule puts its nodes at the roots of the Hermite polynomials for exp(-x²), as R's
 # does. That is narrower than the prior, and so nearer to a group's posterior.
 _PLAIN_SPREAD = 0.5**0.5
-
-
-@functools.cache
-def normal_grid(n_nodes: int, dimensions: int) -> tuple[Floats, Floats]:
-    """Return the product rule for a standard normal vector; the first coordinate runs fastest."""
-    nodes, weights = hermegauss(n_nodes)
-    index = np.indices((n_nodes,) * dimensions).reshape(dimensions, -1)[::-1].T
-    return nodes[index], np.log(weights / weights.sum())[index].sum(axis=1)
 
 
 class Quadrature:
@@ -82,31 +73,16 @@ class Quadrature:
 
         Those are the derivative in the mode, and minus that in L, leaving out that of -log|L|.
         """
-        model, rows, z, leaf = integrand.model, integrand.rows, self._nodes, self._leaf
+        model, z, leaf = integrand.model, self._nodes, self._leaf
         loadings = integrand.loadings[self._path]
         centre, spread, log_volume = self._placement(mode, cholesky)
         bounds = integrand.bounds if mode is None else mode.point.bounds
         spread_by_row = spread.transpose(1, 2, 0).take(leaf, axis=2)
-        reach = np.einsum("xyi,xi->yi", spread_by_row, loadings)  # shift per unit of z
+        reach = np.einsum("xyi,xi->yi", spread_by_row, loadings, order="C")  # shift per unit of z
 
         effects = centre[:, :, None] + spread @ z.T
         joint = -np.einsum("lx,lxz,lxz->lz", self._share / 2, effects, effects)
-        keep = len(z) * len(rows) <= _KEPT
-        kept = []
-        for nodes, log_p, slopes in self._slabs(integrand, bounds, reach, with_family=keep):
-            scatter(leaf, log_p, rows.nominal[0], joint[:, nodes])
-            if keep:
-                kept.append((nodes, log_p, slopes))
-        value, posterior = self._sum_over_nodes(joint)
-
-        # Posterior means of each row's slopes, and of its g z.
-        means = np.zeros((2 + model.family.n_free, len(rows)))
-        moment = np.zeros_like(loadings)
-        by_node = np.ascontiguousarray(posterior.T)
-        for nodes, _, slopes in kept or self._slabs(integrand, bounds, reach, with_family=True):
-            slopes *= by_node[nodes].take(leaf, axis=1)
-            means += slopes.sum(axis=1)
-            moment -= np.einsum("zx,zi->xi", z[nodes], slopes[0] + slopes[1])
+        value, posterior, means, moment = self._posterior_means(integrand, bounds, reach, joint)
         slope, by_scale = -means[0] - means[1], np.empty(0)
         if model.n_scale:
             by_scale = chain.log_scale_slope(chain.finite(bounds), means[:2])
@@ -140,30 +116,35 @@ class Quadrature:
         spread = 1 / upper if depth == 1 else np.linalg.inv(upper)
         return mode.point.b[self._columns], spread, -cholesky.log_determinant / 2
 
-    def _slabs(
-        self, integrand: Integrand, bounds: Floats, reach: Floats, with_family: bool
-    ) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Yield some nodes, ℓ at them as (nodes, n), and its slopes in bounds and family."""
-        family, n = integrand.model.family, bounds.shape[1]
-        step = min(max(1, _SLAB // n), len(self._nodes))
-        weights = np.tile(integrand.rows.weights, step)
-        inv_scale = None if integrand.inv_scale is None else np.tile(integrand.inv_scale, step)
-        for start in range(0, len(self._nodes), step):
-            nodes = slice(start, start + step)
-            shift = np.einsum("zx,xi->zi", self._nodes[nodes], reach)
-            arguments = (
-                integrand.free,
-                (bounds[:, None] - shift).reshape(2, -1),
-                None if inv_scale is None else inv_scale[: shift.size],
-                weights[: shift.size],
-            )
-            terms = family.terms(*arguments)
-            slopes = terms[FIRST].copy()
-            if with_family and family.n_free:
-                slopes = np.vstack([slopes, family.sensitivities(*arguments, terms)[0][:, LOG_P]])
-            if not np.isfinite(slopes.sum()):  # an impossible node has no posterior weight
-                slopes[~np.isfinite(slopes)] = 0
-            yield nodes, terms[LOG_P].reshape(-1, n), slopes.reshape(len(slopes), -1, n)
+    def _posterior_means(
+        self, integrand: Integrand, bounds: Floats, reach: Floats, joint: Floats
+    ) -> tuple[float, Floats, Floats, Floats]:
+        """Add the rows to the (leaves, nodes) log-prior `joint`, and sum over the nodes.
+
+        Returns the sum, the nodes' posterior, and each row's posterior means of its derivatives in
+        bounds and family, and of its g z.
+        """
+        n, z, lines = bounds.shape[1], self._nodes, 3 + integrand.model.family.n_free
+        step = min(max(1, SLAB // n), len(z))
+        slabs = [slice(start, start + step) for start in range(0, len(z), step)]
+        keep, at_nodes = len(z) * n <= _KEPT, AtNodes(integrand, integrand.rows.weights, step * n)
+        store = np.empty((len(slabs) if keep else 1, lines * step * n))
+
+        def terms(k: int, compute: bool) -> Floats:
+            out = store[k * keep, : lines * len(z[slabs[k]]) * n].reshape(lines, -1)
+            if compute:
+                at_nodes(bounds, reach, z[slabs[k]], slice(0, n), out)
+            return out
+
+        by_node = np.ascontiguousarray(joint.T)
+        for k, nodes in enumerate(slabs):
+            _add_by_leaf(self._leaf, terms(k, True)[LOG_P], by_node[nodes])
+        value, posterior = self._sum_over_nodes(by_node.T)
+        by_node = np.ascontiguousarray(posterior.T)
+        means, moment = np.zeros((lines - 1, n)), np.zeros_like(reach)
+        for k, nodes in enumerate(slabs):
+            _add_means(self._leaf, terms(k, not keep), by_node[nodes], z[nodes], means, moment)
+        return value, posterior, means, moment
 
     def _sum_over_nodes(self, joint: Floats) -> tuple[float, Floats]:
         """Sum out each factor in turn, from the leaves outward; return the nodes' posterior too."""
@@ -184,3 +165,36 @@ class Quadrature:
         for parent, conditional in zip(self._parents[::-1], conditionals[::-1], strict=True):
             posterior = (conditional * posterior[parent][:, :, None]).reshape(parent.size, -1)
         return joint.sum(), posterior
+
+
+@kernel(CODES, VECTOR, OUT_MATRIX)
+def _add_by_leaf(leaf: Codes, log_p: Floats, joint: Floats) -> None:
+    """Add each row's ℓ at each node to the (nodes, leaves) table."""
+    n = leaf.size
+    for k in range(len(joint)):
+        line, own = joint[k], log_p[k * n : (k + 1) * n]
+        for i in range(n):
+            line[unsigned(leaf[i])] += own[i]
+
+
+@kernel(CODES, MATRIX, MATRIX, MATRIX, OUT_MATRIX, OUT_MATRIX)
+def _add_means(
+    leaf: Codes, terms: Floats, posterior: Floats, nodes: Floats, means: Floats, moment: Floats
+) -> None:
+    """Weight the rows' derivatives by the (nodes, leaves) posterior, skipping impossible nodes."""
+    n = leaf.size
+    weight, slope = np.empty(n), np.empty(n)
+    for k in range(len(nodes)):
+        line = posterior[k]
+        for i in range(n):
+            weight[i], slope[i] = line[unsigned(leaf[i])], 0.0
+        for j in range(len(means)):
+            own, total, share = terms[j + 1, k * n : (k + 1) * n], means[j], 1.0 * (j < 2)
+            for i in range(n):
+                term = weight[i] * own[i] if weight[i] > 0 else 0.0
+                total[i] += term
+                slope[i] -= share * term
+        for x in range(len(moment)):
+            total = moment[x]
+            for i in range(n):
+                total[i] += nodes[k, x] * slope[i]

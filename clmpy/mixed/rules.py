@@ -10,12 +10,14 @@ from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.laplace import laplace
 from clmpy.mixed.modes import Integral, Integrand, Mode
 from clmpy.mixed.pattern import Pattern
+from clmpy.mixed.propagation import CorrectedPropagation, Propagation
 from clmpy.mixed.quadrature import Quadrature
+from clmpy.numerics.arrays import Codes
 
 MAX_NODES, MAX_GRID, MAX_DIMENSIONS = 100, 20_000, 4
 
-# A rule set up for one batch. The mode may be None if the rule does not need it.
-Integrator = Callable[[Integrand, Mode], Integral]
+# A rule set up for one batch. It returns None if it fails, and gets no mode unless it needs one.
+Integrator = Callable[[Integrand, Mode], Integral | None]
 
 
 class Rule(ABC):
@@ -29,7 +31,9 @@ class Rule(ABC):
         """The value of `nAGQ=` that chooses this rule."""
 
     @abstractmethod
-    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+    def integrator(
+        self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
+    ) -> Integrator:
         """Set the rule up for a batch."""
 
     def n_points(self, model: Model) -> int:
@@ -47,7 +51,9 @@ class Laplace(Rule):
 
     nAGQ: ClassVar[int] = 1
 
-    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+    def integrator(
+        self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
+    ) -> Integrator:
         """See `Rule.integrator`."""
         return laplace
 
@@ -66,12 +72,12 @@ class _GaussHermite(Rule):
         if grouping.crossed:
             return (
                 "the grouping factors are crossed, so the likelihood does not split into small "
-                "integrals. Use nAGQ=1 (Laplace)"
+                "integrals. Use nAGQ='auto' or 'ep'"
             )
         if model.n_effects > MAX_DIMENSIONS:
             return (
                 f"a row has {model.n_effects} random effects, and quadrature takes at most "
-                f"{MAX_DIMENSIONS}. Use nAGQ=1 (Laplace)"
+                f"{MAX_DIMENSIONS}. Use nAGQ='auto' or 'ep'"
             )
         if self.nodes > (most := min(MAX_NODES, int(MAX_GRID ** (1 / model.n_effects)))):
             grid = min(self.nodes, 10**9) ** model.n_effects
@@ -94,7 +100,9 @@ class AdaptiveQuadrature(_GaussHermite):
         """See `Rule.nAGQ`."""
         return self.nodes
 
-    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+    def integrator(
+        self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
+    ) -> Integrator:
         """See `Rule.integrator`."""
         return self._quadrature(model, pattern, grouping).adaptive
 
@@ -113,12 +121,34 @@ class PlainQuadrature(_GaussHermite):
         """See `Rule.nAGQ`."""
         return -self.nodes
 
-    def integrator(self, model: Model, pattern: Pattern, grouping: Grouping) -> Integrator:
+    def integrator(
+        self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
+    ) -> Integrator:
         """See `Rule.integrator`."""
         return self._quadrature(model, pattern, grouping).plain
 
     def __str__(self) -> str:
         return f"plain Gauss-Hermite, {self.nodes} nodes"
+
+
+@dataclass(frozen=True)
+class ExpectationPropagation(Rule):
+    """Expectation propagation, corrected by quadrature where the innermost groups allow that."""
+
+    sweeps: int | None = None  # if given, so many sweeps and no correction: a cheap, rough value
+    nAGQ: ClassVar[str] = "ep"
+
+    def integrator(
+        self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
+    ) -> Integrator:
+        """See `Rule.integrator`."""
+        innermost = grouping.chain[0]
+        if self.sweeps or not CorrectedPropagation.applies_to(model.widths[innermost]):
+            return Propagation(self.sweeps)
+        return CorrectedPropagation(groups[innermost], model.effects_of[innermost])
+
+    def __str__(self) -> str:
+        return "expectation propagation"
 
 
 def rule_for(nAGQ: int) -> Rule:

@@ -12,7 +12,8 @@ from clmpy.numerics.information import Information, plus_trailing
 DIFFERENCE_STEP = 1e-6  # for parameters of order 1, whose gradient is good to about 1e-12
 
 # A function of x: its value, its gradient, and minus its Hessian in the last so many entries.
-Penalty = Callable[[Floats], tuple[float, Floats, Floats]]
+# That matrix may be a rough one, unless the second argument is True.
+Penalty = Callable[[Floats, bool], tuple[float, Floats, Floats]]
 
 
 class Evaluation(NamedTuple):
@@ -64,7 +65,7 @@ class Penalized(Objective):
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
         """Evaluate the sum."""
-        value, gradient, matrix = self._penalty(x)
+        value, gradient, matrix = self._penalty(x, False)
         if not value > -np.inf:
             return impossible(x)
         point = self._objective(x, information)
@@ -73,11 +74,11 @@ class Penalized(Objective):
 
     def observed_information(self, x: Floats) -> Information:
         """See `Objective.observed_information`."""
-        return self.with_penalty(self._objective.observed_information(x), x)
+        return plus_trailing(self._objective.observed_information(x), self._penalty(x, True)[2])
 
     def with_penalty(self, information: Information, x: Floats) -> Information:
-        """Add the penalty's information at `x` to the objective's."""
-        return plus_trailing(information, self._penalty(x)[2])
+        """Add the penalty's rough information at `x` to the objective's."""
+        return plus_trailing(information, self._penalty(x, False)[2])
 
 
 def gradient_differences(objective: Objective, x: Floats, steps: Floats) -> Floats:

@@ -91,7 +91,7 @@ def _draw_profile(
     if logarithmic:
         axis.set_xscale("log")
     for alpha in (0.05, 0.01):
-        if np.isnan(height := np.exp(-(null.critical(alpha) ** 2) / 2)):
+        if np.isnan(height := np.exp(-(null.critical_root(alpha) ** 2) / 2)):
             continue
         axis.axhline(height, color=MUTED, lw=0.7, ls=":")
         place = {"transform": axis.get_yaxis_transform(), "ha": "right", "va": "bottom"}

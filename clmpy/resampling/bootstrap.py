@@ -18,7 +18,7 @@ from clmpy.fitting.estimation import estimate
 from clmpy.fitting.fit import Fit
 from clmpy.fitting.problem import Problem
 from clmpy.fitting.warm_starts import same_estimates
-from clmpy.inference.comparison import aligned_rows, compare, is_nested_in
+from clmpy.inference.comparison import aligned_rows, compare, is_nested_in, with_one_rule
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
@@ -174,7 +174,9 @@ def bootstrap_ratio(
     """Refer the likelihood ratio to those of responses drawn from the smaller fit."""
     table = pd.DataFrame(compare([first, second]))
     table = table.drop(columns=["den_df", "inflation"], errors="ignore")
-    smaller, larger = sorted([first, second], key=lambda analysis: analysis.fit.model.size)
+    smaller, larger = sorted(
+        with_one_rule([first, second])[0], key=lambda analysis: analysis.fit.model.size
+    )
     if not is_nested_in(smaller, larger) or np.isnan(observed := table["statistic"].iloc[1]):
         raise ClmError(f"These fits have no likelihood ratio to bootstrap. {table['note'].iloc[1]}")
     frequencies(smaller, "The bootstrap")

@@ -9,11 +9,18 @@ from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
 from clmpy.fitting.diagnosis import QUADRATURE_ERROR
 from clmpy.fitting.fit import Fit
-from clmpy.mixed.rules import PlainQuadrature
+from clmpy.mixed.rules import Laplace, PlainQuadrature
 from clmpy.numerics.arrays import Mask
 
-_SIZEABLE_SHIFT = 0.2  # standard errors
-_FEW_CLUSTERS = 20
+_LAPLACE_KEPT = (
+    "Laplace's approximation is inaccurate for these groups, and the search with an accurate "
+    "integral did not converge, so the estimates are Laplace's and may be biased. Use a "
+    "lighter-tailed link, simplify the random terms, or try plain quadrature, such as nAGQ=-40."
+)
+_OUT_OF_NODES = (
+    "Quadrature stopped at its limit of nodes while the fit was still moving. Compare with a "
+    "smaller nAGQ to see how much that matters."
+)
 
 
 def warnings_of(analysis: Analysis) -> list[ClmWarning]:
@@ -37,13 +44,8 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
                 "Merge sparse levels, or use a location or scale effect instead."
             )
         )
-    if not fit.nodes_sufficed:
-        found.append(
-            ClmWarning(
-                f"nAGQ='auto' stopped at its limit ({fit.rule}) while the fit was "
-                "still moving. Compare with fewer nodes to see how much that matters."
-            )
-        )
+    if not fit.integral_is_accurate:
+        found.append(ClmWarning(_LAPLACE_KEPT if fit.rule == Laplace() else _OUT_OF_NODES))
     return found
 
 
@@ -97,6 +99,8 @@ def _divergence(analysis: Analysis) -> str:
         terms = quote(_terms(analysis, fit.undetermined))
         cause = f"Separation by {terms}" if terms else "A limit is never reached"
         advice = "Merge sparse levels or simplify the model"
+        if fit.diverging == "scale" and analysis.formulas.location.offsets:
+            advice = "Beside an offset, a scale column's origin is part of the model: centre it"
     rest = "The other estimates, likelihood-ratio tests and profile intervals still hold"
     if not fit.at_supremum:
         rest = "The search stopped on the way, so none of its numbers can be trusted"
@@ -133,26 +137,16 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
     if fit.tied and fit.model.n_nominal == 1:
         yield "Boundary fit: thresholds coincide around a level that is rarely or never used."
     yield from _boundary_notes(analysis)
-    if (shift := fit.shift_by_quadrature or 0) > _SIZEABLE_SHIFT:
-        yield (
-            f"Laplace's approximation is rough for these groups: quadrature would move an "
-            f"estimate by about {shift:.1f} standard errors. Refit with nAGQ='auto'."
-        )
     if (change := _change_by_one_node(fit)) > QUADRATURE_ERROR:
         yield (
             f"Plain quadrature is rough for these groups: one more node would change the "
             f"log-likelihood by {change:.2g}. Refit with more nodes, or with nAGQ='auto'."
         )
-    sizes = zip(analysis.formulas.groups, analysis.group_counts, strict=True)
-    if few := [
-        f"{count} groups of {term.name!r}" for term, count in sizes if count < _FEW_CLUSTERS
-    ]:
+    if fit.options.small_sample and fit.rule and fit.at_supremum and not fit.reference:
         yield (
-            f"With only {' and '.join(few)}, the sd tends to be too small, and so do the p-values "
-            "of effects that vary between those groups. For those, clmpy.bootstrap_anova is safer."
+            "The allowance for the number of groups could not be computed, so tests and limits use "
+            "the normal and χ². With few groups, clmpy.bootstrap_anova is safer."
         )
-    if fit.n_clusters and fit.n_clusters < _FEW_CLUSTERS:
-        yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."
 
 
 def _change_by_one_node(fit: Fit) -> float:

@@ -48,8 +48,8 @@ class Result:
         self._analysis = analysis
         for warning in warnings_of(analysis):
             warn(warning)
-        if not analysis.design.in_memory:  # notes may take a pass, and the cluster may close
-            self._fit_notes = list(notes_of(analysis))
+        if not analysis.design.in_memory:  # these take passes, and the cluster may close
+            self._fit_notes, _ = list(notes_of(analysis)), analysis.fit.reference
 
     # Estimates
 
@@ -741,6 +741,8 @@ class Result:
     def update(self, formula: str | None = None, data: Any = None, **changes: Any) -> Any:
         """Refit with changes, on the same rows unless other data are given.
 
+        An integration rule that was chosen, by default or by "auto", is chosen afresh.
+
         Parameters
         ----------
         formula : str, optional
@@ -804,7 +806,7 @@ class CLMMResult(Result):
 
     @property
     def nAGQ(self) -> int | str:
-        """The number of nodes that was used: the one chosen, if "auto" was asked for."""
+        """The rule that was used, chosen or given: a number of nodes, or "ep"."""
         assert self._analysis.fit.rule
         return self._analysis.fit.rule.nAGQ
 

@@ -10,6 +10,7 @@ from clmpy.analysis import Analysis
 from clmpy.errors import quote
 from clmpy.inference.estimates import null_distribution, wald_limits, z_values
 from clmpy.inference.variances import variance_columns
+from clmpy.mixed.rules import Laplace
 from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import number
 from clmpy.results.notes import warnings_of
@@ -86,7 +87,11 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
-        yield "Integration", f"{fit.rule} (auto)" if options.rule == "auto" else str(fit.rule)
+        switched = options.rule is None and fit.rule != Laplace()
+        reason = (
+            " (Laplace is inaccurate here)" if switched else " (auto)" * (options.rule == "auto")
+        )
+        yield "Integration", f"{fit.rule}{reason}"
     yield "", ""
     yield "Link", str(options.link)
     yield "Thresholds", options.threshold

@@ -47,7 +47,8 @@ PROBIT = Scale(lambda z: math.erfc(-z / ROOT_2) / 2, lambda z: float(NORMAL.pdf(
 class Estimand:
     """A value and its standard error on the working scale. The note explains any NaN.
 
-    `null` is what the result's table tests it against, if anything.
+    `null` is what the result's table tests it against, if anything. `adjusted` is the same
+    quantity under the adjusted likelihood, from which an sd takes its limits.
     """
 
     value: float
@@ -57,6 +58,7 @@ class Estimand:
     null: float | None = None
     note: str = ""
     distribution: NullDistribution = ASYMPTOTIC
+    adjusted: "Estimand | None" = None
 
     @property
     def estimate(self) -> float:
@@ -70,9 +72,12 @@ class Estimand:
 
     def limits(self, alpha: float, method: str) -> list[float]:
         """Return limits on the reported scale. Without a standard error, they are profiled."""
-        if math.isnan(z := float(self.distribution.critical(alpha))):
+        null, profiled = self.distribution, self._profiled(method)
+        if self.adjusted:
+            return self.adjusted.limits(alpha, "profile" if profiled else method)
+        if math.isnan(z := float(null.critical_root(alpha) if profiled else null.critical(alpha))):
             return [z, z]
-        if self._profiled(method):
+        if profiled:
             ends = [
                 self.value if self.value == side * math.inf else self._profile.limit(z, side)
                 for side in (-1, 1)
@@ -105,6 +110,12 @@ class Estimand:
                 break
             point = nearer
         return math.nan
+
+    def p_value(self, statistic: float, method: str) -> float:
+        """Return the two-sided p-value of a `statistic`."""
+        if self._profiled(method):
+            statistic = math.sqrt(self.distribution.as_wald(statistic**2))
+        return float(self.distribution.two_sided(statistic))
 
     def _profiled(self, method: str) -> bool:
         return self.profiler is not None and (method == "profile" or math.isnan(self.error))

@@ -186,7 +186,11 @@ class Panel:
 
         # With several effects, a zero sd also removes correlations: `anova` tests that.
         null = 0.0 if len(self._effects) == 1 else None
-        return {f"sd_{name}": self._probit.estimand(sd, POSITIVE, null)}
+        found, fit = self._probit.estimand(sd, POSITIVE, null), self._probit.fit
+        if fit.for_variances is not fit and fit.for_variances.at_supremum:
+            adjusted = ProbitFit(replace(self._probit.analysis, fit=fit.for_variances))
+            found = replace(found, adjusted=adjusted.estimand(sd, POSITIVE))
+        return {f"sd_{name}": found}
 
     def table(self, alpha: float) -> pd.DataFrame:
         """Tabulate individual estimates, with errors that include parameter uncertainty."""

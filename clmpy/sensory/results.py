@@ -146,7 +146,7 @@ class ThurstonianResult(Printable):
             return z, z
         if null == row.scale.low:  # the root is then zero in half of all samples
             return z, float(ASYMPTOTIC.two_sided(z)) / 2 if z > 0 else 1.0
-        tail = float(row.distribution.two_sided(z)) / 2
+        tail = row.p_value(z, self._method) / 2
         above, below = (tail, 1 - tail) if z > 0 else (1 - tail, tail)
         if math.isnan(row.value) and abs(z) < 1e-3:  # the data hold no evidence either way
             return 0.0, 1.0

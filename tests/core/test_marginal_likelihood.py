@@ -117,7 +117,7 @@ def test_batches_and_slabs_change_nothing(structure, nodes, monkeypatch):
     model, rows, x = problem("t", **STRUCTURES[structure])
     whole = likelihood(model, rows, nodes)(x, information=True)
     monkeypatch.setattr(marginal, "even_slices", lambda *_: [None] * 3)
-    monkeypatch.setattr(quadrature, "_SLAB", 40)
+    monkeypatch.setattr(quadrature, "SLAB", 40)
     monkeypatch.setattr(quadrature, "_KEPT", 0)
     objective = likelihood(model, rows, nodes)
     parts = objective(x, information=True)
@@ -141,6 +141,6 @@ def test_location_block_equals_differences_of_the_gradient(structure, link, monk
 
 def test_cluster_scores_are_each_clusters_own_gradient():
     model, rows, x = problem(**STRUCTURES["nested slopes"])
-    scores = likelihood(model, rows).scores(x, 0, np.array([0, 1, 1, 0], dtype=np.int32))
+    scores = likelihood(model, replace(rows, cluster=np.int32([0, 1, 1, 0])[OUTER])).scores(x)
     middle = likelihood(model, rows.take(ROW[15:45]))
     assert_allclose(scores[1], middle(x).gradient, atol=1e-6)
