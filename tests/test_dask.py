@@ -84,6 +84,7 @@ def assert_same_fit(fit, expected):
     assert ours.index.equals(theirs.index)
     assert_allclose(ours["estimate"], theirs["estimate"], rtol=1e-8, atol=1e-8)
     assert_allclose(ours["std_error"], theirs["std_error"], rtol=1e-4)
+    assert_allclose(ours[["lower", "upper"]], theirs[["lower", "upper"]], atol=1e-3)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + f", "y ~ x + f + (1 | room)"])

@@ -68,6 +68,13 @@ def test_cr2_is_close_to_that_of_clubsandwich_on_raw_residuals(case):
     assert_allclose(with_cr2(case)["cr2"], case["glm"]["std_error"], rtol=0.02)
 
 
+@references.cases("clusters", where=lambda case: case["id"] == "10 clusters")
+def test_a_joint_test_is_close_to_that_of_clubsandwich_where_clusters_are_alike(case):
+    row = clustered("t + x", pd.DataFrame(case["data"])).wald_test(["t", "x"]).iloc[-1]
+    assert_allclose(row["den_df"], case["glm"]["joint_df"], rtol=0.01)
+    assert_allclose(row["p_value"], case["glm"]["joint_p_value"], atol=1e-4)
+
+
 @references.cases("clusters", where=lambda case: case["id"] == ONE_TREATED)
 def test_a_contrast_that_rests_on_one_cluster_has_no_test(case):
     """clubSandwich gives one, which leaves out the variance of that cluster."""
