@@ -151,10 +151,12 @@ def read_column(name: str, values: Any) -> Column:
             f"The column {name!r} holds lists or other containers. Give it one value per row."
         ) from None
     levels = [tidy(v) if isinstance(v, str) else plain(v) for v in found.tolist()]
-    distinct = {label(level): level for level in levels if label(level)}
-    order = sorted(distinct.values(), key=_sorting_key)
-    code_of = {label(level): code for code, level in enumerate(order)}
-    return Factor(codes, levels).recoded([code_of.get(label(v), -1) for v in levels], order)
+    labels = [*map(label, levels)]
+    distinct = {text: level for text, level in zip(labels, levels, strict=True) if text}
+    order = sorted(distinct, key=lambda text: _sorting_key(distinct[text], text))
+    code_of = {text: code for code, text in enumerate(order)}
+    new_codes = [code_of.get(text, -1) for text in labels]
+    return Factor(codes, levels).recoded(new_codes, [distinct[text] for text in order])
 
 
 def take(column: Column, rows: Indices | slice) -> Column:
@@ -262,6 +264,6 @@ def _value(level: Any) -> Any:
     return level if (value := number(level)) is None or abs(value) >= 2**53 else value
 
 
-def _sorting_key(level: Any) -> tuple[bool, float, str]:
+def _sorting_key(level: Any, text: str) -> tuple[bool, float, str]:
     value = number(level)
-    return value is None, value or 0.0, label(level)
+    return value is None, value or 0.0, text

@@ -77,7 +77,9 @@ def read_response(variable: Variable, column: Column, levels: Any) -> tuple[Resp
     numeric = not isinstance(column, Factor)
     column = column if isinstance(column, Factor) else _by_number(name, column)
     if not listed:
-        column = without_nonresponse(variable, column if column.declared else column.compact())
+        column = without_nonresponse(
+            variable, column if numeric or column.declared else column.compact()
+        )
     if not (listed or numeric) and column.levels in ([False, True], ["False", "True"]):
         levels = column.levels
     elif not (listed or numeric or column.ordered):

@@ -34,6 +34,8 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
         check_sandwich(scaled)
     start = starter and starter(scaled)
 
+    # An exact information is taken before the last step, so for its digits that must be shorter.
+    tolerance = control.tolerance * (1e-2 if errors and not scaled.rule else 1)
     needs_blas = bool(scaled.grouping and scaled.grouping.crossed) or scaled.model.n_location > 500
     # A search may try points that overflow; it rejects them by their value.
     with (
@@ -44,7 +46,7 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
 
         def fit_by(rule: Rule | None, start: Floats | None, hessian: bool) -> Fit | None:
             own = scaled if rule is scaled.rule else replace(scaled, rule=rule)
-            options = OptimizerOptions(control.tolerance, control.max_iterations, hessian, report)
+            options = OptimizerOptions(tolerance, control.max_iterations, hessian, report)
             if not (result := search(own, options, control.n_starts, start)[0]):
                 return None
             diagnosis = diagnose(own, result, hessian)

@@ -8,7 +8,8 @@ from clmpy.likelihood.bounds import RowGradient
 from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.row_kernel import THIRD
 from clmpy.mixed.modes import Integral, Integrand, Mode
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.compiled import CODE_MATRIX, MATRIX, OUT_MATRIX, VECTOR, kernel, unsigned
 
 
 class Partials(NamedTuple):
@@ -39,7 +40,7 @@ def total_derivatives(
 
         cᵢ = aᵢ′C aᵢ    tᵢ = -½ cᵢ ∂Wᵢ/∂shift    v = H⁻¹(A′t + ∂value/∂b)    s = A v
 
-    and a parameter gains Σ sᵢ ∂gᵢ - ½ cᵢ ∂Wᵢ.
+    and a parameter gains Σ sᵢ ∂gᵢ - ½ cᵢ ∂Wᵢ. The partials' `by_loading` is overwritten.
     """
     pattern, loadings = integrand.pattern, integrand.loadings
     direct, by_mode, projected = partials
@@ -48,18 +49,42 @@ def total_derivatives(
     by_mode = pattern.transposed_times(loadings, t) + by_mode
     v = mode.solver.solve(by_mode)
     s = pattern.times(loadings, v)
+    orders = direct.by_row, rows.row_gradient(1), rows.row_gradient(2)
     by_row = RowGradient(
         *(
-            own - s * first + half_c * second if own.size else own
-            for own, first, second in zip(
-                direct.by_row, rows.row_gradient(1), rows.row_gradient(2), strict=True
-            )
+            own - s * one + half_c * two if own.size else own
+            for own, one, two in zip(*orders, strict=True)
         )
     )
-    by_loading = (
-        direct.by_loading
-        + (t - mode.curvature * s) * mode.point.b[pattern.column]
-        + mode.slope * v[pattern.column]
-        - mode.curvature * projected
+    _add_through_loadings(
+        pattern.column,
+        mode.point.b,
+        v,
+        t,
+        s,
+        mode.slope,
+        mode.curvature,
+        projected,
+        direct.by_loading,
     )
-    return Integral(direct.value + float(by_mode @ mode.step), by_row, by_loading)
+    return Integral(direct.value + float(by_mode @ mode.step), by_row, direct.by_loading)
+
+
+@kernel(CODE_MATRIX, *[VECTOR] * 6, MATRIX, OUT_MATRIX)
+def _add_through_loadings(
+    column: Codes,
+    b: Floats,
+    v: Floats,
+    t: Floats,
+    s: Floats,
+    slope: Floats,
+    curvature: Floats,
+    projected: Floats,
+    out: Floats,
+) -> None:
+    for x in range(len(column)):
+        for i in range(s.size):
+            j = unsigned(column[x, i])
+            out[x, i] += (
+                t[i] * b[j] + slope[i] * v[j] - curvature[i] * (s[i] * b[j] + projected[x, i])
+            )

@@ -48,18 +48,19 @@ class Integrand:
         """The family's unconstrained parameters."""
         return self.x[self.model.layout.family]
 
-    def terms(self, bounds: Floats) -> Floats:
+    def terms(self, bounds: Floats, out: Floats | None = None) -> Floats:
         """Run the row kernel on shifted bounds."""
-        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights)
+        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights, out)
 
     def conditional(self, point: "Point") -> Conditional:
         """Return the rows' likelihood given the random effects of a point."""
         return Conditional(self.model, self.rows, self.x, point.bounds, self.inv_scale, point.terms)
 
-    def at(self, b: Floats) -> "Point":
-        """Run the row kernel with the random effects at `b`."""
-        bounds = self.bounds - self.pattern.times(self.loadings, b)
-        terms = self.terms(bounds)
+    def at(self, b: Floats, out: Floats | None = None) -> "Point":
+        """Run the row kernel with the random effects at `b`; (10, n) `out` holds the arrays."""
+        out = np.empty((10, len(self.rows))) if out is None else out
+        bounds = np.subtract(self.bounds, self.pattern.times(self.loadings, b), out=out[:2])
+        terms = self.terms(bounds, out[2:])
         return Point(b, bounds, terms, terms[LOG_P].sum() - b @ b / 2)
 
 
@@ -107,8 +108,8 @@ def find_mode(integrand: Integrand, b: Floats, solver: Solver | None, near: bool
     long as it shrinks the steps quickly.
     """
     mode = _newton(integrand, b, solver, near)
-    if mode or solver is not None:
-        return mode
+    if mode or solver is not None:  # an earlier mode may be far from this one
+        return mode or _newton(integrand, 0 * b, None, False)
     # A first search can start too deep in a steep tail. Widen the error, and narrow it by stages.
     inv_scale = np.ones(len(integrand.rows)) if integrand.inv_scale is None else integrand.inv_scale
     for share in 2.0 ** np.arange(-_STAGES, 1):
@@ -120,8 +121,9 @@ def find_mode(integrand: Integrand, b: Floats, solver: Solver | None, near: bool
 
 def _newton(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
-    point = integrand.at(b)
-    if not point.value > -np.inf and not (point := integrand.at(0 * b)).value > -np.inf:
+    current, spare = np.empty((2, 10, len(integrand.rows)))  # for the point and the trial
+    point = integrand.at(b, current)
+    if not point.value > -np.inf and not (point := integrand.at(0 * b, current)).value > -np.inf:
         return None
     cheap = pattern.n_dense <= _CHEAP_BLOCK
     refactor, last_length = cheap and not near, np.inf
@@ -142,18 +144,19 @@ def _newton(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) 
         if refactor and iteration and length < _TOLERANCE:
             if exact:
                 return Mode(point, solver, slope, curvature, residual, step)
-            point = integrand.at(point.b + 0.1 * np.cos(np.arange(pattern.size)))  # off a saddle
+            off_saddle = point.b + 0.1 * np.cos(np.arange(pattern.size))
+            point = integrand.at(off_saddle, current)
             continue
         floor = point.value - 1e-12 * (1 + abs(point.value))
         fraction = 1.0 if length < _LONGEST_STEP else _LONGEST_STEP / length
         for _ in range(_HALVINGS):
-            if (trial := integrand.at(point.b + fraction * step)).value >= floor:
+            if (trial := integrand.at(point.b + fraction * step, spare)).value >= floor:
                 break
             fraction /= 2
         else:
             return None
         point, shrinkage = trial, length / last_length if iteration else length
-        last_length = length + 1e-300
+        last_length, current, spare = length + 1e-300, spare, current
         slow = fraction < 1 or (iteration > 0 and shrinkage > 0.3)
         refactor = cheap or slow or length * shrinkage < _TOLERANCE / 2
     return None

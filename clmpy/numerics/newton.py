@@ -100,7 +100,7 @@ def maximize(
         matrix = hessian.at(point)
         step, definite = newton_step(matrix, point.gradient, basis)
         decrement = float(point.gradient @ step)
-        if decrement <= options.tolerance * objective.size * hessian.tolerance_factor(options):
+        if decrement <= options.tolerance * objective.size * hessian.tolerance_factor:
             status = "converged"
         elif not decrement < np.inf:  # the derivatives overflowed
             status = "stalled"
@@ -170,12 +170,7 @@ def lagrange_multipliers(gradient: Floats, active: Floats, held: Floats) -> Floa
 class _Exact:
     """A source of the Newton matrix: here, the objective's exact information at every point."""
 
-    def tolerance_factor(self, options: OptimizerOptions) -> float:
-        """Return a factor for the tolerance.
-
-        The information is taken before the last step, so for standard errors that must be shorter.
-        """
-        return 1e-2 if options.hessian else 1.0
+    tolerance_factor = 1.0
 
     def wants_information(self, step: Floats) -> bool:
         """Say whether the objective should supply its information after this step."""
@@ -193,6 +188,8 @@ class _Exact:
 class _BFGS(_Exact):
     """BFGS updates, restarted from the objective's approximation after each early long step."""
 
+    tolerance_factor = 1e3  # stop early: one Newton step, if it is wanted, gains the rest
+
     def __init__(self, start: Evaluation, size: float) -> None:
         self._last, self._matrix, self._size = start, start.information, size
         self._restarts = _RESTARTS
@@ -201,9 +198,6 @@ class _BFGS(_Exact):
     def is_productive(self) -> bool:
         values = self._values
         return len(values) != values.maxlen or values[-1] - values[0] > _SLOW * self._size
-
-    def tolerance_factor(self, options: OptimizerOptions) -> float:
-        return 1e3  # stop early: one Newton step, if it is wanted, gains the rest
 
     def wants_information(self, step: Floats) -> bool:
         self._restarts -= 1
@@ -234,9 +228,6 @@ class _Differenced(_Exact):
         self._objective, self._count = objective, 0
         self._x: Floats | float = np.inf
         self._matrix: Information = np.empty((0, 0))
-
-    def tolerance_factor(self, options: OptimizerOptions) -> float:
-        return 1.0
 
     def wants_information(self, step: Floats) -> bool:
         return False
