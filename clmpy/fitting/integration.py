@@ -32,12 +32,13 @@ def with_chosen_rule(laplace: Fit, refit: Refit, errors: bool) -> Fit:
         fit = _add_nodes(laplace, refit, errors)
     else:
         fit = refit(ExpectationPropagation(), _start_from(laplace), errors)
-    if fit and (fit.status != "stalled" or not laplace.at_supremum or wanted is not None):
+    # A search stalls where the rule fails. That is no worse than a Laplace fit that failed too.
+    if fit and (fit.status != "stalled" or not laplace.at_supremum):
         return fit
     if wanted is None:
         return replace(laplace, integral_is_accurate=False)
     raise ClmError(
-        f"The integral for nAGQ={wanted!r} could not be computed: the iteration for the groups' "
+        f"The integral for nAGQ={wanted!r} could not be maximized: the iteration for the groups' "
         "effects did not converge. Heavy tails and guessing can cause that in small groups. Use a "
         "lighter-tailed link, or simplify the random terms."
     )

@@ -19,6 +19,7 @@ import numpy as np
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.bounds import RowGradient
+from clmpy.links.base import NO_LIFT
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.laplace import Partials, total_derivatives
 from clmpy.mixed.modes import Integral, Integrand, Mode, find_mode
@@ -35,7 +36,8 @@ from clmpy.numerics.threads import even_slices
 _REDUCTION, _LEAST_CHANGE, _MOST_CHANGE = 1e-3, 1e-10, 1e-5
 _MAX_SWEEPS, _LEAST_DAMPING = 150, 1 / 32
 _NODE_ERROR, _MOST_NODES = 1e-4, 80  # of the one-dimensional rule for Z
-_CORRECTION_NODES = {1: 15, 2: 7}  # by the number of effects in an innermost group
+CORRECTION_NODES = {1: 15, 2: 9}  # by the number of effects on a row; more would be too slow
+_LINK_GRID = np.linspace(-6, 6, 49)
 _LEAST_VARIANCE = 1e-10  # keeps a division by the cavity's sd accurate
 
 
@@ -104,9 +106,9 @@ class Propagation:
         if not _cavities(mean, loadings, projected, sites, cavity):
             return None
         if choose_nodes:  # a rule that is still adequate is kept, so that the value does not jump
-            needed = _nodes_for(integrand, cavity[1])
-            if not needed <= self._n_nodes <= needed + 2 + needed // 4:
-                self._n_nodes = needed + 1
+            needed = _nodes_for(integrand, cavity, sites)
+            if not needed - 1 <= self._n_nodes <= needed + 1 + needed // 5:
+                self._n_nodes = needed
         moments = self._tilted(integrand, cavity, with_family=False)
         value, change = _match(cavity, moments, sites, copies, matched)
         if not math.isfinite(value + change):
@@ -150,19 +152,17 @@ class CorrectedPropagation:
 
     It errs where a small group's responses are all at one end, since their likelihood is then a
     step. That error is measured against adaptive quadrature, group by group, with the effects of
-    the other factors held at their modes. So with a single factor, the result is that quadrature.
+    the other factors held at their modes. So with no other factor, the result is that quadrature.
     """
 
-    def __init__(self, groups: Codes, own: list[int]) -> None:
-        """Take the innermost factor's groups, and its place among the effects."""
-        self._own, self._whole, self._inner = own, Propagation(), Propagation()
-        self._pattern = Pattern(groups[None], [[*range(len(own))]], Grouping((0,), (), 0))
-        self._quadrature = Quadrature(self._pattern, [len(own)], _CORRECTION_NODES[len(own)])
-
-    @staticmethod
-    def applies_to(width: int) -> bool:
-        """Say whether quadrature is quick enough for innermost groups with so many effects."""
-        return width in _CORRECTION_NODES
+    def __init__(self, groups: Codes, effects_of: list[list[int]]) -> None:
+        """Take the groups of some nested factors, innermost first, and their effects."""
+        self._own = [effect for effects in effects_of for effect in effects]
+        self._whole, self._inner = Propagation(), Propagation()
+        places = [[self._own.index(effect) for effect in effects] for effects in effects_of]
+        self._pattern = Pattern(groups, places, Grouping((*range(len(groups)),), (), None))
+        nodes = CORRECTION_NODES[len(self._own)]
+        self._quadrature = Quadrature(self._pattern, [*map(len, effects_of)], nodes)
 
     def __call__(self, integrand: Integrand, mode: Mode) -> Integral | None:
         """Return the corrected integral, or None if expectation propagation fails."""
@@ -193,16 +193,19 @@ class CorrectedPropagation:
         return total_derivatives(integrand, mode, integrand.conditional(mode.point), partials)
 
 
-def _nodes_for(integrand: Integrand, sds: Floats) -> int:
-    """Return how many nodes the widest cavity needs.
+def _nodes_for(integrand: Integrand, cavity: Floats, sites: Floats) -> int:
+    """Return how many nodes the hardest row needs.
 
-    For a normal likelihood that is r times narrower, k nodes err by about (1 + 2/r²)⁻ᵏ.
+    For a normal likelihood of curvature c, k nodes err by about (1 + 2 / cv°)⁻ᵏ. Here c is the most
+    that the link's log-density has, short of its far tails. An outlier needs nodes that reach it.
     """
-    link = integrand.model.family.link_at(integrand.free)
-    widest = (sds if integrand.inv_scale is None else sds * integrand.inv_scale).max()
-    ratio = widest * link.pdf(0.0) * math.sqrt(2 * math.pi)
-    needed = -math.log(_NODE_ERROR) / math.log1p(2 / ratio**2)
-    return max(math.ceil(min(needed, _MOST_NODES)), 3)
+    link, (mean, sd) = integrand.model.family.link_at(integrand.free), cavity
+    tail, _, first, second = link.tails(_LINK_GRID, NO_LIFT)
+    curvature = (first * first - second)[tail > 0.005].max(initial=0.1)
+    widest = (sd if integrand.inv_scale is None else sd * integrand.inv_scale).max()
+    needed = -math.log(_NODE_ERROR) / math.log1p(2 / (curvature * widest**2))
+    farthest = np.abs((sites[1] - sites[0] * mean) * sd / (1 + sites[0] * sd * sd)).max()
+    return math.ceil(min(max(needed, 2) + farthest**2 / 2, _MOST_NODES))
 
 
 @kernel(VECTOR, MATRIX, MATRIX, MATRIX, OUT_MATRIX)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar
 
 from clmpy.likelihood.model import Model
@@ -10,7 +11,7 @@ from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.laplace import laplace
 from clmpy.mixed.modes import Integral, Integrand, Mode
 from clmpy.mixed.pattern import Pattern
-from clmpy.mixed.propagation import CorrectedPropagation, Propagation
+from clmpy.mixed.propagation import CORRECTION_NODES, CorrectedPropagation, Propagation
 from clmpy.mixed.quadrature import Quadrature
 from clmpy.numerics.arrays import Codes
 
@@ -142,10 +143,13 @@ class ExpectationPropagation(Rule):
         self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
     ) -> Integrator:
         """See `Rule.integrator`."""
-        innermost = grouping.chain[0]
-        if self.sweeps or not CorrectedPropagation.applies_to(model.widths[innermost]):
+        depths = accumulate(model.widths[f] for f in grouping.chain)
+        inner = [
+            f for f, depth in zip(grouping.chain, depths, strict=True) if depth in CORRECTION_NODES
+        ]
+        if self.sweeps or not inner:
             return Propagation(self.sweeps)
-        return CorrectedPropagation(groups[innermost], model.effects_of[innermost])
+        return CorrectedPropagation(groups[inner], [model.effects_of[f] for f in inner])
 
     def __str__(self) -> str:
         return "expectation propagation"
