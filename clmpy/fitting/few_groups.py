@@ -3,7 +3,7 @@
 Maximum likelihood makes variances too small, since it ignores the degrees of freedom that the fixed
 effects use. Maximizing ℓ - ½ log|J| instead (Cox and Reid 1987), where J is the information of the
 thresholds and slopes, is the analogue of REML. Standard errors are taken at those variances, and
-their own uncertainty gives the degrees of freedom (Satterthwaite 1946).
+their own uncertainty gives the degrees of freedom (Satterthwaite 1946) and a correction for bias.
 """
 
 from dataclasses import dataclass, replace
@@ -17,23 +17,54 @@ from clmpy.fitting.fit import Correction, Fit
 from clmpy.fitting.reference import Adjustment, Reference, principal_contrasts, variances
 from clmpy.fitting.starts import interior
 from clmpy.mixed.working import WorkingModel
-from clmpy.numerics.arrays import Floats
+from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.information import dense, made_definite
 from clmpy.numerics.newton import OptimizerOptions, free_directions, maximize
 from clmpy.numerics.objective import DIFFERENCE_STEP
 
 _DECREMENT = 1e-9  # the adjusted estimates are needed only to 1e-4 standard errors
 _SAME_HESSIAN = 0.1  # standard errors; over a shorter move, the fit's own Hessian serves
+_NONSINGULAR = 0.02  # a diagonal of Λ that is small, but lets derivatives be turned into σ's
+_NO_INFORMATION, _REDUNDANT = 1e-12, 1e-4  # the errors of the differences: absolute and relative
 _LEAST_DF = 0.5  # with fewer, the groups leave no variation to measure an effect against
 
 
 def few_groups(fit: Fit) -> Correction:
-    """Maximize the adjusted likelihood. If that fails, there is no correction."""
-    penalty = _Adjustment(fit)
-    problem = replace(fit.scaled, penalty=penalty)
-    before, start = penalty.information(fit.x), interior(fit.model, fit.x)
-    if before is None:
+    """Return the reference at the adjusted variances, or at the fit's own if there are none.
+
+    The adjusted likelihood has no maximum if the fixed effects use up the groups. There is no
+    correction at all if J is not positive definite, which takes heavy tails.
+    """
+    penalty = _Penalty(fit)
+    if (before := penalty.information(fit.x)) is None:
         return Correction()
+    adjusted_fit = _maximize_adjusted(fit, penalty)
+    x = (adjusted_fit or fit).x
+    after, (changes, curvatures, information) = penalty.information(x), penalty.derivatives(x)
+    assert after
+
+    # An effect that does not vary at all is taken as absent, unless the data could not tell.
+    varies = np.linalg.norm(fit.model.cov_factor(x), axis=1) > 0
+    free = np.flatnonzero(np.logical_and(*(varies[e] for e in fit.model.cov_entries)))
+    root, determined = _covariance_root(information[np.ix_(free, free)])
+    spread = root[:, determined] @ root[:, determined].T
+    bias = np.tensordot(spread, curvatures[np.ix_(free, free)], 2) / 2  # Kenward and Roger (1997)
+
+    # The fit's covariance is J⁻¹ plus what the other parameters add. Only J⁻¹ is moved.
+    linear, covariance = slice(fit.model.n_linear), fit.model_covariance.times(np.eye(x.size))
+    adjusted = covariance.copy()
+    adjusted[linear, linear] += after.inverse - bias - before.inverse
+    errors = np.tensordot(root.T, changes[free], 1)
+    all_errors = errors
+    if not varies.all():
+        all_errors = np.tensordot(_covariance_root(information)[0].T, changes, 1)
+    return Correction(
+        _FewGroups(covariance, adjusted, after.inverse, errors, all_errors), adjusted_fit
+    )
+
+
+def _maximize_adjusted(fit: Fit, penalty: "_Penalty") -> Fit | None:
+    problem, start = replace(fit.scaled, penalty=penalty), interior(fit.model, fit.x)
     pull = penalty(fit.x, False)[1]
     ordinary = fit.converged and np.array_equal(start, fit.x)
     hessian = not (ordinary and pull @ fit.model_covariance.times(pull) < _SAME_HESSIAN**2)
@@ -46,23 +77,19 @@ def few_groups(fit: Fit) -> Correction:
         fit.result.held,
         made_definite(dense(fit.result.information)) if ordinary else None,
     )
-    if not result or result.status != "converged":
-        return Correction()
-    diagnosis = diagnose(problem, result, hessian)
-    if (after := penalty.information(diagnosis.x)) is None:
-        return Correction()
+    if not result or not (diagnosis := diagnose(problem, result, hessian)).at_supremum:
+        return None
+    return Fit(fit.problem, problem, result, diagnosis, diagnosis.covariance)
 
-    # The fit's covariance is J⁻¹ plus what the other parameters add. Only J⁻¹ is moved.
-    linear, random = slice(fit.model.n_linear), fit.model.layout.random
-    covariance = fit.model_covariance.times(np.eye(fit.x.size))
-    adjusted = covariance.copy()
-    adjusted[linear, linear] += after.inverse - before.inverse
-    changes = -after.inverse @ after.derivatives @ after.inverse
-    flat = diagnosis.covariance.flat[random]
-    if diagnosis.diverging == "random":
-        flat = np.eye(len(flat))
-    reference = _FewGroups(covariance, adjusted, changes, diagnosis.covariance.root[random], flat)
-    return Correction(reference, Fit(fit.problem, problem, result, diagnosis, diagnosis.covariance))
+
+def _covariance_root(information: Floats) -> tuple[Floats, Mask]:
+    """Return a root of the inverse, and which of its columns the information determines.
+
+    Redundant variances have no information, but no effect on J either, so a floor does no harm.
+    """
+    units = np.abs(information.diagonal()).clip(_NO_INFORMATION) ** -0.5
+    values, vectors = np.linalg.eigh((information + information.T) / 2 * units * units[:, None])
+    return units[:, None] * vectors / np.sqrt(values.clip(_REDUNDANT)), values > _REDUNDANT
 
 
 @dataclass(frozen=True)
@@ -73,8 +100,13 @@ class _Information:
     inverse: Floats  # (p, p)
     derivatives: Floats  # (m, p, p): of J, in each entry of Λ
 
+    @property
+    def gradient(self) -> Floats:
+        """The derivatives of ½ log|J|."""
+        return np.einsum("jab,ab->j", self.derivatives, self.inverse) / 2
 
-class _Adjustment:
+
+class _Penalty:
     """The `Penalty` -½ log|J|. The rows' working weights stay those of the fit."""
 
     def __init__(self, fit: Fit) -> None:
@@ -96,12 +128,42 @@ class _Adjustment:
         half = np.linalg.solve(root, basis.T)
         return _Information(2 * np.log(root.diagonal()).sum(), half.T @ half, matrices[1:])
 
+    def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the first and second derivatives of J⁻¹ in σ, and the information of σ.
+
+        σ holds the variances and covariances. Unlike Λ, it stays uncertain where a correlation is
+        ±1. Its expected information is minus the Hessian of ½ log|H| + ½ log|J|.
+        """
+        random, x = self._model.layout.random, x.copy()
+        x[random][self._model.cov_diagonal & (np.abs(x[random]) < _NONSINGULAR)] = _NONSINGULAR
+        directions, gradient, changes = self._first_derivatives(x)
+        information, curvatures = np.empty_like(directions), []
+        for j, direction in enumerate(directions):
+            step, moved = DIFFERENCE_STEP / np.abs(direction).max(), x.copy()
+            moved[random] += step * direction
+            _, other_gradient, other_changes = self._first_derivatives(moved)
+            information[j] = (gradient - other_gradient) / step
+            curvatures.append((other_changes - changes) / step)
+        return changes, np.array(curvatures), information
+
+    def _first_derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the derivatives in σ of Λ's entries, of the log-determinants, and of J⁻¹."""
+        model, found = self._model, self.information(x)
+        assert found  # J is positive definite for every Λ if it is for one
+        factor = model.cov_factor(x)
+        products = model.cov_factor(np.eye(x.size)[model.layout.random]) @ factor.T
+        directions = np.linalg.inv((products + products.transpose(0, 2, 1))[:, *model.cov_entries])
+        job = partial(WorkingModel.log_determinant_gradient, cov_factor=factor)
+        gradient = np.sum(self._over_parts(job), axis=0) + found.gradient
+        changes = -found.inverse @ found.derivatives @ found.inverse
+        return directions, directions @ gradient, np.tensordot(directions, changes, 1)
+
     def __call__(self, x: Floats, hessian: bool) -> tuple[float, Floats, Floats]:
         random, gradient = self._model.layout.random, np.zeros(x.size)
         matrix = np.zeros((x[random].size,) * 2)
         if (found := self.information(x)) is None:
             return -np.inf, gradient, matrix
-        gradient[random] = -np.einsum("jab,ab->j", found.derivatives, found.inverse) / 2
+        gradient[random] = -found.gradient
         for j, step in enumerate(DIFFERENCE_STEP * np.eye(x.size)[random] if hessian else ()):
             matrix[j] = (gradient - self(x + step, False)[1])[random] / DIFFERENCE_STEP
         return -found.log_determinant / 2, gradient, (matrix + matrix.T) / 2
@@ -111,9 +173,9 @@ class _Adjustment:
 class _FewGroups(Reference):
     covariance: Floats  # (p, p): the fit's
     adjusted: Floats  # (p, p): at the adjusted variances
-    changes: Floats  # (m, linear, linear): its derivatives in the entries of Λ
-    root: Floats  # (m, r): of the covariance of those entries
-    flat: Floats  # (m, f): directions in which they are undetermined
+    inverse: Floats  # (linear, linear): J⁻¹ there
+    errors: Floats  # (m, linear, linear): its changes for independent errors in the variances
+    all_errors: Floats  # the same, with the variances that are zero counted as uncertain too
 
     description = (
         "Tests and limits allow for the number of groups: adjusted profile likelihood, with "
@@ -123,14 +185,20 @@ class _FewGroups(Reference):
 
     def each(self, gradients: Floats) -> Adjustment:
         own, adjusted = variances(gradients, self.covariance), variances(gradients, self.adjusted)
-        linear = gradients[:, : self.changes.shape[1]]
+        linear = gradients[:, : len(self.inverse)]
+        # The variance given σ, and any that comes from other parameters than thresholds and slopes.
+        others = own - variances(linear, self.covariance[: len(self.inverse), : len(self.inverse)])
+        conditional = variances(linear, self.inverse) + others.clip(0)
+
+        def degrees_of_freedom(errors: Floats) -> Floats:
+            spread = sum((variances(linear, error) ** 2 for error in errors), 0 * own)
+            return np.where(spread > 0, 2 * conditional**2 / spread, np.inf)
+
         with np.errstate(divide="ignore", invalid="ignore"):
-            # df = 2 / Var(log v), by the delta method.
-            relative = np.column_stack([variances(linear, c) for c in self.changes])
-            relative /= adjusted[:, None]
-            den_df = 2 / np.square(relative @ self.root).sum(axis=1)
-            untestable = (den_df < _LEAST_DF) | (np.abs(relative @ self.flat).sum(axis=1) > 1e-2)
-            missing = np.where(untestable, np.nan, 0)
+            den_df = least = degrees_of_freedom(self.errors)
+            if self.all_errors is not self.errors:
+                least = degrees_of_freedom(self.all_errors)
+            missing = np.where(least < _LEAST_DF, np.nan, 0)
             return Adjustment(np.sqrt(adjusted / own) + missing, den_df + missing)
 
     def joint(self, gradients: Floats) -> Adjustment:

@@ -41,6 +41,13 @@ class WorkingModel:
         parts = map_batches(lambda b: b.information(cov_factor), self._batches, self._threads)
         return np.sum(parts, axis=0)
 
+    def log_determinant_gradient(self, cov_factor: Floats) -> Floats:
+        """Return the derivatives of ½ log|H| in the entries of Λ."""
+        parts = map_batches(
+            lambda b: b.log_determinant_gradient(cov_factor), self._batches, self._threads
+        )
+        return np.sum(parts, axis=0)
+
 
 class _WorkingBatch:
     def __init__(self, batch: Batch, x: Floats) -> None:
@@ -77,6 +84,11 @@ class _WorkingBatch:
         halves = np.array([rest[:, row] @ solved[:, column].T for row, column, _ in entries])
         matrix = self._conditional - scaled @ solved.T
         return np.concatenate([matrix[None], -halves - halves.transpose(0, 2, 1)])
+
+    def log_determinant_gradient(self, cov_factor: Floats) -> Floats:
+        loadings = cov_factor.T @ self._effects
+        projected = solver_for(self._pattern, loadings, self._weights).inverse_rows(loadings)
+        return (self._effects * self._weights @ projected.T)[self._model.cov_entries]
 
     def _columns(self, effect: int) -> slice:
         """Return the entries of b that hold one effect of every group."""
