@@ -1,6 +1,8 @@
 """The objective of a mixed model: a sum over batches that share no group."""
 
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.information import average_information, location_information
-from clmpy.mixed.modes import Integral, Integrand, Mode, find_mode
+from clmpy.mixed.modes import WORK_PER_ROW, Integral, Integrand, Mode, find_mode
 from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.rules import Laplace, Rule
 from clmpy.mixed.solver import Solver
@@ -48,6 +50,7 @@ class MarginalLikelihood(Objective):
     ) -> None:
         self.model, self.threads, self._rule = model, threads, rule
         self._rows, self._grouping, self.size = rows, grouping, float(rows.weights.sum())
+        self._work: dict[int, Floats] = {}
 
     @cached_property
     def batches(self) -> list["Batch"]:
@@ -66,7 +69,7 @@ class MarginalLikelihood(Objective):
 
     def __call__(self, x: Floats, information: bool = False) -> Evaluation:
         """Evaluate at `x`, with the approximate (average) information if that is asked for."""
-        total = add_up(self.map(lambda batch: batch.evaluate(x, information)))
+        total = add_up(self.map(partial(self._evaluate, x, information)))
         if total.information is not None:
             # It vanishes with an sd. The likelihood is even in that, so its curvature near zero
             # is its slope over the distance.
@@ -115,6 +118,13 @@ class MarginalLikelihood(Objective):
             )
         return result
 
+    def _evaluate(self, x: Floats, information: bool, batch: "Batch") -> Evaluation:
+        """Evaluate a batch in its thread's workspace, which would be slow to allocate each time."""
+        if (work := self._work.get(thread := threading.get_ident())) is None:
+            longest = max(len(each.rows) for each in self.batches)
+            work = self._work[thread] = np.empty(WORK_PER_ROW * longest)
+        return batch.evaluate(x, information, work)
+
     def _location_information(self, x: Floats) -> Floats | None:
         """Return the location block in closed form, where there is one and it is quicker."""
         if self._rule != Laplace() or self.model.n_location < _CLOSED_FORM_FROM:
@@ -151,18 +161,18 @@ class Batch:
         integrand = Integrand.of(self.model, self.rows, self.pattern, x)
         return integrand, self.mode_of(integrand)
 
-    def mode_of(self, integrand: Integrand) -> Mode | None:
+    def mode_of(self, integrand: Integrand, work: Floats | None = None) -> Mode | None:
         """Find the mode, starting from the last one."""
         near = bool(np.abs(integrand.x - self._x).max() < 1e-3)
-        if mode := find_mode(integrand, self._b, self._solver, near):
+        if mode := find_mode(integrand, self._b, self._solver, near, work):
             self._x, self._b, self._solver = integrand.x, mode.point.b + mode.step, mode.solver
         return mode
 
-    def evaluate(self, x: Floats, information: bool) -> Evaluation:
+    def evaluate(self, x: Floats, information: bool, work: Floats) -> Evaluation:
         """Return the batch's share of the objective."""
         model, rows = self.model, self.rows
         integrand, mode = Integrand.of(model, rows, self.pattern, x), None
-        if (self._needs_mode or information) and not (mode := self.mode_of(integrand)):
+        if (self._needs_mode or information) and not (mode := self.mode_of(integrand, work)):
             return impossible(x)
         if not (integral := self.integrate(integrand, mode)):  # type: ignore[arg-type]
             return impossible(x)

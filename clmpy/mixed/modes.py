@@ -20,6 +20,7 @@ _TOLERANCE = 1e-6
 _MAX_ITERATIONS, _HALVINGS = 100, 15
 _LONGEST_STEP = 10.0  # b is standard normal
 _STAGES = 10
+WORK_PER_ROW = 20  # the bounds and the row kernel's terms, at a point and at a trial
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
 
@@ -101,27 +102,35 @@ class Mode:
     step: Floats
 
 
-def find_mode(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) -> Mode | None:
+def find_mode(
+    integrand: Integrand, b: Floats, solver: Solver | None, near: bool, work: Floats | None = None
+) -> Mode | None:
     """Maximize from `b`, or return None if that fails.
 
     `solver` is from an earlier search, at parameters that may be `near` these; it serves for as
-    long as it shrinks the steps quickly.
+    long as it shrinks the steps quickly. The mode's arrays lie in `work`, if that is given.
     """
-    mode = _newton(integrand, b, solver, near)
+    size = WORK_PER_ROW * len(integrand.rows)
+    work = (np.empty(size) if work is None else work[:size]).reshape(2, 10, -1)
+    mode = _newton(integrand, b, solver, near, work)
     if mode or solver is not None:  # an earlier mode may be far from this one
-        return mode or _newton(integrand, 0 * b, None, False)
+        return mode or _newton(integrand, 0 * b, None, False, work)
     # A first search can start too deep in a steep tail. Widen the error, and narrow it by stages.
     inv_scale = np.ones(len(integrand.rows)) if integrand.inv_scale is None else integrand.inv_scale
     for share in 2.0 ** np.arange(-_STAGES, 1):
-        if not (mode := _newton(replace(integrand, inv_scale=inv_scale * share), b, None, False)):
+        if not (
+            mode := _newton(replace(integrand, inv_scale=inv_scale * share), b, None, False, work)
+        ):
             return None
         b = mode.point.b
     return mode
 
 
-def _newton(integrand: Integrand, b: Floats, solver: Solver | None, near: bool) -> Mode | None:
+def _newton(
+    integrand: Integrand, b: Floats, solver: Solver | None, near: bool, work: Floats
+) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
-    current, spare = np.empty((2, 10, len(integrand.rows)))  # for the point and the trial
+    current, spare = work  # for the point and the trial
     point = integrand.at(b, current)
     if not point.value > -np.inf and not (point := integrand.at(0 * b, current)).value > -np.inf:
         return None
