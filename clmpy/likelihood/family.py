@@ -80,11 +80,11 @@ class Family:
         bounds: Floats,
         inv_scale: Floats | None,
         weights: Floats,
-        out: Floats | None = None,
+        work: tuple[Floats, Floats] | None = None,
     ) -> Floats:
         """Run the row kernel."""
         link, guessing = self.link_at(free), self.guessing_at(free)
-        return row_terms(link, bounds, inv_scale, weights, guessing, self.n_choices, out)
+        return row_terms(link, bounds, inv_scale, weights, guessing, self.n_choices, work)
 
     def sensitivities(
         self, free: Floats, bounds: Floats, inv_scale: Floats | None, weights: Floats, terms: Floats

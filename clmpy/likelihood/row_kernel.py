@@ -29,17 +29,17 @@ def row_terms(
     weights: Floats,
     guessing: float = 0.0,
     n_choices: int = 1,
-    out: Floats | None = None,
+    work: tuple[Floats, Floats] | None = None,
 ) -> Floats:
     """Return the (8, n) terms for (2, n) bounds, which `inv_scale`, 1 / sd, standardises.
 
-    Bounds in the wrong order give a log-probability of -inf. A given `out` may have only the three
-    lines up to FIRST.
+    Bounds in the wrong order give a log-probability of -inf. `work` is the array for the result,
+    which may have only the three lines up to FIRST, and an (8, n) one for the link's tails.
     """
     standard = bounds if inv_scale is None else bounds * inv_scale
     inv_scale = _UNIT if inv_scale is None else inv_scale
-    out = np.empty((8, weights.size)) if out is None else out
-    tails = link.tails(standard.ravel(), NO_LIFT)
+    out, spare = work or np.empty((2, 8, weights.size))
+    link.write_tails(standard.ravel(), NO_LIFT, tails := spare.reshape(4, -1))
     if _interval(standard, tails, inv_scale, weights, 1 - guessing, guessing / n_choices, out):
         lost = np.flatnonzero(out[LOG_P] == -np.inf)
         inv_scale = inv_scale[lost] if inv_scale.size else inv_scale

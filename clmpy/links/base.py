@@ -61,6 +61,10 @@ class Link(ABC):
         are scaled by exp(lift) against underflow. At ±∞ both are zero and the ratios are finite.
         """
 
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """Write the result of `tails` into `out`."""
+        out[:] = self.tails(t, lift)
+
     @abstractmethod
     def log_pdf(self, t: Floats) -> Floats:
         """Return log f at finite t, also where f underflows."""

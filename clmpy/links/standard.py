@@ -68,18 +68,26 @@ def _cauchy(t: Floats, lift: Floats, angle: Floats, out: Floats) -> None:
         out[3, i] = (6 - 8 * inverse) * inverse
 
 
+class _CompiledLink(Link):
+    """A link whose kernel writes straight into the caller's array."""
+
+    def tails(self, t: Floats, lift: Floats) -> Floats:
+        """See `Link.tails`."""
+        self.write_tails(t, lift, out := np.empty((4, t.size)))
+        return out
+
+
 @dataclass(frozen=True)
-class Logit(Link):
+class Logit(_CompiledLink):
     """The logistic distribution: coefficients are log odds ratios."""
 
     name: ClassVar[str] = "logit"
     log_concave = True
     variance = math.pi**2 / 3
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        _logistic(t, lift, out := np.empty((4, t.size)))
-        return out
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """See `Link.write_tails`."""
+        _logistic(t, lift, out)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""
@@ -90,17 +98,16 @@ class Logit(Link):
 
 
 @dataclass(frozen=True)
-class Probit(Link):
+class Probit(_CompiledLink):
     """The standard normal distribution."""
 
     name: ClassVar[str] = "probit"
     log_concave = True
     variance = 1.0
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        _normal(t, lift, out := np.empty((4, t.size)))
-        return out
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """See `Link.write_tails`."""
+        _normal(t, lift, out)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""
@@ -113,17 +120,16 @@ class Probit(Link):
 
 
 @dataclass(frozen=True)
-class CLogLog(Link):
+class CLogLog(_CompiledLink):
     """F(t) = 1 - exp(-eᵗ): proportional hazards."""
 
     name: ClassVar[str] = "cloglog"
     log_concave = True
     variance = math.pi**2 / 6
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        _gumbel(t, lift, False, out := np.empty((4, t.size)))
-        return out
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """See `Link.write_tails`."""
+        _gumbel(t, lift, False, out)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""
@@ -134,17 +140,16 @@ class CLogLog(Link):
 
 
 @dataclass(frozen=True)
-class LogLog(Link):
+class LogLog(_CompiledLink):
     """F(t) = exp(-e⁻ᵗ), the mirror image of `CLogLog`."""
 
     name: ClassVar[str] = "loglog"
     log_concave = True
     variance = math.pi**2 / 6
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        _gumbel(t, lift, True, out := np.empty((4, t.size)))
-        return out
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """See `Link.write_tails`."""
+        _gumbel(t, lift, True, out)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""
@@ -155,17 +160,16 @@ class LogLog(Link):
 
 
 @dataclass(frozen=True)
-class Cauchit(Link):
+class Cauchit(_CompiledLink):
     """F(t) = ½ + arctan(t) / π, whose heavy tails tolerate outliers."""
 
     name: ClassVar[str] = "cauchit"
     variance = math.inf
     log_concave = False
 
-    def tails(self, t: Floats, lift: Floats) -> Floats:
-        """See `Link.tails`."""
-        _cauchy(t, lift, np.arctan2(1, np.abs(t)), out := np.empty((4, t.size)))
-        return out
+    def write_tails(self, t: Floats, lift: Floats, out: Floats) -> None:
+        """See `Link.write_tails`."""
+        _cauchy(t, lift, np.arctan2(1, np.abs(t)), out)
 
     def log_pdf(self, t: Floats) -> Floats:
         """See `Link.log_pdf`."""

@@ -20,7 +20,7 @@ _TOLERANCE = 1e-6
 _MAX_ITERATIONS, _HALVINGS = 100, 15
 _LONGEST_STEP = 10.0  # b is standard normal
 _STAGES = 10
-WORK_PER_ROW = 20  # the bounds and the row kernel's terms, at a point and at a trial
+WORK_PER_ROW = 28  # two points' bounds and terms, and the link's tails
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
 
@@ -49,19 +49,22 @@ class Integrand:
         """The family's unconstrained parameters."""
         return self.x[self.model.layout.family]
 
-    def terms(self, bounds: Floats, out: Floats | None = None) -> Floats:
+    def terms(self, bounds: Floats, work: tuple[Floats, Floats] | None = None) -> Floats:
         """Run the row kernel on shifted bounds."""
-        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights, out)
+        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights, work)
 
     def conditional(self, point: "Point") -> Conditional:
         """Return the rows' likelihood given the random effects of a point."""
         return Conditional(self.model, self.rows, self.x, point.bounds, self.inv_scale, point.terms)
 
-    def at(self, b: Floats, out: Floats | None = None) -> "Point":
-        """Run the row kernel with the random effects at `b`; (10, n) `out` holds the arrays."""
-        out = np.empty((10, len(self.rows))) if out is None else out
+    def at(self, b: Floats, work: tuple[Floats, Floats] | None = None) -> "Point":
+        """Run the row kernel with the random effects at `b`.
+
+        `work` is a (10, n) array for the point's bounds and terms, and the kernel's (8, n) one.
+        """
+        out, spare = work or np.split(np.empty((18, len(self.rows))), [10])
         bounds = np.subtract(self.bounds, self.pattern.times(self.loadings, b), out=out[:2])
-        terms = self.terms(bounds, out[2:])
+        terms = self.terms(bounds, (out[2:], spare))
         return Point(b, bounds, terms, terms[LOG_P].sum() - b @ b / 2)
 
 
@@ -111,7 +114,7 @@ def find_mode(
     long as it shrinks the steps quickly. The mode's arrays lie in `work`, if that is given.
     """
     size = WORK_PER_ROW * len(integrand.rows)
-    work = (np.empty(size) if work is None else work[:size]).reshape(2, 10, -1)
+    work = (np.empty(size) if work is None else work[:size]).reshape(WORK_PER_ROW, -1)
     mode = _newton(integrand, b, solver, near, work)
     if mode or solver is not None:  # an earlier mode may be far from this one
         return mode or _newton(integrand, 0 * b, None, False, work)
@@ -130,7 +133,7 @@ def _newton(
     integrand: Integrand, b: Floats, solver: Solver | None, near: bool, work: Floats
 ) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
-    current, spare = work  # for the point and the trial
+    current, other = (work[:10], work[20:]), (work[10:20], work[20:])  # the point's, the trial's
     point = integrand.at(b, current)
     if not point.value > -np.inf and not (point := integrand.at(0 * b, current)).value > -np.inf:
         return None
@@ -159,13 +162,13 @@ def _newton(
         floor = point.value - 1e-12 * (1 + abs(point.value))
         fraction = 1.0 if length < _LONGEST_STEP else _LONGEST_STEP / length
         for _ in range(_HALVINGS):
-            if (trial := integrand.at(point.b + fraction * step, spare)).value >= floor:
+            if (trial := integrand.at(point.b + fraction * step, other)).value >= floor:
                 break
             fraction /= 2
         else:
             return None
         point, shrinkage = trial, length / last_length if iteration else length
-        last_length, current, spare = length + 1e-300, spare, current
+        last_length, current, other = length + 1e-300, other, current
         slow = fraction < 1 or (iteration > 0 and shrinkage > 0.3)
         refactor = cheap or slow or length * shrinkage < _TOLERANCE / 2
     return None

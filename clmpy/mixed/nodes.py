@@ -27,7 +27,7 @@ class AtNodes:
 
     def __init__(self, integrand: Integrand, weights: Floats, most_points: int) -> None:
         self._integrand, self._weights = integrand, weights
-        self._workspace = np.empty(4 * most_points)
+        self._workspace = np.empty(12 * most_points)
 
     def __call__(
         self, bounds: Floats, reach: Floats, nodes: Floats, rows: slice, out: Floats
@@ -38,12 +38,12 @@ class AtNodes:
         get the derivatives in the family's parameters. An impossible node may get NaN derivatives.
         """
         integrand, family = self._integrand, self._integrand.model.family
-        work = self._workspace[: 4 * out.shape[1]].reshape(4, -1)
+        work = self._workspace[: 12 * out.shape[1]].reshape(12, -1)
         inv_scale = _UNIT if integrand.inv_scale is None else integrand.inv_scale
         _spread(bounds, reach, self._weights, inv_scale, nodes, rows.start, rows.stop, work)
         arguments = integrand.free, work[:2], work[3] if inv_scale.size else None, work[2]
         if len(out) == 3:
-            family.terms(*arguments, out)
+            family.terms(*arguments, (out, work[4:]))
         else:
             terms = family.terms(*arguments)
             out[:3], out[3:] = terms[:3], family.sensitivities(*arguments, terms)[0][:, LOG_P]
