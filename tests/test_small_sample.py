@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 from scipy.special import expit
 
-from clmpy import clm, clmm
+from clmpy import ConvergenceWarning, clm, clmm
 from clmpy.mixed.working import WorkingModel
 from tests import references
 
@@ -197,3 +197,13 @@ def test_a_pickle_keeps_the_correction_before_and_after_its_first_use(fit_to):
     before, table = pickle.dumps(fit), fit.tidy()
     for stored in (before, pickle.dumps(fit)):
         pd.testing.assert_frame_equal(pickle.loads(stored).tidy(), table)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g)"])
+def test_complete_separation_leaves_a_clustered_fit_nothing_to_correct(formula):
+    data = ratings(8, 10)
+    data["y"] = (data["x"] > 0).astype(int)
+    with pytest.warns(ConvergenceWarning, match="Separation by 'x'"):
+        fit = (clmm if "|" in formula else clm)(formula, data, cluster="g")
+    assert fit.tidy()[["p_value", "lower", "upper"]].isna().all(axis=None)
+    assert "allow" not in str(fit.summary())

@@ -40,6 +40,8 @@ def few_clusters(fit: Fit) -> Correction:
     assert fit.n_clusters
     count, identity = fit.n_clusters, np.eye(fit.x.size)
     root, bread = _leverage_root(fit), fit.model_covariance.times(identity)
+    if not root.size:  # complete separation leaves nothing to test
+        return Correction()
     # In the other directions, such as the variances, the clusters have equal leverage.
     rest = bread - root @ root.T
     job = partial(_corrected, fit.model, fit.rule, fit.x, root, rest * (1 - 1 / count) ** -0.5)

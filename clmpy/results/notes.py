@@ -142,7 +142,7 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
             f"Plain quadrature is rough for these groups: one more node would change the "
             f"log-likelihood by {change:.2g}. Refit with more nodes, or with nAGQ='auto'."
         )
-    if fit.options.small_sample and fit.rule and fit.at_supremum and not fit.reference:
+    if fit.is_corrected and fit.has_error.any() and not fit.reference:
         yield (
             "The allowance for the number of groups could not be computed, so tests and limits use "
             "the normal and χ². With few groups, clmpy.bootstrap_anova is safer."
