@@ -14,6 +14,7 @@ from scipy import optimize, special
 
 from clmpy import ClmError, ClmWarning, Control, ConvergenceWarning, clm, clmm, datasets, links
 from clmpy.fitting import control
+from clmpy.results.notes import notes_of, warnings_of
 from tests import oracles
 
 PLAIN_LINKS = ["logit", "probit", "cloglog", "loglog", "cauchit"]
@@ -371,6 +372,33 @@ class TestRecovery:
             model, result.params, data["g"], result.varcorr()["sd"].iloc[0]
         )
         assert result.nAGQ > 5 and result.llf == pytest.approx(exact, abs=2e-3)
+
+
+class TestAdvice:
+    """Whether a search stalls depends on rounding, so `stalled` sets that verdict."""
+
+    @staticmethod
+    def stalled(analysis):
+        diagnosis = replace(analysis.fit.diagnosis, status="stalled", at_supremum=False)
+        return replace(analysis, fit=replace(analysis.fit, diagnosis=diagnosis))
+
+    @pytest.mark.parametrize(("crossed", "possible"), [("", True), (" + (1 | h)", False)])
+    def test_plain_quadrature_is_suggested_only_where_it_is_possible(self, crossed, possible):
+        data = panel().assign(h=np.random.default_rng(1).integers(5, size=240))
+        analysis = clmm("y ~ x + (1 | g)" + crossed, data, link="cauchit", nAGQ=1)._analysis
+        kept = replace(analysis, fit=replace(analysis.fit, integral_is_accurate=False))
+        for failed in (kept, self.stalled(analysis)):
+            (warning,) = map(str, warnings_of(failed))
+            assert ("nAGQ=-40" in warning) == possible and "lighter-tailed" in warning
+
+    def test_too_few_iterations_are_not_blamed_on_laplace(self):
+        result = warned("1 iter", "y ~ x + (1 | g)", panel(), control=Control(max_iterations=1))
+        assert "Laplace is inaccurate" not in str(result.summary())
+
+    def test_a_failed_fit_is_not_called_an_ordinary_result(self):
+        result = clmm("rating ~ temp + contact + (1 | bottle)", datasets.load_wine())
+        assert noted(result, "This is an ordinary result")
+        assert not any("ordinary" in note for note in notes_of(self.stalled(result._analysis)))
 
 
 class TestSearch:

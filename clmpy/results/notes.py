@@ -14,8 +14,7 @@ from clmpy.numerics.arrays import Mask
 
 _LAPLACE_KEPT = (
     "Laplace's approximation is inaccurate for these groups, and the search with an accurate "
-    "integral did not converge, so the estimates are Laplace's and may be biased. Use a "
-    "lighter-tailed link, simplify the random terms, or try plain quadrature, such as nAGQ=-40."
+    "integral did not converge, so the estimates are Laplace's and may be biased."
 )
 _OUT_OF_NODES = (
     "Quadrature stopped at its limit of nodes while the fit was still moving. Compare with a "
@@ -45,7 +44,8 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
             )
         )
     if not fit.integral_is_accurate:
-        found.append(ClmWarning(_LAPLACE_KEPT if fit.rule == Laplace() else _OUT_OF_NODES))
+        kept = f"{_LAPLACE_KEPT} {_advice_on_integral(fit)}."
+        found.append(ClmWarning(kept if fit.rule == Laplace() else _OUT_OF_NODES))
     return found
 
 
@@ -77,12 +77,21 @@ def failure_of(analysis: Analysis) -> str | None:
     if fit.may_have_two_modes:
         advice = (
             "With heavy tails or guessing, a group's effect can have two modes, which breaks a "
-            "rule centred on one. Try plain quadrature, such as nAGQ=-40, or a lighter-tailed link"
+            f"rule centred on one. {_advice_on_integral(fit)}"
         )
     return (
         "The fit did not converge: the search stalled short of a maximum, so none of its numbers "
         f"can be trusted. {advice}."
     )
+
+
+def _advice_on_integral(fit: Fit) -> str:
+    """Suggest plain quadrature only where `clmm` would accept it."""
+    assert fit.grouping
+    plain = PlainQuadrature(40)
+    if plain.obstacle(fit.model, fit.grouping):
+        return "Use a lighter-tailed link, or simplify the random terms"
+    return f"Try plain quadrature, such as nAGQ={plain.nAGQ}, or a lighter-tailed link"
 
 
 def _divergence(analysis: Analysis) -> str:
@@ -136,7 +145,8 @@ def notes_of(analysis: Analysis) -> Iterator[str]:
         yield f"Response levels that nobody used {place}: {unused}."
     if fit.tied and fit.model.n_nominal == 1:
         yield "Boundary fit: thresholds coincide around a level that is rarely or never used."
-    yield from _boundary_notes(analysis)
+    if fit.at_supremum:
+        yield from _boundary_notes(analysis)
     if (change := _change_by_one_node(fit)) > QUADRATURE_ERROR:
         yield (
             f"Plain quadrature is rough for these groups: one more node would change the "

@@ -88,9 +88,9 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
         yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
         switched = options.rule is None and fit.rule != Laplace()
-        reason = (
-            " (Laplace is inaccurate here)" if switched else " (auto)" * (options.rule == "auto")
-        )
+        reason = " (auto)" * (switched or options.rule == "auto")
+        if switched and fit.at_supremum:  # a failed search says nothing of Laplace's error
+            reason = " (Laplace is inaccurate here)"
         yield "Integration", f"{fit.rule}{reason}"
     yield "", ""
     yield "Link", str(options.link)
