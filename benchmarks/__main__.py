@@ -31,7 +31,7 @@ from benchmarks import page, report
 from benchmarks.timing import Measurement, measure
 from benchmarks.workloads import FITS, STATSMODELS, WORKLOADS, Peer
 
-SECTIONS = ("fits", "tasks", "width", "scaling", "startup", "partitions")
+SECTIONS = ("fits", "tasks", "defaults", "width", "scaling", "startup", "partitions")
 PYTHON_WORKER = (sys.executable, "-m", "benchmarks.worker")
 R_WORKER = Path(__file__).resolve().with_name("worker.R")
 

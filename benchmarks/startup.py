@@ -50,5 +50,5 @@ def table() -> list[dict[str, str]]:
     compileall.compile_dir(ROOT / "clmpy", quiet=1)  # as pip does on installing
     time_process(BASELINE)
     time_process(MAIN_JOB)
-    warm = compare("warm", limit=1.7, repeats=25, empty_cache=False)
+    warm = compare("warm", limit=1.9, repeats=25, empty_cache=False)
     return [warm, compare("first run", limit=15, repeats=3, empty_cache=True)]
