@@ -17,6 +17,7 @@ Refit = Callable[[Rule, Floats | None, bool], Fit | None]
 LAPLACE_TOLERANCE = 0.2  # standard errors: such a bias takes 0.5 points off a 95% interval
 _NODE_COUNTS = (5, 7, 9, 11, 15, 21, 27, 35, 51, 71, 99)
 _LOGLIK_TOLERANCE, _ESTIMATE_TOLERANCE = 1e-3, 2e-3  # between one node count and the next
+_FIRST_AT_MOST = 3  # the first refit's place among those: Laplace's sd may be far too large
 _SAME_NODES = 0.03  # a standardized move of the estimates that cannot change the nodes needed
 _QUICK_DIMENSIONS = 2  # with more effects on a row, quadrature costs a hundred times Laplace
 
@@ -85,7 +86,7 @@ def _add_nodes(fit: Fit, refit: Refit, errors: bool) -> Fit | None:
     model, grouping = fit.model, fit.grouping
     assert grouping
     rules = [r for r in map(AdaptiveQuadrature, _NODE_COUNTS) if not r.obstacle(model, grouping)]
-    place, moved = 0 if fit.at_supremum else min(4, len(rules) - 1), np.inf
+    place, moved = 0 if fit.at_supremum else min(_FIRST_AT_MOST, len(rules) - 1), np.inf
     while True:
         if fit.at_supremum and moved > _SAME_NODES:
             place = _first_sufficient(fit, rules, place)
@@ -93,7 +94,8 @@ def _add_nodes(fit: Fit, refit: Refit, errors: bool) -> Fit | None:
             return replace(fit, integral_is_accurate=place < len(rules) - 1 or not fit.at_supremum)
         if not (found := refit(rules[place], _start_from(fit), errors)):
             return None
-        moved = np.abs(found.x - fit.x).max() if fit.converged else np.inf
+        sufficed = fit.converged and (fit.rule != Laplace() or place < _FIRST_AT_MOST)
+        moved = np.abs(found.x - fit.x).max() if sufficed else np.inf
         fit = found
 
 
@@ -104,8 +106,7 @@ def _first_sufficient(fit: Fit, rules: list[AdaptiveQuadrature], place: int) -> 
         return fit.likelihood(rule)(fit.x)
 
     coarse = evaluate(rules[place])
-    # Laplace's estimates may have far too large an sd, which needs far too many nodes.
-    last = min(place + 3, len(rules) - 1) if fit.rule == Laplace() else len(rules) - 1
+    last = min(_FIRST_AT_MOST if fit.rule == Laplace() else len(rules), len(rules) - 1)
     while place < last:
         fine = evaluate(rules[place + 1])
         close = abs(fine.value - coarse.value) < _LOGLIK_TOLERANCE
