@@ -67,7 +67,7 @@ def verdict(target: float | None, ratio: float | None, counts: bool) -> str:
 
 
 def figure(value: float | None, unit: str = "") -> str:
-    """Give three significant digits, or all the digits before the point."""
+    """Return three significant digits, or all the digits before the point."""
     if value is None:
         return ""
     return (f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}") + unit

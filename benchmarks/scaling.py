@@ -39,7 +39,7 @@ MODELS = {
 
 
 def measure(name: str, n: int, seed: int) -> tuple[float, int]:
-    """Give the median seconds, and the most memory that a fit allocates beyond the frame."""
+    """Return the median seconds, and the most memory that a fit allocates beyond the frame."""
     formula, make_data, _ = MODELS[name]
     frame = make_data(np.random.default_rng(seed), n).copy()
     function, control = partial(clmpy.clmm, nAGQ=1) if "|" in formula else clmpy.clm, CONTROL

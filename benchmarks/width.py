@@ -35,7 +35,7 @@ def make_data(rng: np.random.Generator, n: int, groups: int) -> pd.DataFrame:
 
 
 def time_clmpy(feature: Feature, model: str, frame: pd.DataFrame) -> float:
-    """Give the median after a warm-up. Each call gets a new fit, so it finds nothing stored."""
+    """Return the median after a warm-up. Each call gets a new fit, so it finds nothing stored."""
     times: list[float] = []
     options, began = {**RULE[model], **feature.options}, perf_counter()
     while len(times) < 2 or perf_counter() - began < SECONDS:
@@ -71,7 +71,7 @@ def time_r(
 
 
 def column(model: str, shape: tuple[int, int], seed: int, rscript: str | None) -> dict[str, str]:
-    """Give the cells of one model on one input. R's clmm is too slow for the large one."""
+    """Return the cells of one model on one input. R's clmm is too slow for the large one."""
     frame = make_data(np.random.default_rng(seed), *shape)
     features = {
         f"{section}: {name}": feature
@@ -94,7 +94,7 @@ def column(model: str, shape: tuple[int, int], seed: int, rscript: str | None) -
 
 
 def table(seed: int, rscript: str | None) -> list[dict[str, str]]:
-    """Give a row for each feature, under its section's heading."""
+    """Return a row for each feature, under its section's heading."""
     matplotlib.use("agg")
     columns = {
         f"{model}, {shape[0]:,} rows": column(model, shape, seed, rscript)

@@ -18,7 +18,7 @@ STATSMODELS = "statsmodels OrderedModel"
 
 @dataclass(frozen=True)
 class Peer:
-    """A rival on one workload."""
+    """A peer on one workload."""
 
     name: str
     target: float | None = None  # the least ratio of its time to clmpy's

@@ -70,7 +70,7 @@ def blas_threads():
 
 
 def threads_at_work():
-    """Give the names of the helpers that a default fit starts, and BLAS's count in a batch."""
+    """Return the names of the helpers that a default fit starts, and BLAS's count in a batch."""
     large_fit(None)
     helpers = [thread.name for thread in threading.enumerate() if thread.name.startswith("clmpy")]
     with threadpool_limits(2, "blas"):
@@ -153,7 +153,7 @@ def test_a_worker_takes_the_threads_that_it_is_given(monkeypatch):
 
 @pytest.fixture
 def threaded_blas():
-    """Give BLAS two threads, from a thread that ends: a live one would keep sole control."""
+    """Return BLAS two threads, from a thread that ends: a live one would keep sole control."""
     before = threadpool_info()
     with ThreadPoolExecutor(1) as pool:
         pool.submit(threadpool_limits, 2, "blas").result()

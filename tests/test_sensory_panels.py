@@ -25,7 +25,7 @@ def simulated_panel(rng, d_prime=0.0, assessors=25, replicates=4):
 
 
 def rejection_rates(panels, seed, d_prime=0.0):
-    """Give the share of simulated panels in which each test rejects at 5%."""
+    """Return the share of simulated panels in which each test rejects at 5%."""
     rng = np.random.default_rng(seed)
     fits = (clmm(FORMULA, simulated_panel(rng, d_prime), link="probit") for _ in range(panels))
     p_values = pd.DataFrame([panel_tests(fit)["p_value"] for fit in fits])

@@ -47,7 +47,7 @@ MOST_SECONDS = 2.0
 
 
 def examine(case: Case, reply: dict | None) -> tuple[str, list[Fault]]:
-    """Give how clmpy's fit ended, and its faults."""
+    """Return how clmpy's fit ended, and its faults."""
     try:
         try:
             fit, caught = case.fit()

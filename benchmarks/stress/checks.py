@@ -99,7 +99,7 @@ class Oracle:
         )
 
     def at_estimate(self) -> float:
-        """Give the value at clmpy's estimate; NaN where the oracle has no such model."""
+        """Return the value at clmpy's estimate; NaN where the oracle has no such model."""
         if self.case.guessing and self.model.n_levels < self.case.n_levels:
             return np.nan
         covariances = []
@@ -109,7 +109,7 @@ class Oracle:
         return self._at(self.fit.params.to_numpy(), covariances)
 
     def at_reply(self, reply: dict) -> float:
-        """Give the value at R's estimate, which R's own faults of evaluation do not touch."""
+        """Return the value at R's estimate, which R's own faults of evaluation do not touch."""
         params = np.array(reply["params"], dtype=float)
         if params.size != self.fit.params.size:  # R lost a factor level with its zero weights
             return np.nan
@@ -147,7 +147,7 @@ class Oracle:
 
 
 def _polished(inner) -> float:
-    """Give the most that SciPy's BFGS finds from a point just beside the estimate."""
+    """Return the most that SciPy's BFGS finds from a point just beside the estimate."""
     objective, best = inner.likelihood(), -np.inf
 
     def loss(x):

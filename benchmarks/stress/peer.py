@@ -33,7 +33,7 @@ def request(case: Case) -> dict | None:
 
 
 def fit_in_r(cases: list[Case], rscript: str) -> list[dict | None]:
-    """Give R's reply to each case. Replies are kept in the temporary directory for a rerun."""
+    """Return R's reply to each case. Replies are kept in the temporary directory for a rerun."""
     requests = [request(case) for case in cases]
     lines = [json.dumps(entry) for entry in requests if entry]
     digest = hashlib.sha256("".join([rscript, SCRIPT.read_text(), *lines]).encode()).hexdigest()
