@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 from scipy.special import expit
 
-from clmpy import ConvergenceWarning, clm, clmm
+from clmpy import ConvergenceWarning, clm, clmm, datasets
 from clmpy.mixed.working import WorkingModel
 from tests import references
 
@@ -207,3 +207,9 @@ def test_complete_separation_leaves_a_clustered_fit_nothing_to_correct(formula):
         fit = (clmm if "|" in formula else clm)(formula, data, cluster="g")
     assert fit.tidy()[["p_value", "lower", "upper"]].isna().all(axis=None)
     assert "allow" not in str(fit.summary())
+
+
+def test_an_estimated_link_shape_leaves_a_clustered_fit_its_tests():
+    wine = datasets.load_wine()
+    fit = clm("rating ~ temp + contact", wine, link="aranda-ordaz", cluster="judge")
+    assert fit.tidy()["den_df"].between(7, 8).all()  # nine judges, in a balanced design

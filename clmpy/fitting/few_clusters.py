@@ -42,7 +42,8 @@ def few_clusters(fit: Fit) -> Correction:
     root, bread = _leverage_root(fit), fit.model_covariance.times(identity)
     if not root.size:  # complete separation leaves nothing to test
         return Correction()
-    # In the other directions, such as the variances, the clusters have equal leverage.
+    # The clusters have equal leverage on the variances, the link's shape and guessing. A cluster's
+    # own information about those is often negative, which gives others a leverage above 1.
     rest = bread - root @ root.T
     job = partial(_corrected, fit.model, fit.rule, fit.x, root, rest * (1 - 1 / count) ** -0.5)
     covariances, leverages = zip(*fit.scaled_data.map_parts(job), strict=True)
@@ -70,7 +71,7 @@ def _leverage_root(fit: Fit) -> Floats:
         cuts = fit.x[:n_thresholds]
         knots = np.quantile(cuts, np.linspace(0, 1, _KNOTS))
         smooth = np.column_stack([np.interp(cuts, knots, line) for line in np.eye(_KNOTS)])
-    others = np.eye(model.size)[:, model.layout.location.start : model.layout.random.start]
+    others = np.eye(model.size)[:, model.layout.location.start : model.layout.family.start]
     basis = np.kron(np.eye(model.n_nominal), smooth)
     basis = np.hstack([np.pad(basis, [(0, model.size - len(basis)), (0, 0)]), others])
     fixed = [fit.model_covariance.flat.T, fit.result.active]
