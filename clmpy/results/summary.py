@@ -55,7 +55,7 @@ def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary
 
 def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str]:
     if (reference := analysis.fit.reference) is not None:
-        yield reference.description
+        yield f"{reference.description} They divide t by the inflation that tidy() gives."
         if (untested := np.flatnonzero(null.noted("") != "")).size:
             yield f"{quote(analysis.parameters.names[j] for j in untested)}: {reference.no_test}"
 
