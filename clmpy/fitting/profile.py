@@ -96,10 +96,13 @@ class Profile:
 
     def curve(self, z: float) -> list[Point]:
         """Trace the profile out to the root z on each side, or a way toward an infinite limit."""
-        points = [self.centre]
+        quantity, points = self.quantity, [self.centre]
         for side in (-1, 1):
             end, near = self.limit(z, side), self.centre
-            end = end if math.isfinite(end) else near.value + side * 3 * z * self.quantity.step
+            if not math.isfinite(end):
+                end = np.clip(
+                    near.value + side * 3 * z * quantity.step, quantity.low, quantity.high
+                )
             targets = list(np.linspace(end, near.value, _POINTS_PER_SIDE, endpoint=False))
             for _ in range(5 * _POINTS_PER_SIDE * (end != near.value)):
                 point = self.at(targets[-1], near, near.slope) or near
