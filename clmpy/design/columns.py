@@ -79,7 +79,8 @@ class Extent(NamedTuple):
         matrix, total = np.atleast_2d(column), weights.sum()
         counted = matrix if weights.all() else matrix[:, weights > 0]
         low, high = counted.min(axis=1).astype(float), counted.max(axis=1).astype(float)
-        return cls(low, high, matrix @ (weights / total), total)
+        # Not BLAS, whose threads would go on spinning on the cores that the fit needs next.
+        return cls(low, high, np.einsum("...i,i", matrix, weights / total), total)
 
     def joined(self, other: "Extent") -> "Extent":
         """Summarise two sets of rows together."""
