@@ -93,7 +93,7 @@ class Extent(NamedTuple):
 
 def label(level: Any) -> str:
     """Write a level as text; whole numbers have no decimal point."""
-    return str(plain(level)) if type(level) not in (str, int) else str(level)
+    return level if type(level) is str else str(level if type(level) is int else plain(level))
 
 
 def tidy(text: str) -> str:
@@ -113,7 +113,8 @@ def plain(level: Any) -> Any:
 def number(level: Any) -> float | None:
     """Return a level as a number, parsing text, or None if it is not one."""
     if isinstance(level, str):
-        return float(level) if _NUMBER.fullmatch(level.strip()) else None
+        # Most labels start with a letter, which is quicker to see than a failed match.
+        return None if level[:1].isalpha() or not _NUMBER.fullmatch(level.strip()) else float(level)
     is_number = isinstance(level, Real) or type(level).__name__ == "Decimal"
     return float(level) if is_number and not isinstance(level, bool) else None
 
@@ -153,9 +154,10 @@ def read_column(name: str, values: Any) -> Column:
         ) from None
     levels = [tidy(v) if isinstance(v, str) else plain(v) for v in found.tolist()]
     labels = [*map(label, levels)]
-    distinct = {text: level for text, level in zip(labels, levels, strict=True) if text}
-    order = sorted(distinct, key=lambda text: _sorting_key(distinct[text], text))
-    code_of = {text: code for code, text in enumerate(order)}
+    distinct = dict(zip(labels, levels, strict=True))
+    distinct.pop("", None)
+    order = _sorted_labels(distinct)
+    code_of = dict(zip(order, range(len(order)), strict=True))
     new_codes = [code_of.get(text, -1) for text in labels]
     return Factor(codes, levels).recoded(new_codes, [distinct[text] for text in order])
 
@@ -265,6 +267,8 @@ def _value(level: Any) -> Any:
     return level if (value := number(level)) is None or abs(value) >= 2**53 else value
 
 
-def _sorting_key(level: Any, text: str) -> tuple[bool, float, str]:
-    value = number(level)
-    return value is None, value or 0.0, text
+def _sorted_labels(level_of: dict[str, Any]) -> list[str]:
+    """Return the labels of numbers by value, and then the others alphabetically."""
+    texts = sorted(level_of)
+    numbers = {text: value for text in texts if (value := number(level_of[text])) is not None}
+    return sorted(numbers, key=numbers.__getitem__) + [t for t in texts if t not in numbers]

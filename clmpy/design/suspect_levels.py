@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -113,8 +113,9 @@ def _irregular_ids(name: str, factor: Factor) -> str | None:
         )
     if number(last) is not None:
         return None
-    words = [level for level in factor.levels if number(level) is None]
-    if 5 * len(words) > len(factor.levels):
+    most = len(factor.levels) // 5
+    words = [*islice((level for level in factor.levels if number(level) is None), most + 1)]
+    if len(words) > most:
         return None
     return (
         f"The groups of {name!r} are numbers but for {quote(words)}, and each of those counts as "

@@ -66,6 +66,11 @@ def frequencies(weights: Floats) -> Floats:
     return weights * (np.count_nonzero(weights) / weights.sum()) if (weights % 1).any() else weights
 
 
+def _weighted_sum(x: Floats, weights: Floats) -> Any:
+    # Not BLAS, whose threads would go on spinning on the cores that the fit needs next.
+    return np.einsum("i,i...", weights, x)
+
+
 def _numbers(x: Any) -> Any:
     """Return floats, as a Series if `x` is one."""
     dtype = getattr(x, "dtype", None)
@@ -92,12 +97,12 @@ def _count(name: str, value: Any, least: int, n: int) -> int:
 
 
 def _mean(x: Floats, weights: Floats) -> Any:
-    return weights @ x / weights.sum()
+    return _weighted_sum(x, weights) / weights.sum()
 
 
 def _variance(x: Floats, weights: Floats, ddof: float = 1, origin: Any = None) -> Any:
     deviations = x - (_mean(x, weights) if origin is None else origin)
-    return weights @ deviations**2 / (weights.sum() - ddof)
+    return _weighted_sum(deviations**2, weights) / (weights.sum() - ddof)
 
 
 def _order_statistics(x: Floats, weights: Floats, ranks: Any) -> Any:
@@ -206,9 +211,9 @@ def _recurrence(x: Floats, weights: Floats, degree: int) -> tuple[list[float], l
     centres, norms = [], [weights.sum() ** 0.5]
     before, last = np.zeros(x.size), np.full(x.size, 1 / norms[0])
     for _ in range(degree):
-        centres.append((weights * x) @ last**2)
+        centres.append(_weighted_sum(x * last**2, weights))
         following = (x - centres[-1]) * last - norms[-1] * before
-        norms.append((weights @ following**2) ** 0.5)
+        norms.append(_weighted_sum(following**2, weights) ** 0.5)
         before, last = last, following / norms[-1]
     return centres, norms
 
