@@ -7,10 +7,11 @@ in its own process and free to use every core. Peak memory is that of clmpy's wh
 imports, the frame and its copy included (Linux only).
 
 The ratio is the peer's time over clmpy's. It meets its target only if clmpy converged to a
-log-likelihood no lower than the peer's, less 0.001. The stand-in is glmmTMB's binomial fit with
-the same terms, on the response cut at its middle level: a smaller job, whose log-likelihood is
-not comparable. Mixed fits are checked against clmm, or against a recorded value, which holds
-for real data and for seed 1.
+log-likelihood no lower than the peer's, less 0.001. The stand-ins are the binomial fits of
+glmmTMB, glmm and GPBoost with the same terms, on the response cut at its middle level: a smaller
+job, whose log-likelihood is not comparable. Mixed fits are checked against clmm, or against a
+recorded value, which holds for real data and for seed 1. Where the peer is another workload, the
+ratio is this one's time over that one's, and the target is an upper limit.
 
 With no NAME, every section runs. Needs the extra `bench`, and for the peers R with ordinal, rms,
 glmmTMB, emmeans, jsonlite and data.table.
@@ -29,7 +30,8 @@ import numpy as np
 
 from benchmarks import page, report
 from benchmarks.timing import Measurement, measure
-from benchmarks.workloads import FITS, STATSMODELS, WORKLOADS, Peer
+from benchmarks.worker import PYTHON_PEERS
+from benchmarks.workloads import FITS, WORKLOADS, Peer
 
 SECTIONS = ("fits", "tasks", "defaults", "width", "scaling", "startup", "partitions")
 PYTHON_WORKER = (sys.executable, "-m", "benchmarks.worker")
@@ -47,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--write", action="store_true", help="put each whole section into docs/performance.md")
     add("--seed", type=int, default=1, metavar="N", help="of the simulated data (default: 1)")
     add("--rscript", default="Rscript", metavar="PATH", help="default: Rscript from PATH")
-    add("--slow-peers", action="store_true", help="run clmm and statsmodels on large data too")
+    add("--slow-peers", action="store_true", help="add slow peers and those with no target")
     add(
         "--cap",
         type=float,
@@ -62,11 +64,21 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def measure_clmpy(name: str, csv: Path, args: argparse.Namespace) -> Measurement:
+    """Write the workload's data, which its peers then read too, and time clmpy."""
+    if not WORKLOADS[name].in_memory:
+        WORKLOADS[name].make_data(np.random.default_rng(args.seed)).to_csv(csv, index=False)
+    return measure([*PYTHON_WORKER, "clmpy", name, str(csv), str(args.seed)], is_peer=False, cap=0)
+
+
 def measure_peer(peer: Peer, name: str, csv: Path, args: argparse.Namespace) -> Measurement:
     if peer.excuse:
         return Measurement(problem=peer.excuse)
-    if peer.name == STATSMODELS:
-        return measure([*PYTHON_WORKER, peer.name, name, str(csv)], is_peer=True, cap=args.cap)
+    if peer.is_workload:
+        return measure_clmpy(peer.name, csv.with_stem(peer.name), args)
+    if peer.name in PYTHON_PEERS:
+        command = [*PYTHON_WORKER, peer.name, name, str(csv), str(args.seed)]
+        return measure(command, is_peer=True, cap=args.cap)
     if not (rscript := shutil.which(args.rscript)):
         return Measurement(problem=f"unable: {args.rscript} not found (see --rscript)")
     workload = WORKLOADS[name]
@@ -86,12 +98,12 @@ def measure_peer(peer: Peer, name: str, csv: Path, args: argparse.Namespace) -> 
 
 def run(name: str, csv: Path, args: argparse.Namespace) -> list[dict[str, str]]:
     workload = WORKLOADS[name]
-    workload.make_data(np.random.default_rng(args.seed)).to_csv(csv, index=False)
-    ours = measure([*PYTHON_WORKER, "clmpy", name, str(csv)], is_peer=False, cap=args.cap)
+    ours = measure_clmpy(name, csv, args)
     show_progress(name, "clmpy", ours)
     peers = {}
-    for peer in () if args.no_peers else workload.peers:
-        if args.slow_peers or not peer.slow:
+    for peer in workload.peers:
+        wanted = args.slow_peers or (peer.target and not peer.slow)
+        if peer.is_workload or (wanted and not args.no_peers):
             peers[peer] = measure_peer(peer, name, csv, args)
             show_progress(name, peer.name, peers[peer])
     return report.rows(name, workload, args.seed, ours, peers)

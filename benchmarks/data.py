@@ -1,6 +1,6 @@
 """The benchmark data: seeded simulations and real data sets.
 
-Column `y` holds the ordered response; grouping columns and `f*` columns hold text.
+Column `y` holds the ordered response; `f*` columns and most grouping columns hold text.
 The recorded log-likelihoods depend on the order of the random draws, so keep it.
 """
 
@@ -67,13 +67,15 @@ def unequal_spread(rng: Generator, n: int) -> pd.DataFrame:
     return rate(rng, frame, eta, spread=np.exp(0.3 * frame["x0"].to_numpy()))
 
 
-def grouped(rng: Generator, n: int, groups: int, slope: bool = False) -> pd.DataFrame:
-    frame, eta = covariates(rng, n, 5)
+def grouped(
+    rng: Generator, n: int, groups: int, slope: bool = False, p: int = 5, k: int = 5
+) -> pd.DataFrame:
+    frame, eta = covariates(rng, n, p)
     codes = rng.integers(groups, size=n)
     eta += add_factor(rng, frame, "g", groups, 1.0, codes)
     if slope:
         eta += rng.normal(0, 0.5, groups)[codes] * frame["x0"].to_numpy()
-    return rate(rng, frame, eta)
+    return rate(rng, frame, eta, k=k)
 
 
 def nested(rng: Generator, n: int, outer: int, inner: int) -> pd.DataFrame:
@@ -92,6 +94,46 @@ def subjects_by_items(rng: Generator, subjects: int, items: int) -> pd.DataFrame
     eta += add_factor(rng, frame, "subject", subjects, 1.0, s)
     eta += add_factor(rng, frame, "item", items, 0.7, i)
     return rate(rng, frame, eta, k=7)
+
+
+def popular(rng: Generator, levels: int, n: int, skew: float) -> np.ndarray:
+    """Draw codes whose popularity is log-normal."""
+    share = np.exp(skew * rng.standard_normal(levels))
+    return rng.choice(levels, size=n, p=share / share.sum())
+
+
+def reviews(rng: Generator, n: int, users: int, items: int, skew: float = 1.0) -> pd.DataFrame:
+    """Star ratings with integer IDs. `attrs["truth"]` holds the true slopes and sds."""
+    frame, eta = covariates(rng, n, 3)
+    truth = dict(zip(frame, np.linalg.solve(frame[:3], eta[:3]), strict=True))
+    frame["user"], frame["item"] = popular(rng, users, n, skew), popular(rng, items, n, 1.5 * skew)
+    for name, levels, sd in ("user", users, 0.8), ("item", items, 1.0):
+        eta += rng.normal(0, sd, levels)[frame[name]]
+        truth[f"sd(Intercept|{name})"] = sd
+    frame.attrs["truth"] = truth
+    return rate(rng, frame, eta)
+
+
+def annotations(rng: Generator, items: int, raters: int, each: int = 3) -> pd.DataFrame:
+    """Many items with a large sd, each judged by a few of the raters."""
+    frame, eta = covariates(rng, items * each, 2)
+    chosen = np.argsort(rng.random((items, raters)), axis=1)[:, :each].ravel()
+    eta += add_factor(rng, frame, "item", items, 2.0, np.arange(items).repeat(each))
+    eta += add_factor(rng, frame, "rater", raters, 0.7, chosen)
+    return rate(rng, frame, eta)
+
+
+def factorial(rng: Generator, subjects: int, items: int) -> pd.DataFrame:
+    """A 2 × 2 × 2 experiment in which all eight effects vary by subject and by item."""
+    s, i = np.divmod(np.arange(subjects * items), items)
+    frame = pd.DataFrame({f"x{j}": ((s + i) >> j & 1) - 0.5 for j in range(3)})
+    z = np.ones((len(s), 1))
+    for name in frame:
+        z = np.hstack([z, z * frame[[name]].to_numpy()])
+    sd = np.array([1.0, 0.6, 0.5, 0.4, 0.5, 0.3, 0.3, 0.2])
+    effects = rng.normal(0, 0.4, 8) + rng.normal(0, sd, (subjects, 8))[s]
+    effects += rng.normal(0, 0.6 * sd, (items, 8))[i]
+    return rate(rng, frame.assign(subject=s, item=i), (z * effects).sum(axis=1), k=7)
 
 
 def real(file: str, response: str, text: Sequence[str] = ()) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The Markdown table: a row for each workload and peer."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
@@ -22,11 +23,16 @@ def rows(
             reference, source = theirs.loglik, ""
         gap = None if ours.loglik is None or reference is None else ours.loglik - reference
         ratio = theirs.seconds / ours.seconds if theirs.seconds and ours.seconds else None
+        if ratio and peer.is_workload:
+            ratio = 1 / ratio
 
         problem = ours.problem
         if not problem and gap is not None and not gap >= -LOGLIK_TOLERANCE:
             problem = "log-likelihood too low"
+        if not problem and (ours.peak_bytes or 0) > peer.max_bytes:
+            problem = "over the memory limit"
         notes = [problem and f"clmpy {problem}", theirs.problem and f"peer {theirs.problem}"]
+        notes.append(ours.note)
         if peer.name == STAND_IN and "nAGQ" in workload.options:
             notes.append("the stand-in uses Laplace")
 
@@ -37,7 +43,7 @@ def rows(
                 "Peer": peer.name,
                 "Peer s": figure(theirs.seconds),
                 "Ratio": figure(ratio, "×"),
-                "Target": verdict(peer.target, ratio, counts=not problem),
+                "Target": verdict(peer, ratio, counts=not problem),
                 "Log-likelihood, clmpy − peer": "" if gap is None else f"{gap:+.1e}{source}",
                 "clmpy peak MB": f"{ours.peak_bytes / 1e6:,.0f}" if ours.peak_bytes else "",
                 "Note": " ".join("; ".join(filter(None, notes)).split()).replace("|", r"\|"),
@@ -58,12 +64,16 @@ def mixed_reference(
     return None, ""
 
 
-def verdict(target: float | None, ratio: float | None, counts: bool) -> str:
-    if target is None:
+def verdict(peer: Peer, ratio: float | None, counts: bool) -> str:
+    if peer.target is None:
         return ""
+    target = f"{'at most ' * peer.is_workload}{peer.target:g}×"
+    if math.isfinite(peer.max_bytes):
+        target += f" in {peer.max_bytes / 1e9:g} GB"
     if ratio is None:
-        return f"{target:g}×"
-    return f"{target:g}× {'met' if counts and ratio >= target else 'MISSED'}"
+        return target
+    reached = ratio <= peer.target if peer.is_workload else ratio >= peer.target
+    return f"{target} {'met' if counts and reached else 'MISSED'}"
 
 
 def figure(value: float | None, unit: str = "") -> str:

@@ -2,7 +2,8 @@
 
 Each contender runs in a process of its own (`worker.py` or `worker.R`). For every line on its
 standard input it makes one timed call and answers with a line of `REPLY` and a JSON object:
-`seconds`, `loglik`, `converged` and perhaps `peak_bytes`, or else `unable` with a message.
+`seconds`, `loglik`, `converged` and perhaps `peak_bytes` and `note`, or else `unable` with a
+message.
 """
 
 import json
@@ -24,7 +25,7 @@ MIN_REPEATS = 5
 MIN_SECONDS = 2.0
 BUDGET_SECONDS = 15.0
 # A peer's first call of this length has nothing to gain from a warm-up, and is its only one.
-SINGLE_CALL_SECONDS = 60.0
+SINGLE_CALL_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Measurement:
     loglik: float | None = None
     peak_bytes: int | None = None
     problem: str = ""
+    note: str = ""
 
 
 class NoTimingError(Exception):
@@ -70,6 +72,7 @@ def measure(command: Sequence[str], *, is_peer: bool, cap: float) -> Measurement
         loglik=replies[-1]["loglik"],
         peak_bytes=replies[-1].get("peak_bytes"),
         problem="" if all(reply["converged"] for reply in replies) else "unconverged",
+        note=replies[-1].get("note", ""),
     )
 
 

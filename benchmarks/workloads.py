@@ -13,17 +13,25 @@ CLM = "ordinal::clm"
 CLMM = "ordinal::clmm"
 ORM = "rms::orm"
 STAND_IN = "glmmTMB binomial (stand-in)"
+GLMM = "glmm binomial (stand-in)"
+GPBOOST = "GPBoost binomial (stand-in)"
 STATSMODELS = "statsmodels OrderedModel"
 
 
 @dataclass(frozen=True)
 class Peer:
-    """A peer on one workload."""
+    """A peer on one workload: another package, or clmpy on the workload of this name."""
 
     name: str
-    target: float | None = None  # the least ratio of its time to clmpy's
+    target: float | None = None  # the least ratio of its time to ours; see `is_workload`
     slow: bool = False  # runs only with --slow-peers
     excuse: str = ""  # why it is never run
+    max_bytes: float = float("inf")  # clmpy's peak memory, if that is part of the target
+
+    @property
+    def is_workload(self) -> bool:
+        """Whether the peer is a workload. The target is then the most of our time over its."""
+        return self.name in FITS
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Workload:
     options: Mapping[str, Any] = field(default_factory=dict)
     recorded: Recorded | None = None
     task: Task | None = None
+    in_memory: bool = False  # too large for a file or a copy, so the worker makes the data
 
     @property
     def arguments(self) -> Mapping[str, Any]:
@@ -69,14 +78,17 @@ def large_fixed_peers(target: float) -> tuple[Peer, ...]:
     return Peer(CLM), Peer(ORM, target), Peer(STATSMODELS, 2, slow=True)
 
 
-def large_mixed_peers(target: float) -> tuple[Peer, ...]:
-    return Peer(STAND_IN, target), Peer(CLMM, slow=True)
+def large_mixed_peers(target: float, *others: Peer) -> tuple[Peer, ...]:
+    return *others, Peer(STAND_IN, target), Peer(CLMM, slow=True)
 
 
 def follow_up(model: Workload, task: Task, target: float = 10) -> Workload:
     """Time `task` from a fit of `model`, against the same task in R's ordinal."""
     return replace(model, task=task, peers=(Peer(f"ordinal::{model.function}", target),))
 
+
+REVIEWS = xs(3) + " + (1 | user) + (1 | item)"
+EXACT = "exact Laplace"
 
 FITS = {
     "clm_wine": Workload(
@@ -142,7 +154,7 @@ FITS = {
         "clmm",
         lambda rng: data.grouped(rng, 50_000, 2_500),
         xs(5) + " + (1 | g)",
-        large_mixed_peers(60),
+        large_mixed_peers(60, Peer(GLMM, 4)),
         recorded=Recorded(-74334.0711),
     ),
     "clmm_50k_agq": Workload(
@@ -157,7 +169,7 @@ FITS = {
         "clmm",
         lambda rng: data.grouped(rng, 20_000, 1_000, slope=True),
         xs(5) + " + (1 + x0 | g)",
-        large_mixed_peers(60),
+        large_mixed_peers(60, Peer(GLMM, 5)),
         recorded=Recorded(-29511.7821),
     ),
     "clmm_nested": Workload(
@@ -171,15 +183,63 @@ FITS = {
         "clmm",
         lambda rng: data.subjects_by_items(rng, 100, 60),
         xs(3) + " + (1 + x0 | subject) + (1 + x0 | item)",
-        large_mixed_peers(30),
+        large_mixed_peers(30, Peer(GLMM, 20)),
         recorded=Recorded(-10348.3712),
     ),
     "clmm_insteval": Workload(
         "clmm",
         lambda _: data.real("insteval.csv.gz", "y", ["s", "d", "dept"]),
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
-        large_mixed_peers(25),
+        large_mixed_peers(25, Peer(GPBOOST, 8)),
         recorded=Recorded(-110474.0495, seed=None),
+    ),
+    "clmm_annotations": Workload(
+        "clmm",
+        lambda rng: data.annotations(rng, 20_000, 200),
+        xs(2) + " + (1 | item) + (1 | rater)",
+        (Peer(GLMM, 3),),
+        recorded=Recorded(-85921.4771, source=EXACT),
+    ),
+    "clmm_reviews_1m": Workload(
+        "clmm",
+        lambda rng: data.reviews(rng, 1_000_000, 6_000, 3_700),
+        REVIEWS,
+        (Peer(GPBOOST, 15),),
+        recorded=Recorded(-1380155.66, source=EXACT),
+    ),
+    "clmm_reviews_sparse": Workload(
+        "clmm",
+        lambda rng: data.reviews(rng, 1_000_000, 50_000, 50_000, skew=0),
+        REVIEWS,
+        (Peer(GPBOOST, 15),),
+    ),
+    "clmm_reviews_25m": Workload(
+        "clmm",
+        lambda rng: data.reviews(rng, 25_000_000, 160_000, 60_000),
+        REVIEWS,
+        (Peer("clmm_reviews_1m", 35, max_bytes=8e9),),
+        in_memory=True,
+    ),
+    "clmm_maximal": Workload(
+        "clmm",
+        lambda rng: data.factorial(rng, 64, 48),
+        "y ~ x0 * x1 * x2 + (x0 * x1 * x2 | subject) + (x0 * x1 * x2 | item)",
+        (Peer("clmm_crossed", 40),),
+        recorded=Recorded(-5639.4422, source=EXACT),
+    ),
+    "clmm_wide_agq": Workload(
+        "clmm",
+        lambda rng: data.grouped(rng, 50_000, 2_500, p=100),
+        xs(100) + " + (1 | g)",
+        (Peer("clmm_50k_agq", 4),),
+        options={"nAGQ": 10},
+        recorded=Recorded(-74474.895, source="quadrature"),
+    ),
+    "clmm_levels": Workload(
+        "clmm",
+        lambda rng: data.grouped(rng, 20_000, 1_000, k=20_000),
+        xs(5) + " + (1 | g)",
+        (Peer("clmm_slopes", 30),),
     ),
 }
 
