@@ -67,7 +67,8 @@ _LOWER_PRECEDENCE = {
 def as_series(column: Column) -> pd.Series:
     """Return a column as an expression sees it."""
     if not isinstance(column, Factor):
-        return pd.Series(column, copy=True)
+        # A sample stores integers in 32 bits, in which arithmetic could overflow.
+        return pd.Series(column.astype(np.int64 if column.dtype == np.int32 else column.dtype))
     levels = pd.Index(column.levels, tupleize_cols=False)
     if column.declared:
         return pd.Series(pd.Categorical.from_codes(column.codes, levels, column.ordered))

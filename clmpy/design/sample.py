@@ -168,7 +168,7 @@ def _copied(
     """Copy the kept rows of the columns, and the floats among them into one block."""
     floats = {k: c for k, c in columns.items() if isinstance(c, np.ndarray) and c.dtype.kind == "f"}
     owned = {
-        name: take(c, kept) if kept is not None else c if isinstance(c, Factor) else c.copy()
+        name: take(c, kept) if kept is not None else _owned(c)
         for name, c in columns.items()
         if name not in floats
     }
@@ -178,6 +178,14 @@ def _copied(
         line[:] = floats[name] if kept is None else floats[name][kept]
         owned[name] = line
     return {name: owned[name] for name in columns}, block
+
+
+def _owned(column: Column) -> Column:
+    """Copy integers, in half the memory if they fit. A factor's codes are a copy already."""
+    if isinstance(column, Factor):
+        return column
+    fits = column.dtype == np.int64 and column.min() >= -(2**31) and column.max() < 2**31
+    return column.astype(np.int32 if fits else column.dtype)
 
 
 def _checked_weights(name: str, weights: Floats) -> Floats:
