@@ -36,10 +36,10 @@ class NullDistribution:
 
     @classmethod
     def each(cls, fit: Fit, gradients: Callable[[], Floats]) -> "NullDistribution":
-        """Return the distributions of separate estimates, given their (..., p) gradients in `x`.
+        """Return the distributions of separate estimates, given their (..., p) gradients.
 
-        The gradients are computed only if the fit has a reference. An estimate whose gradient is
-        zero or not finite is left unadjusted.
+        The gradients are along `Fit.axes`, and are computed only if the fit has a reference. An
+        estimate whose gradient is zero or not finite is left unadjusted.
         """
         if (reference := fit.reference) is None:
             return cls()
@@ -71,7 +71,9 @@ class NullDistribution:
         inflation, den_df, adjusted = map(function, (self.inflation, self.den_df, self.adjusted))
         return replace(self, inflation=inflation, den_df=den_df, adjusted=adjusted)
 
-    def plus_known(self, variance: Callable[[], Floats], known: Floats) -> "NullDistribution":
+    def plus_known(
+        self, variance: Callable[[], Floats], known: Floats | float
+    ) -> "NullDistribution":
         """Add to the estimates' `variance` a part that has infinite df (Satterthwaite 1946)."""
         if not self.has_reference:
             return self
@@ -148,4 +150,4 @@ ASYMPTOTIC = NullDistribution()
 
 def reported_gradients(fit: Fit) -> Floats:
     """Return the (reported, p) gradients of the reported parameters; zero on a boundary."""
-    return np.where(fit.on_boundary[:, None], 0, np.nan_to_num(fit.jvp(np.eye(fit.x.size))))
+    return np.where(fit.on_boundary[:, None], 0, np.nan_to_num(fit.jvp(fit.axes)))

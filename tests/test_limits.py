@@ -44,7 +44,7 @@ def data():
         ("y ~ (C(pair) | judge)", {}, "19,999 columns.* GB"),
         ("y ~ bs(x, df=100000)", {}, "100,000 columns.* GB"),
         ("y ~ poly(x, 5000)", {}, "5,000 columns.* GB"),
-        ("x ~ y + (1 | judge)", {}, "40,000 response levels.* GB"),
+        ("x ~ (1 | judge)", {"nominal": "y"}, "40,000 response levels.* GB"),
         ("x ~ 1", {"nominal": "y"}, "40,000 response levels.* GB"),
         ("y ~ (1 | pair) + (1 | item)", {}, "20,000 random effects.* GB"),
         ("y ~ (1 | judge)", {"nAGQ": 1000}, "1,000 nodes.* MB"),

@@ -124,7 +124,7 @@ class Averages:
     @cached_property
     def null(self) -> NullDistribution:
         """The (cells, outcomes) null distributions."""
-        return self.at.null_distribution(self.tangents)
+        return self.at.null_distribution(self.tangents, self._band() if self.at.band else None)
 
     def limits(self, alpha: float) -> Figures:
         """Return estimates, standard errors and limits that stay in the quantity's range."""

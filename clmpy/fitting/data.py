@@ -12,6 +12,7 @@ import numpy as np
 from clmpy.likelihood.fixed import FixedLikelihood
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
+from clmpy.mixed.banded import BandedLikelihood
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
 from clmpy.mixed.rules import Rule
@@ -223,4 +224,5 @@ class InMemory(Data):
         """See `Data.likelihood`."""
         if grouping is None or rule is None:
             return FixedLikelihood(model, self.rows, self.threads)
-        return MarginalLikelihood(model, self.rows, grouping, rule, self.threads)
+        kind = BandedLikelihood if model.banded else MarginalLikelihood
+        return kind(model, self.rows, grouping, rule, self.threads)

@@ -26,6 +26,7 @@ from clmpy.numerics.information import (
     newton_step,
     plus_trailing,
     restricted,
+    trailing,
 )
 from clmpy.numerics.newton import (
     OptimizeResult,
@@ -105,10 +106,10 @@ def diagnose(problem: ScaledProblem, result: OptimizeResult, hessian: bool) -> D
         diverging = _role_of(model, np.abs(result.active[~is_tie]).sum(axis=0).argmax())
         directions.append(_profile_tangents(result, -result.active[~is_tie]))
     elif model.blocks and _separated_within_groups(problem, result):
-        at_supremum, diverging, directions = False, "random", [np.eye(x.size)]
+        at_supremum, diverging, directions = False, "random", [_everything(model, x)]
     elif not converged and (far := _far_out(model, result)).any():
         diverging = _role_of(model, np.flatnonzero(far)[-1])
-        directions.append(np.eye(x.size)[far])
+        directions.append(_axes(np.flatnonzero(far), x.size))
     divergent = np.vstack(directions)
 
     status: Status
@@ -242,7 +243,8 @@ def _variance_ridges(
     if model.cov_diagonal.size < 2:
         return np.empty((model.size, 0))
     own = np.setdiff1d(np.arange(model.layout.random.start, model.size), on_boundary)
-    flat = invert(dense(information)[np.ix_(own, own)], 0.0, noise).flat
+    among, places = trailing(information, model.cov_diagonal.size), own - model.layout.random.start
+    flat = invert(among[np.ix_(places, places)], 0.0, noise).flat
     ridges = np.zeros((model.size, flat.shape[1]))
     ridges[own] = flat
     return ridges
@@ -300,6 +302,19 @@ def _far_out(model: Model, result: OptimizeResult) -> Mask:
     """Mark the parameters that are past half their bound, apart from any separation."""
     x = result.x - (result.held @ result.x) @ result.held
     return np.abs(x) > np.minimum(model.by_parameter("bound") / 2, _FAR)
+
+
+def _everything(model: Model, x: Floats) -> Floats:
+    """Return directions along which every parameter moves; many thresholds move together."""
+    if not model.banded:
+        return np.eye(x.size)
+    first = model.layout.location.start
+    together = (np.arange(x.size) < first) / first**0.5
+    return np.vstack([together, _axes(np.arange(first, x.size), x.size)])
+
+
+def _axes(entries: Indices, size: int) -> Floats:
+    return (entries[:, None] == np.arange(size)).astype(float)
 
 
 def _role_of(model: Model, entry: int | np.integer) -> str:

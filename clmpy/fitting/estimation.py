@@ -36,6 +36,7 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
 
     # An exact information is taken before the last step, so for its digits that must be shorter.
     tolerance = control.tolerance * (1e-2 if errors and not scaled.rule else 1)
+    batched |= bool(scaled.rule) and scaled.model.banded  # its products are long and thin
     needs_blas = bool(scaled.grouping and scaled.grouping.crossed) or scaled.model.n_location > 500
     # A search may try points that overflow; it rejects them by their value.
     with (

@@ -23,7 +23,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats, Indices
-from clmpy.numerics.information import dense, invert
+from clmpy.numerics.information import invert, restricted
 from clmpy.numerics.newton import free_directions
 from clmpy.numerics.threads import even_slices
 
@@ -79,7 +79,7 @@ def _leverage_root(fit: Fit) -> Floats:
     lines = np.vstack(fixed) @ basis
     if (free := free_directions(lines[np.abs(lines).max(axis=1) > 1e-3])) is not None:
         basis = basis @ free
-    return basis @ invert(basis.T @ dense(fit.result.information) @ basis).root
+    return basis @ invert(restricted(fit.result.information, basis)).root
 
 
 def _corrected(

@@ -18,7 +18,7 @@ from clmpy.fitting.reference import Adjustment, Reference, principal_contrasts, 
 from clmpy.fitting.starts import interior
 from clmpy.mixed.working import WorkingModel
 from clmpy.numerics.arrays import Floats, Mask
-from clmpy.numerics.information import dense, made_definite
+from clmpy.numerics.information import Bordered, made_definite
 from clmpy.numerics.newton import OptimizerOptions, free_directions, maximize
 from clmpy.numerics.objective import DIFFERENCE_STEP
 
@@ -51,7 +51,9 @@ def few_groups(fit: Fit) -> Correction:
     bias = np.tensordot(spread, curvatures[np.ix_(free, free)], 2) / 2  # Kenward and Roger (1997)
 
     # The fit's covariance is J⁻¹ plus what the other parameters add. Only J⁻¹ is moved.
-    linear, covariance = slice(fit.model.n_linear), fit.model_covariance.times(np.eye(x.size))
+    # A band's share of the covariance is left out: it does not depend on the variances.
+    linear, root_along = slice(len(after.inverse)), fit.axes.T @ fit.model_covariance.root
+    covariance = root_along @ root_along.T
     adjusted = covariance.copy()
     adjusted[linear, linear] += after.inverse - bias - before.inverse
     errors = np.tensordot(root.T, changes[free], 1)
@@ -69,13 +71,15 @@ def _maximize_adjusted(fit: Fit, penalty: "_Penalty") -> Fit | None:
     ordinary = fit.converged and np.array_equal(start, fit.x)
     hessian = not (ordinary and pull @ fit.model_covariance.times(pull) < _SAME_HESSIAN**2)
     size, most = problem.counts.sum(), fit.options.control.max_iterations
+    if not isinstance(information := fit.result.information, Bordered):
+        information = made_definite(information)
     result = maximize(
         problem.likelihood(),
         start,
         OptimizerOptions(_DECREMENT / size, most, hessian),
         Constraints(problem).max_step,
         fit.result.held,
-        made_definite(dense(fit.result.information)) if ordinary else None,
+        information if ordinary else None,
     )
     if not result or not (diagnosis := diagnose(problem, result, hessian)).at_supremum:
         return None
@@ -111,11 +115,14 @@ class _Penalty:
 
     def __init__(self, fit: Fit) -> None:
         self._model = model = fit.model
-        self._over_parts = fit.scaled_data.prepared(partial(WorkingModel, model, fit.x))
+        self._over_parts = fit.scaled_data.prepared(
+            partial(WorkingModel, model, fit.x, basis=fit.threshold_basis)
+        )
         undetermined = np.vstack([fit.model_covariance.flat.T, fit.result.active])
-        undetermined = undetermined[:, : model.n_linear]
+        n_others = model.size - model.n_linear
+        undetermined = (undetermined @ fit.axes)[:, :-n_others]
         basis = free_directions(undetermined[np.abs(undetermined).max(axis=1) > 1e-3])
-        self._basis = np.eye(model.n_linear) if basis is None else basis
+        self._basis = np.eye(undetermined.shape[1]) if basis is None else basis
 
     def information(self, x: Floats) -> _Information | None:
         """Return J at the variances of `x`, or None if it is not positive definite."""
@@ -151,7 +158,7 @@ class _Penalty:
         model, found = self._model, self.information(x)
         assert found  # J is positive definite for every Λ if it is for one
         factor = model.cov_factor(x)
-        products = model.cov_factor(np.eye(x.size)[model.layout.random]) @ factor.T
+        products = model.cov_factor(model.cov_axes) @ factor.T
         directions = np.linalg.inv((products + products.transpose(0, 2, 1))[:, *model.cov_entries])
         job = partial(WorkingModel.log_determinant_gradient, cov_factor=factor)
         gradient = np.sum(self._over_parts(job), axis=0) + found.gradient
@@ -164,7 +171,7 @@ class _Penalty:
         if (found := self.information(x)) is None:
             return -np.inf, gradient, matrix
         gradient[random] = -found.gradient
-        for j, step in enumerate(DIFFERENCE_STEP * np.eye(x.size)[random] if hessian else ()):
+        for j, step in enumerate(DIFFERENCE_STEP * self._model.cov_axes if hessian else ()):
             matrix[j] = (gradient - self(x + step, False)[1])[random] / DIFFERENCE_STEP
         return -found.log_determinant / 2, gradient, (matrix + matrix.T) / 2
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from clmpy.fitting.data import Data
 from clmpy.fitting.diagnosis import Diagnosis, Status
@@ -19,9 +20,10 @@ from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.posterior import GroupEffects, group_effects, mode_jacobians
 from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats, Indices, Mask
-from clmpy.numerics.information import Covariance, Tridiagonal
+from clmpy.numerics.information import Covariance
 from clmpy.numerics.newton import OptimizeResult
 from clmpy.numerics.objective import Objective
+from clmpy.numerics.threads import idle_blas
 from clmpy.numerics.unlocked import cached_property
 
 _UNMOVED = 1e-4  # of a typical move: no more than the error of the flat directions
@@ -214,6 +216,24 @@ class Fit:
         """The inverse information of `x`, which is `covariance` unless that is robust."""
         return self.diagnosis.covariance
 
+    @cached_property
+    def threshold_basis(self) -> Floats | None:
+        """Orthonormal columns that span the thresholds' covariance beyond its band, if any."""
+        if not self.covariance.band:
+            return None
+        with idle_blas(True):
+            return np.linalg.qr(self.covariance.root[: self.model.thresholds.n_cuts])[0]
+
+    @property
+    def axes(self) -> Floats:
+        """The orthonormal (p, d) directions of the gradients that `reference` takes.
+
+        They are the unit vectors, except that a `threshold_basis` replaces those of the thresholds.
+        """
+        if (basis := self.threshold_basis) is None:
+            return np.eye(self.x.size)
+        return block_diag(basis, np.eye(self.x.size - len(basis)))
+
     @property
     def reference(self) -> Reference | None:
         """The reference distribution of tests and limits; None for the normal and χ²."""
@@ -253,7 +273,8 @@ class Fit:
 
     def jvp(self, directions: Floats, function: Callable[[Any], Any] | None = None) -> Floats:
         """Differentiate `to_reported`, or another function, at `x` along (p, k) directions."""
-        return self.scaling.jvp(self.x, directions, function)
+        with idle_blas(self.model.banded):
+            return self.scaling.jvp(self.x, directions, function)
 
     # The reported parameters
 
@@ -343,10 +364,7 @@ class Fit:
         root = self.jvp(self.covariance.root)
         root[self.on_boundary] = 0
         band = self.covariance.band
-        if band:
-            factor = self.latent_unit[0] ** -2
-            band = Tridiagonal(band.diagonal * factor, band.beside * factor)
-        return Covariance(root, root[:, :0], band)
+        return Covariance(root, root[:, :0], band and band.in_units(self.latent_unit[0]))
 
     @cached_property
     def standard_errors(self) -> Floats:
@@ -372,12 +390,14 @@ class Fit:
 
     @cached_property
     def mode_jacobians(self) -> list[Floats]:
-        """For each factor, the (groups, q, p) derivatives of its reported modes in `x`."""
+        """For each factor, the (groups, q, d) derivatives of its reported modes along `axes`."""
         assert self.grouping
         modes = [part.modes for part in self.group_effects]
         with np.errstate(all="ignore"):
-            internal = mode_jacobians(self.model, self.scaled_rows, self.grouping, self.x, modes)
-        growth = self.jvp(np.eye(self.x.size), self.scaling.unit) / self.latent_unit
+            internal = mode_jacobians(
+                self.model, self.scaled_rows, self.grouping, self.x, modes, self.threshold_basis
+            )
+        growth = self.jvp(self.axes, self.scaling.unit) / self.latent_unit
         return [
             block.T @ (jacobian + values[..., None] * growth)
             for block, values, jacobian in zip(self._units, modes, internal, strict=True)

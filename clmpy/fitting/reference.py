@@ -35,7 +35,7 @@ class Reference(ABC):
 
     @abstractmethod
     def each(self, gradients: Floats) -> Adjustment:
-        """Adjust k separate estimates, given their (k, p) gradients in the internal parameters."""
+        """Adjust k separate estimates, given their (k, p) gradients along `Fit.axes`."""
 
     @abstractmethod
     def joint(self, gradients: Floats) -> Adjustment:

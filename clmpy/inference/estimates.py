@@ -116,7 +116,12 @@ def null_distribution(analysis: Analysis) -> NullDistribution:
         found[~fit.has_error] = found[fit.full_model.layout.random] = 0
         return found
 
-    return NullDistribution.each(fit, gradients)
+    null = NullDistribution.each(fit, gradients)
+    if not (null.has_reference and fit.covariance.band):
+        return null
+    covariance = fit.reported_covariance
+    beyond_band = np.square(covariance.root).sum(axis=1)
+    return null.plus_known(lambda: beyond_band, covariance.variances() - beyond_band)
 
 
 def wald_limits(analysis: Analysis, null: NullDistribution, alpha: float) -> Floats:

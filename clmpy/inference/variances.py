@@ -111,7 +111,9 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
     undetermined = (share > 0) & np.isnan(error)
     adjusted = fit.for_variances  # the limits come from the adjusted likelihood
     centre, spread, jacobian = with_errors(adjusted)
-    null = NullDistribution.each(adjusted, lambda: jacobian * np.isfinite(spread)[:, None])
+    null = NullDistribution.each(
+        adjusted, lambda: jacobian @ adjusted.axes * np.isfinite(spread)[:, None]
+    )
     z = np.broadcast_to(null.critical(alpha), share.shape)
     odds = np.exp(-z * spread / np.maximum(centre * (1 - centre), 1e-300))
     lower = centre * odds / (centre * odds + 1 - centre)

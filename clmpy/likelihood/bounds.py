@@ -5,12 +5,14 @@ of its interval on the latent scale, not limits on parameters. Thresholds are re
 response's code, so no n × K matrix is ever built.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
+from clmpy.likelihood.thresholds import Thresholds
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.products import gather, scatter
 
@@ -82,16 +84,33 @@ def gradient(model: Model, rows: Rows, by_row: RowGradient) -> Floats:
 
 
 def gradient_by_group(
-    model: Model, rows: Rows, by_row: RowGradient, group: Codes, n_groups: int, multiplier: Floats
+    model: Model,
+    rows: Rows,
+    by_row: RowGradient,
+    group: Codes,
+    n_groups: int,
+    multiplier: Floats,
+    basis: Floats | None = None,
 ) -> Floats:
-    """As `gradient`, with each row multiplied by `multiplier` and summed within its group only."""
+    """As `gradient`, with each row multiplied by `multiplier` and summed within its group only.
+
+    A banded model may give an (n_cuts, m) `basis`, whose coefficients then replace the thresholds.
+    """
+    if basis is not None:
+        model = replace(model, thresholds=Thresholds("flexible", basis.shape[1]))
     layout, n_cuts = model.layout, model.thresholds.n_cuts
     result = np.zeros((n_groups, model.size))
     by_bound = by_row.bounds * multiplier
-    # Each group gets a run of n_cuts + 2 cut-points, infinite ones included.
-    cells = group * np.int32(n_cuts + 2) + rows.level + np.int32(1)
-    cuts = by_cut(cells, n_groups * (n_cuts + 2), rows.nominal, by_bound)
-    cuts = cuts.reshape(n_groups, n_cuts + 2, -1)[:, 1:-1].transpose(0, 2, 1)
+    if basis is None:  # each group gets a run of n_cuts + 2 cut-points, infinite ones included
+        cells = group * np.int32(n_cuts + 2) + rows.level + np.int32(1)
+        cuts = by_cut(cells, n_groups * (n_cuts + 2), rows.nominal, by_bound)
+        cuts = cuts.reshape(n_groups, n_cuts + 2, -1)[:, 1:-1].transpose(0, 2, 1)
+    else:
+        from scipy.sparse import coo_array  # on use: it is slow to load
+
+        places = np.tile(group, 2), np.concatenate([rows.level + 1, rows.level])
+        table = coo_array((by_bound.ravel(), places), (n_groups, len(basis) + 2))
+        cuts = table.tocsr()[:, 1:-1] @ basis
     result[:, layout.thresholds] = model.thresholds.pull_back(cuts).reshape(n_groups, -1)
     scatter(group, rows.location, -(by_bound[0] + by_bound[1]), result[:, layout.location])
     if model.n_scale:

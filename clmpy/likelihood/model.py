@@ -92,10 +92,10 @@ class Model:
 
     @cached_property
     def banded(self) -> bool:
-        """Whether the information among the thresholds is tridiagonal, and is stored so."""
+        """Whether the thresholds' information, given any random effects, is kept tridiagonal."""
         many = self.thresholds.flexible and self.thresholds.n_cuts >= BANDED_FROM
         # With guessing, cut-points may meet, and tying them needs the information in full.
-        return many and self.n_nominal == 1 and not self.blocks and self.family.guessing == 0
+        return many and self.n_nominal == 1 and self.family.guessing == 0
 
     @property
     def n_effects(self) -> int:
@@ -131,6 +131,11 @@ class Model:
     def cov_diagonal(self) -> Mask:
         """Which random parameters are on the diagonal of Λ."""
         return np.equal(*self.cov_entries)
+
+    @property
+    def cov_axes(self) -> Floats:
+        """The unit vectors of the random parameters, one to a line."""
+        return np.eye(self.cov_diagonal.size, self.size, self.layout.random.start)
 
     def cut_table(self, x: Floats) -> Floats:
         """Return the (n_nominal, n_cuts) cut-points and nominal effects on them."""

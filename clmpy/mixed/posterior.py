@@ -87,20 +87,29 @@ def separated_within_groups(model: Model, x: Floats, rows: Rows) -> bool:
 
 
 def mode_jacobians(
-    model: Model, rows: Rows, grouping: Grouping, x: Floats, modes: Sequence[Floats]
+    model: Model,
+    rows: Rows,
+    grouping: Grouping,
+    x: Floats,
+    modes: Sequence[Floats],
+    basis: Floats | None,
 ) -> list[Floats]:
     """Return each factor's (groups, q, parameters) derivatives of its `modes`, which are Λb.
 
     A mode solves A′g = b, so it moves by H⁻¹ times the derivative of A′g with b held fixed.
+    The coefficients of a `basis` replace the thresholds, as in `gradient_by_group`.
     """
     root, pattern = model.cov_factor(x), Pattern(rows.groups, model.effects_of, grouping)
     loadings, given = root.T @ rows.effects, given_modes(model, rows, x, modes)
     slope, curvature = (-given.terms[order].sum(axis=0) for order in (FIRST, SECOND))
     b, by_row = pattern.transposed_times(loadings, slope), given.row_gradient(1)
-    crossed = np.zeros((model.size, pattern.size))
+    size = model.size if basis is None else model.size - len(basis) + basis.shape[1]
+    crossed = np.zeros((size, pattern.size))
     for column, loading in zip(pattern.column, loadings, strict=True):
-        crossed -= chain.gradient_by_group(model, rows, by_row, column, pattern.size, loading).T
-    entries = list(enumerate(zip(*model.cov_entries, strict=True), model.layout.random.start))
+        crossed -= chain.gradient_by_group(
+            model, rows, by_row, column, pattern.size, loading, basis
+        ).T
+    entries = list(enumerate(zip(*model.cov_entries, strict=True), size - model.cov_diagonal.size))
     for j, (row, column) in entries:
         effect, places = rows.effects[row], pattern.column[column]
         crossed[j] = np.bincount(places, effect * slope, pattern.size)
@@ -110,8 +119,8 @@ def mode_jacobians(
 
     result = []
     for f, (own, table) in enumerate(zip(model.effects_of, modes, strict=True)):
-        span, jacobian = pattern.span[f], np.zeros((*table.shape, model.size))
-        found = root[np.ix_(own, own)] @ moves[span].reshape(-1, len(own), model.size)
+        span, jacobian = pattern.span[f], np.zeros((*table.shape, size))
+        found = root[np.ix_(own, own)] @ moves[span].reshape(-1, len(own), size)
         for j, (row, column) in entries:
             if row in own:
                 found[:, own.index(row), j] += b[span][own.index(column) :: len(own)]

@@ -11,6 +11,7 @@ effects, B = H⁻¹Λ′G and R = G - Z′WZΛB.
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import Conditional
@@ -24,17 +25,28 @@ from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.rules import Laplace
 from clmpy.mixed.solver import solver_for
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import dense
+from clmpy.numerics.information import dense, restricted
 from clmpy.numerics.threads import map_batches
 
 
 class WorkingModel:
-    """The working model of whole groups of rows, at the modes for the parameters `x`."""
+    """The working model of whole groups of rows, at the modes for the parameters `x`.
 
-    def __init__(self, model: Model, x: Floats, rows: Rows, threads: int | None = None) -> None:
+    The coefficients of a `basis` replace the thresholds, as in `gradient_by_group`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        x: Floats,
+        rows: Rows,
+        threads: int | None = None,
+        *,
+        basis: Floats | None = None,
+    ) -> None:
         grouping, self._threads = Grouping.of(rows.groups, model.widths), threads
         likelihood = MarginalLikelihood(model, rows, grouping, Laplace(), threads)
-        self._batches = likelihood.map(lambda batch: _WorkingBatch(batch, x))
+        self._batches = likelihood.map(lambda batch: _WorkingBatch(batch, x, basis))
 
     def information(self, cov_factor: Floats) -> Floats:
         """Return J, then its derivative in each entry of Λ, as (1 + m, p, p)."""
@@ -50,7 +62,7 @@ class WorkingModel:
 
 
 class _WorkingBatch:
-    def __init__(self, batch: Batch, x: Floats) -> None:
+    def __init__(self, batch: Batch, x: Floats, basis: Floats | None) -> None:
         self._model, self._pattern = model, pattern = batch.model, batch.pattern
         self._effects = np.ascontiguousarray(batch.rows.effects)
         integrand, mode = batch.mode_at(x)
@@ -61,10 +73,14 @@ class _WorkingBatch:
         # The terms are given, so the family plays no part.
         linear = replace(model, family=Family(Logit(), 0.0, 1), n_scale=0, blocks=())
         given = Conditional(linear, batch.rows, x, point.bounds, integrand.inv_scale, terms)
-        self._conditional, by_row = dense(given.information()), given.row_gradient(1)
-        self._cross = np.zeros((linear.size, pattern.size))  # G′
+        axes = None if basis is None else block_diag(basis, np.eye(model.n_location))
+        self._conditional = dense(restricted(given.information(), axes))
+        by_row = given.row_gradient(1)
+        self._cross = np.zeros((len(self._conditional), pattern.size))  # G′
         for column, effect in zip(pattern.column, self._effects, strict=True):
-            own = chain.gradient_by_group(linear, batch.rows, by_row, column, pattern.size, effect)
+            own = chain.gradient_by_group(
+                linear, batch.rows, by_row, column, pattern.size, effect, basis
+            )
             self._cross += own.T
 
     def information(self, cov_factor: Floats) -> Floats:

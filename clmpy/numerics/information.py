@@ -1,15 +1,18 @@
 """Information matrices (minus the Hessian): Newton steps, and covariances by inversion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
 
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.threads import even_slices, idle_blas
+from clmpy.numerics.unlocked import cached_property
 
 # On a matrix scaled to a unit diagonal, a smaller pivot or eigenvalue is rounding noise.
 _NOISE = 1e-11
+_CACHED_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,29 @@ class Tridiagonal:
 
     diagonal: Floats
     beside: Floats  # the off-diagonal
+
+    def __add__(self, other: "Tridiagonal") -> "Tridiagonal":
+        return Tridiagonal(self.diagonal + other.diagonal, self.beside + other.beside)
+
+    def in_units(self, unit: float) -> "Tridiagonal":
+        """Return the information of the parameters multiplied by `unit`."""
+        return replace(self, diagonal=self.diagonal / unit**2, beside=self.beside / unit**2)
+
+    def times(self, columns: Floats) -> Floats:
+        """Multiply by a matrix."""
+        result = self.diagonal[:, None] * columns
+        result[1:] += self.beside[:, None] * columns[:-1]
+        result[:-1] += self.beside[:, None] * columns[1:]
+        return result
+
+    def form(self, columns: Floats) -> Floats:
+        """Return columns′ T columns, from their differences, as a smooth column nearly cancels."""
+        sums, result = self.times(np.ones((len(columns), 1))), np.zeros((columns.shape[1],) * 2)
+        with idle_blas(True):  # waking its threads takes longer than so thin a product
+            for part in even_slices(len(columns), _CACHED_ROWS):
+                own, steps = columns[part], np.diff(columns[part.start : part.stop + 1], axis=0)
+                result += own.T @ (sums[part] * own) - steps.T @ (self.beside[part, None] * steps)
+        return result
 
     @property
     def definite(self) -> bool:
@@ -41,18 +67,72 @@ class Tridiagonal:
 
 
 @dataclass(frozen=True)
+class Deflated(Tridiagonal):
+    """A definite band T that is inverted only on the T-orthogonal complement of a basis B.
+
+    That inverse is T⁻¹ - B (B′TB)⁻¹ B′.
+    """
+
+    basis: Floats
+
+    @cached_property
+    def _smooth(self) -> "Covariance":
+        """(B′TB)⁻¹."""
+        return invert(self.form(self.basis))
+
+    def solve(self, right: Floats) -> Floats:
+        """See `Tridiagonal.solve`."""
+        return super().solve(right) - self.basis @ self._smooth.times(self.basis.T @ right)
+
+    def inverse_band(self) -> Tridiagonal:
+        """See `Tridiagonal.inverse_band`."""
+        whole, root = super().inverse_band(), self.basis @ self._smooth.root
+        diagonal = whole.diagonal - np.einsum("ij,ij->i", root, root)
+        return Tridiagonal(diagonal, whole.beside - np.einsum("ij,ij->i", root[1:], root[:-1]))
+
+
+@dataclass(frozen=True)
 class Bordered:
-    """[[band, border], [border′, corner]]: the information when thresholds are many."""
+    """[[band, border], [border′, corner]]: the information when thresholds are many.
+
+    With a `basis`, the thresholds are basis @ a plus a remainder that is orthogonal to it under the
+    band. The band then holds for the remainder alone, and a leads the border and the corner.
+    """
 
     band: Tridiagonal
     border: Floats
     corner: Floats
+    basis: Floats | None = None  # (thresholds, m)
 
     def __add__(self, other: "Bordered") -> "Bordered":
-        band = Tridiagonal(
-            self.band.diagonal + other.band.diagonal, self.band.beside + other.band.beside
-        )
-        return Bordered(band, self.border + other.border, self.corner + other.corner)
+        border, corner = self.border + other.border, self.corner + other.corner
+        return Bordered(self.band + other.band, border, corner, self.basis)
+
+    @property
+    def n_basis(self) -> int:
+        """The number of the corner's rows that belong to the thresholds."""
+        return 0 if self.basis is None else self.basis.shape[1]
+
+    def to_corner(self, gradient: Floats) -> Floats:
+        """Return the derivatives in the corner's coordinates."""
+        own, rest = np.split(gradient, [len(self.border)])
+        return rest if self.basis is None else np.concatenate([own @ self.basis, rest])
+
+    def joined(self, own: Floats, rest: Floats) -> Floats:
+        """Return a move of the parameters, given its parts for the band and for the corner."""
+        if self.basis is not None:
+            own = own + self.basis @ rest[: self.n_basis]
+        return np.concatenate([own, rest[self.n_basis :]])
+
+    def along(self, directions: Floats) -> Floats:
+        """Return the information in the span of some columns."""
+        own, rest = np.split(directions, [len(self.border)])
+        if self.basis is not None:
+            pulled = self.band.times(self.basis).T
+            smooth = np.linalg.solve(pulled @ self.basis, pulled @ own)
+            own, rest = own - self.basis @ smooth, np.vstack([smooth, rest])
+        cross = own.T @ self.border @ rest
+        return self.band.form(own) + cross + cross.T + rest.T @ self.corner @ rest
 
     def eliminate(self, right: Floats) -> tuple[Tridiagonal, Floats]:
         """Solve with the band, its diagonal raised if need be; return the band used as well."""
@@ -61,6 +141,8 @@ class Bordered:
             floor = np.abs(self.band.diagonal) + np.abs(self.band.diagonal).mean() * raise_by
             band = Tridiagonal(floor * (1 + raise_by) + 1e-300, self.band.beside)
             raise_by *= 10
+        if self.basis is not None:
+            band = Deflated(band.diagonal, band.beside, self.basis)
         return band, band.solve(right)
 
 
@@ -71,13 +153,27 @@ def dense(information: Information) -> Floats:
     """Write an information matrix out in full."""
     if not isinstance(information, Bordered):
         return information
+    if information.basis is not None:
+        return information.along(
+            np.eye(len(information.basis) + len(information.corner) - information.n_basis)
+        )
     band, border = information.band.dense(), information.border
     return np.block([[band, border], [border.T, information.corner]])
 
 
 def restricted(information: Information, basis: Floats | None) -> Information:
     """Return the information in the span of the columns of `basis`; None is the whole space."""
-    return information if basis is None else basis.T @ dense(information) @ basis
+    if basis is None:
+        return information
+    if isinstance(information, Bordered):
+        return information.along(basis)
+    return basis.T @ information @ basis
+
+
+def trailing(information: Information, count: int) -> Floats:
+    """Return the last rows and columns, which must not be those of thresholds."""
+    matrix = information.corner if isinstance(information, Bordered) else information
+    return matrix[-count:, -count:]
 
 
 def newton_step(
@@ -92,12 +188,17 @@ def newton_step(
         return basis @ step, definite
     if isinstance(information, Bordered):
         border, size = information.border, len(information.border)
-        band, solved = information.eliminate(np.column_stack([gradient[:size], border]))
+        if not border.any():  # there is nothing to eliminate
+            rest, definite = newton_step(information.corner, information.to_corner(gradient))
+            own = information.eliminate(gradient[:size])[1]
+            return information.joined(own, rest), definite and information.band.definite
+        _, solved = information.eliminate(np.column_stack([gradient[:size], border]))
         rest, definite = newton_step(
-            information.corner - border.T @ solved[:, 1:], gradient[size:] - solved[:, 0] @ border
+            information.corner - border.T @ solved[:, 1:],
+            information.to_corner(gradient) - solved[:, 0] @ border,
         )
-        step = np.concatenate([solved[:, 0] - solved[:, 1:] @ rest, rest])
-        return step, definite and band is information.band
+        step = information.joined(solved[:, 0] - solved[:, 1:] @ rest, rest)
+        return step, definite and information.band.definite
     if (factor := _cholesky(information)) is not None:
         return lapack.dpotrs(factor, gradient, lower=True)[0], True
     values, vectors = _spectrum(information)
@@ -117,7 +218,7 @@ def negative_curvature(information: Information) -> Floats | None:
     if isinstance(information, Bordered):
         _, solved = information.eliminate(information.border)
         rest = negative_curvature(information.corner - information.border.T @ solved)
-        return None if rest is None else np.concatenate([-solved @ rest, rest])
+        return None if rest is None else information.joined(-solved @ rest, rest)
     values, vectors = _spectrum(information)
     return vectors[:, 0] if values.size and values[0] < -1e-6 else None
 
@@ -157,9 +258,10 @@ def invert(information: Information, floor: float = 0.0, noise: Floats | float =
     """
     if isinstance(information, Bordered):
         band, solved = information.eliminate(information.border)
-        noise = noise[len(solved) :] if isinstance(noise, np.ndarray) else noise
+        if isinstance(noise, np.ndarray):
+            noise = np.pad(noise[len(solved) :], (information.n_basis, 0))
         rest = invert(information.corner - information.border.T @ solved, floor, noise)
-        root, flat = (np.vstack([-solved @ part, part]) for part in (rest.root, rest.flat))
+        root, flat = (information.joined(-solved @ part, part) for part in (rest.root, rest.flat))
         return Covariance(root, flat / np.linalg.norm(flat, axis=0), band)
     least = floor + noise * np.abs(information.diagonal())
     if (factor := _cholesky(information)) is not None:
@@ -173,9 +275,11 @@ def invert(information: Information, floor: float = 0.0, noise: Floats | float =
 
 def plus_trailing(information: Information, matrix: Floats) -> Information:
     """Add a matrix to the last rows and columns."""
-    if isinstance(information, Bordered) and len(matrix) <= len(information.corner):
-        corner = dense(plus_trailing(information.corner, matrix))
-        return Bordered(information.band, information.border, corner)
+    if (
+        isinstance(information, Bordered)
+        and len(matrix) <= len(information.corner) - information.n_basis
+    ):
+        return replace(information, corner=dense(plus_trailing(information.corner, matrix)))
     result, start = dense(information).copy(), -len(matrix)
     result[start:, start:] += matrix
     return result

@@ -16,6 +16,7 @@ from scipy.linalg import null_space
 
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import (
+    Bordered,
     Information,
     made_definite,
     negative_curvature,
@@ -94,7 +95,8 @@ def maximize(
     active = np.empty((0, x.size))
     held = active if held is None else held
     basis, iterations = free_directions(held), 0
-    hessian = _Exact() if objective.exact_information else _BFGS(point, objective.size)
+    approximate = _Scoring if isinstance(point.information, Bordered) else _BFGS
+    hessian = _Exact() if objective.exact_information else approximate(point, objective.size)
     status: Status
     while True:
         matrix = hessian.at(point)
@@ -130,7 +132,7 @@ def maximize(
                 active = np.delete(active, multipliers.argmin(), axis=0)
                 basis, iterations = free_directions(np.vstack([held, active])), iterations + 1
                 continue
-        retry = status == "stalled" and options.retry_stalled
+        retry = status == "stalled" and (options.retry_stalled or isinstance(hessian, _Scoring))
         if isinstance(hessian, _BFGS) and (options.hessian or retry):
             hessian = _Differenced(objective)
             continue
@@ -218,6 +220,26 @@ class _BFGS(_Exact):
             )
         self._last = point
         self._values.append(point.value)
+        return self._matrix
+
+
+class _Scoring(_BFGS):
+    """The objective's approximation at every point, where it is too large for BFGS's updates."""
+
+    def is_productive(self) -> bool:
+        """Go on while the gains are large, or shrink quickly."""
+        if (gains := np.diff(self._values)).size < _RESTARTS:
+            return True
+        far = gains.size < _PATIENCE and gains[-1] > _SLOW * self._size
+        return bool(far or gains[-1] < gains[-2] / 4)
+
+    def wants_information(self, step: Floats) -> bool:
+        return True
+
+    def at(self, point: Evaluation) -> Information:
+        self._values.append(point.value)
+        if point.information is not None:
+            self._matrix = point.information
         return self._matrix
 
 

@@ -95,8 +95,8 @@ def predict_ci(
         tangents = distribution.tangents(which, scores)
         band = band_variance(at, by_cut, which, scores)
         of_group = own * on_scale(by_cut, which, scores) ** 2
-        null = at.null_distribution(tangents)
-        total = null.plus_known(lambda: at.variance(tangents), of_group)
+        null = at.null_distribution(tangents, band if at.band else None)
+        total = null.plus_known(lambda: at.variance(tangents) + band, of_group)
         critical = total.critical(alpha)
         if which == "prob" and own.any():
             t = critical / total.inflation  # both parts get this quantile, and one the inflation

@@ -3,7 +3,7 @@
 With the covariance V = RR′, each quantity carries its tangents, the directional derivatives along
 the r columns of R, on a last axis. Its variance is their sum of squares. The directions in which
 the likelihood is flat follow those of R: what changes along one is not determined by the data.
-A fit's `Reference` needs whole gradients, so with one the unit vectors take the place of R.
+A fit's `Reference` needs whole gradients, so with one the fit's `axes` take the place of R.
 """
 
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ class Linearised:
         full, layout = fit.full_model, fit.full_model.layout
         directions = np.empty((x.size, 0))
         if tangents:
-            leading = covariance.root if fit.reference is None else np.eye(x.size)
+            leading = covariance.root if fit.reference is None else fit.axes
             directions = np.concatenate([leading, covariance.flat], axis=1)
         value = np.where(np.isnan(fit.estimates), 0, fit.estimates)
         moved = fit.jvp(directions) if tangents else np.empty((value.size, 0))
@@ -116,12 +116,20 @@ class Linearised:
         """Return the variance, by the delta method."""
         along_root = tangents[..., : self.n_directions - self.n_flat]
         if self.fit.reference is not None:
-            along_root = along_root @ self.fit.covariance.root
+            along_root = along_root @ self._root_along_axes
         return np.einsum("...r,...r->...", along_root, along_root)
 
-    def null_distribution(self, tangents: Floats, known: Floats | None = None) -> NullDistribution:
+    @cached_property
+    def _root_along_axes(self) -> Floats:
+        return self.fit.axes.T @ self.fit.covariance.root
+
+    def null_distribution(
+        self, tangents: Floats, known: Floats | float | None = None
+    ) -> NullDistribution:
         """Return the estimates' null distributions, if need be with a `known` variance added."""
-        null = NullDistribution.each(self.fit, lambda: tangents[..., : self.fit.x.size])
+        null = NullDistribution.each(
+            self.fit, lambda: tangents[..., : self.n_directions - self.n_flat]
+        )
         return null if known is None else null.plus_known(lambda: self.variance(tangents), known)
 
     def undetermined(self, tangents: Floats, unit: Floats | float) -> Mask:
@@ -252,7 +260,7 @@ class LinearPredictor:
         modes = [part.modes for part in fit.reported_effects]
         if not directions.size:
             return [Dual(value, np.empty((*value.shape, 0))) for value in modes]
-        slopes = fit.mode_jacobians
+        slopes, directions = fit.mode_jacobians, fit.axes.T @ directions
         return [Dual(value, s @ directions) for value, s in zip(modes, slopes, strict=True)]
 
 

@@ -75,7 +75,7 @@ class ProbitFit:
         if on_boundary:
             return replace(found, value=scale.low, note="on the boundary")
         if not math.isnan(error := self.error(function)):
-            distribution = NullDistribution.each(fit, lambda: measure(fit.x)[1])
+            distribution = NullDistribution.each(fit, lambda: measure(fit.x)[1] @ fit.axes)
             return replace(found, error=error, distribution=distribution)
         if fit.diverged and not self.robust:
             # The estimate is infinite if exactly one of its profile limits is.
@@ -212,7 +212,7 @@ class Panel:
         effects = fit.reported_effects[self._grouping]
         modes, slopes = (
             effects.modes @ quantity.loading,
-            quantity.loading @ fit.mode_jacobians[self._grouping],
+            quantity.loading @ fit.mode_jacobians[self._grouping] @ fit.axes.T,
         )
 
         def individual(x: Any) -> Any:
