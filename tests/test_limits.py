@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import clmpy
-from clmpy import ClmError, clm, clmm
+from clmpy import ClmError, Control, clm, clmm
 
 N = 40_000
 
@@ -24,7 +24,7 @@ def data():
             "x": random.normal(size=N),
             "id": rows,
             "pair": rows // 2,
-            "item": random.permutation(rows // 2),
+            "next": np.roll(rows // 2, 1),  # links each pair to the next
             "hundred": rows % 100,
             "judge": rows // 400,
         }
@@ -46,7 +46,11 @@ def data():
         ("y ~ poly(x, 5000)", {}, "5,000 columns.* GB"),
         ("x ~ (1 | judge)", {"nominal": "y"}, "40,000 response levels.* GB"),
         ("x ~ 1", {"nominal": "y"}, "40,000 response levels.* GB"),
-        ("y ~ (1 | pair) + (1 | item)", {}, "20,000 random effects.* GB"),
+        (
+            "y ~ (1 | pair) + (1 | next)",
+            {"control": Control(solver="exact")},
+            "20,000 random effects.* GB",
+        ),
         ("y ~ (1 | judge)", {"nAGQ": 1000}, "1,000 nodes.* MB"),
         ("y ~ (x + id | judge)", {"nAGQ": 100}, "1,000,000 nodes.* MB"),
     ],

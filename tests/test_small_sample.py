@@ -126,7 +126,9 @@ def test_the_working_information_and_its_derivatives(random):
     model = fit.model
     steps = np.eye(fit.x.size)[model.layout.random]
     x = fit.x + 0.2 * steps.sum(axis=0)  # the weights stay those of the fit
-    found = WorkingModel(model, fit.x, fit.scaled_rows).information(model.cov_factor(x))
+    found = WorkingModel(model, fit.grouping, fit.x, fit.scaled_rows).information(
+        model.cov_factor(x)
+    )
 
     def expected(at):
         return dense_information(fit, model.cov_factor(at))

@@ -273,12 +273,15 @@ class TestSizes:
 
     @pytest.mark.parametrize(
         ("formula", "options"),
-        [("y ~ (1 | a) + (1 | b)", {}), ("y ~ (1 + x | g)", {"nAGQ": 5000})],
+        [
+            ("y ~ (1 | a) + (1 | b)", {"control": Control(solver="exact")}),
+            ("y ~ (1 + x | g)", {"nAGQ": 5000}),
+        ],
         ids=["crossed block", "nodes"],
     )
     def test_too_large_is_refused_before_allocating(self, formula, options):
         row = np.arange(40_000)
-        data = panel(n=row.size).assign(a=row // 2, b=row % 19_997)
+        data = panel(n=row.size).assign(a=row // 2, b=np.roll(row // 2, 1))
         clmm("y ~ (1 | g)", data[:100])  # compiling allocates too
         tracemalloc.start()
         try:

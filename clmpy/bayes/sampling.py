@@ -94,7 +94,7 @@ class JointPosterior:
             integrand = Integrand.of(model, rows, pattern, internal)
             point = integrand.at(b)
             given = integrand.conditional(point)
-            gradient, slope = chain.gradient(model, rows, given.row_gradient()), point.slope()
+            gradient, slope = chain.gradient(model, rows, given.row_gradient()), point.slope
             loading_gradient = slope * b[pattern.column]
             gradient[model.layout.random] = (rows.effects @ loading_gradient.T)[model.cov_entries]
             b_gradient = pattern.transposed_times(integrand.loadings, slope) - b

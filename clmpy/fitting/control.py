@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Literal
 
 from clmpy.errors import ClmError
 
@@ -29,6 +30,10 @@ class Control:
         starts from. A heavy-tailed link, an estimated shape and guessing can make local maxima,
         and by default get six, or two in a mixed model. Plain quadrature gets six, and any other
         model one. It has no effect on a concave likelihood, or if `start=` leads to a maximum.
+    solver : {"auto", "exact", "iterative"}
+        How a `clmm` with crossed factors solves for their effects. By default it is exact, unless
+        they have more than 1,500 effects apart from the largest factor's. Then it is iterative,
+        unless that proves inaccurate and the exact solver is possible.
     threads : int, optional
         How many threads share the rows of a large data set. By default, one for each core,
         or just one in a worker process.
@@ -41,6 +46,7 @@ class Control:
     max_iterations: int = 500
     n_starts: int | None = None
     threads: int | None = None
+    solver: Literal["auto", "exact", "iterative"] = "auto"
     progress: bool = True
 
     def __post_init__(self) -> None:
@@ -48,6 +54,8 @@ class Control:
             raise ClmError(f"tolerance must be from 1e-20 to 1e-4, not {self.tolerance!r}.")
         if not (isinstance(self.max_iterations, Integral) and self.max_iterations >= 0):
             raise ClmError(f"max_iterations must be a whole number, not {self.max_iterations!r}.")
+        if self.solver not in ("auto", "exact", "iterative"):
+            raise ClmError(f"solver must be 'auto', 'exact' or 'iterative', not {self.solver!r}.")
         for name, count in [("n_starts", self.n_starts), ("threads", self.threads)]:
             if not (count is None or (isinstance(count, Integral) and count > 0)):
                 raise ClmError(f"{name} must be a whole number above 0, not {count!r}.")

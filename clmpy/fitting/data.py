@@ -16,6 +16,7 @@ from clmpy.mixed.banded import BandedLikelihood
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
 from clmpy.mixed.rules import Rule
+from clmpy.mixed.solver import choose_solver
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.objective import Objective
 from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
@@ -59,6 +60,10 @@ class Data(ABC):
     @abstractmethod
     def grouping(self, model: Model) -> Grouping:
         """Find how the grouping factors lie in one another."""
+
+    def with_solver(self, model: Model, grouping: Grouping, solver: str) -> Grouping:
+        """Apply `Control.solver`. Only rows in memory can use the iterative one."""
+        return grouping
 
     @abstractmethod
     def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
@@ -219,6 +224,10 @@ class InMemory(Data):
     def grouping(self, model: Model) -> Grouping:
         """See `Data.grouping`."""
         return Grouping.of(self.rows.groups, model.widths)
+
+    def with_solver(self, model: Model, grouping: Grouping, solver: str) -> Grouping:
+        """See `Data.with_solver`."""
+        return choose_solver(model, self.rows.groups, grouping, solver)
 
     def likelihood(self, model: Model, grouping: Grouping | None, rule: Rule | None) -> Objective:
         """See `Data.likelihood`."""

@@ -295,7 +295,9 @@ def _separated_within_groups(problem: ScaledProblem, result: OptimizeResult) -> 
     perfect = result.value > -_NEGLIGIBLE * problem.counts.sum()
     if perfect or np.square(result.x[model.layout.random]).sum() < error:
         return False
-    return all(problem.data.map_parts(partial(separated_within_groups, model, result.x)))
+    assert problem.grouping
+    separated = partial(separated_within_groups, model, problem.grouping, result.x)
+    return all(problem.data.map_parts(separated))
 
 
 def _far_out(model: Model, result: OptimizeResult) -> Mask:

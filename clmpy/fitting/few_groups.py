@@ -16,11 +16,11 @@ from clmpy.fitting.diagnosis import diagnose
 from clmpy.fitting.fit import Correction, Fit
 from clmpy.fitting.reference import Adjustment, Reference, principal_contrasts, variances
 from clmpy.fitting.starts import interior
+from clmpy.mixed.solver import difference_step
 from clmpy.mixed.working import WorkingModel
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.information import Bordered, made_definite
 from clmpy.numerics.newton import OptimizerOptions, free_directions, maximize
-from clmpy.numerics.objective import DIFFERENCE_STEP
 
 _DECREMENT = 1e-9  # the adjusted estimates are needed only to 1e-4 standard errors
 _SAME_HESSIAN = 0.1  # standard errors; over a shorter move, the fit's own Hessian serves
@@ -114,9 +114,11 @@ class _Penalty:
     """The `Penalty` -½ log|J|. The rows' working weights stay those of the fit."""
 
     def __init__(self, fit: Fit) -> None:
+        assert fit.grouping
         self._model = model = fit.model
+        self._step = difference_step(fit.grouping)
         self._over_parts = fit.scaled_data.prepared(
-            partial(WorkingModel, model, fit.x, basis=fit.threshold_basis)
+            partial(WorkingModel, model, fit.grouping, fit.x, basis=fit.threshold_basis)
         )
         undetermined = np.vstack([fit.model_covariance.flat.T, fit.result.active])
         n_others = model.size - model.n_linear
@@ -146,7 +148,7 @@ class _Penalty:
         directions, gradient, changes = self._first_derivatives(x)
         information, curvatures = np.empty_like(directions), []
         for j, direction in enumerate(directions):
-            step, moved = DIFFERENCE_STEP / np.abs(direction).max(), x.copy()
+            step, moved = self._step / np.abs(direction).max(), x.copy()
             moved[random] += step * direction
             _, other_gradient, other_changes = self._first_derivatives(moved)
             information[j] = (gradient - other_gradient) / step
@@ -171,8 +173,8 @@ class _Penalty:
         if (found := self.information(x)) is None:
             return -np.inf, gradient, matrix
         gradient[random] = -found.gradient
-        for j, step in enumerate(DIFFERENCE_STEP * self._model.cov_axes if hessian else ()):
-            matrix[j] = (gradient - self(x + step, False)[1])[random] / DIFFERENCE_STEP
+        for j, step in enumerate(self._step * self._model.cov_axes if hessian else ()):
+            matrix[j] = (gradient - self(x + step, False)[1])[random] / self._step
         return -found.log_determinant / 2, gradient, (matrix + matrix.T) / 2
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -34,6 +34,23 @@ class Correction(NamedTuple):
 
     reference: Reference | None = None
     adjusted: "Fit | None" = None  # the maximum of the adjusted likelihood, in a mixed fit
+
+
+@dataclass(frozen=True)
+class SolverError:
+    """How an iterative solver's fit differs from the exact one."""
+
+    correction: float  # what its objective lacks
+    noise: float  # the standard error of that
+    shift: float  # the largest error of an estimate, in standard errors
+
+    MOST_NOISE: ClassVar[float] = 0.05
+    MOST_SHIFT: ClassVar[float] = 0.04
+
+    @property
+    def is_negligible(self) -> bool:
+        """Whether the exact solver would give the same estimates and likelihood ratios."""
+        return self.noise <= self.MOST_NOISE and self.shift <= self.MOST_SHIFT
 
 
 @dataclass(frozen=True)
@@ -68,6 +85,7 @@ class Fit:
     n_clusters: int | None = None
     integral_is_accurate: bool = True  # False if a rule was to be chosen, and none was good enough
     correction: Deferred = field(default_factory=Deferred)
+    solver_error: SolverError | None = None  # None if the solver was exact
 
     # What was fitted
 
@@ -162,6 +180,11 @@ class Fit:
     @property
     def loglik(self) -> float:
         """The log-likelihood."""
+        return self.maximum + (self.solver_error.correction if self.solver_error else 0.0)
+
+    @property
+    def maximum(self) -> float:
+        """The value of `likelihood()` at `x`: `loglik` without an iterative solver's correction."""
         return float(self.result.value)
 
     @property

@@ -58,7 +58,7 @@ def laplace_error(fit: Fit) -> float:
         rule = ExpectationPropagation(sweeps=3)
     with np.errstate(all="ignore"):
         point = fit.likelihood(rule)(fit.x)
-    return _newton_shift(fit, point.gradient) if point.value > -np.inf else np.inf
+    return newton_shift(fit, point.gradient) if point.value > -np.inf else np.inf
 
 
 def common_rule(fits: Sequence[Fit]) -> Rule | None:
@@ -110,13 +110,13 @@ def _first_sufficient(fit: Fit, rules: list[AdaptiveQuadrature], place: int) -> 
     while place < last:
         fine = evaluate(rules[place + 1])
         close = abs(fine.value - coarse.value) < _LOGLIK_TOLERANCE
-        if close and _newton_shift(fit, fine.gradient - coarse.gradient) < _ESTIMATE_TOLERANCE:
+        if close and newton_shift(fit, fine.gradient - coarse.gradient) < _ESTIMATE_TOLERANCE:
             break
         coarse, place = fine, place + 1
     return place
 
 
-def _newton_shift(fit: Fit, gradient: Floats) -> float:
+def newton_shift(fit: Fit, gradient: Floats) -> float:
     """Return the largest move of a reported parameter in a Newton step, in standard errors."""
     moves = fit.jvp(fit.model_covariance.times(gradient)[:, None])[:, 0]
     errors = np.linalg.norm(fit.jvp(fit.model_covariance.root), axis=1)

@@ -124,6 +124,7 @@ class Problem:
         )
         check_size(full)
         grouping = data.grouping(full) if self.blocks else None
+        grouping = grouping and data.with_solver(full, grouping, options.control.solver)
         rule = _first_rule(options, full, grouping) if grouping else None
         scaling = Scaling.of(full, data, float(counts.sum()))
         data = data.transform(scaling.scale_rows)

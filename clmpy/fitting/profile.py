@@ -181,7 +181,7 @@ class Refitter:
         except np.linalg.LinAlgError:
             return None
         if result and result.status == "converged":
-            self.found_higher |= result.value > fit.loglik + 1e-3
+            self.found_higher |= result.value > fit.maximum + 1e-3
         return result
 
 

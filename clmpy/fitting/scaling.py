@@ -69,6 +69,9 @@ class Scaling:
         effects = np.zeros((full.n_effects, full.n_effects))
         for _, block in full.blocks:
             intercept = all(data.map(partial(_is_intercept, block.start)))
+            if intercept and block.stop == block.start + 1:
+                effects[block, block] = 1
+                continue
             white = whitened(partial(_effects, block), intercept)
             if not white.kept.all():
                 raise CollinearEffectsError(block.start + int(white.kept.argmin()))
@@ -103,8 +106,9 @@ class Scaling:
         changes: dict[str, Any] = {}
         if not self.mean.identity:
             nominal, coupling, location = self._mean_blocks(self.mean.forward)
-            changes["nominal"] = nominal @ rows.nominal
-            changes["nominal"][0] = 1
+            if len(rows.nominal) > 1:
+                changes["nominal"] = nominal @ rows.nominal
+                changes["nominal"][0] = 1
             changes["location"] = location @ rows.location
             for line, weights in zip(changes["location"], coupling, strict=True):
                 line += weights @ rows.nominal if weights.size > 1 else weights[0]
@@ -113,7 +117,7 @@ class Scaling:
             changes["scale"] = forward[:, 1:] @ rows.scale + forward[:, :1]
         if self.log_unit and rows.scale_offset is not None:
             changes["scale_offset"] = rows.scale_offset - self.log_unit
-        if len(rows.effects):
+        if not np.array_equal(self.effects, np.eye(len(rows.effects))):
             changes["effects"] = self.effects @ rows.effects
         return replace(rows, **changes) if changes else rows
 

@@ -166,7 +166,7 @@ class Profiler:
         else:
             step = min(length, 1.0 if high < math.inf else math.inf) / 4
         quantity = Quantity(measure, step, low, high)
-        return Profile(self._objective, self._refitter, quantity, (x, fit.loglik), trace)
+        return Profile(self._objective, self._refitter, quantity, (x, fit.maximum), trace)
 
     def _of_transformed(self, block: ParameterBlock) -> tuple[Profile, Callable[[float], float]]:
         """Profile a shape or guessing rate on its internal scale, where a boundary is interior."""
@@ -229,7 +229,7 @@ def slice_table(
         moved[j] = value
         try:
             with np.errstate(all="ignore"):
-                return float(objective(fit.to_internal(moved)).value)
+                return float(objective(fit.to_internal(moved)).value) + (fit.loglik - fit.maximum)
         except np.linalg.LinAlgError:  # correlations that no covariance matrix has
             return -math.inf
 

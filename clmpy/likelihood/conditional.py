@@ -30,7 +30,7 @@ class Conditional:
         inv_scale: Floats | None,
         terms: Floats | None = None,
     ) -> None:
-        self.model, self.rows, self.bounds = model, rows, bounds
+        self.model, self.rows, self.bounds, self.inv_scale = model, rows, bounds, inv_scale
         arguments = x[model.layout.family], bounds, inv_scale, rows.weights
         self.terms = model.family.terms(*arguments) if terms is None else terms
         self.finite_bounds = chain.finite(bounds) if model.n_scale else None

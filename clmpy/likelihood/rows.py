@@ -31,6 +31,8 @@ class Rows:
 
     def take(self, which: slice | Indices) -> "Rows":
         """Select rows: views for a slice, and copies otherwise."""
+        if isinstance(which, slice) and which == slice(None):
+            return self
         arrays = (getattr(self, field.name) for field in fields(self))
         if isinstance(which, slice):
             return Rows(*(None if a is None else a[..., which] for a in arrays))  # type: ignore[arg-type]

@@ -7,19 +7,18 @@ information is found along a few splines and the other parameters, and the band 
 The value and the gradient stay exact, and so does the maximum.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from clmpy.likelihood import bounds as chain
-from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
+from clmpy.mixed.information import average_information, factor_curvature
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
+from clmpy.mixed.modes import Integrand, Mode
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Bordered, Tridiagonal
-from clmpy.numerics.objective import DIFFERENCE_STEP, Evaluation, gradient_differences, impossible
+from clmpy.numerics.objective import Evaluation, impossible
 
 _KNOT_SPACING = 0.5  # interquartile ranges of the error
 _CUTS_PER_KNOT = 4  # at least, where cut-points are far apart
@@ -35,13 +34,12 @@ class BandedLikelihood(MarginalLikelihood):
         if not (information and point.value > -np.inf):
             return point
         model, basis = self.model, spline_basis(self.model, x)
-        parts = [part for part in self.map(partial(_average_information, x, basis)) if part]
+        parts = [part for part in self.map(partial(_approximate, x, basis)) if part]
         if len(parts) < len(self.batches):
             return impossible(x)
         bands, corners = zip(*parts, strict=True)
         band, corner = sum(bands[1:], bands[0]), np.sum(corners, axis=0)
-        m, count = basis.shape[1], model.cov_diagonal.size
-        corner[:m, :m] += band.form(basis)
+        count = model.cov_diagonal.size
         corner[-count:, -count:] += factor_curvature(model, x, point.gradient)
         border = np.zeros((len(basis), len(corner)))
         return point._replace(information=Bordered(band, border, corner, basis))
@@ -50,16 +48,10 @@ class BandedLikelihood(MarginalLikelihood):
         """Return minus the Hessian, differenced along the splines and the other parameters."""
         basis = spline_basis(self.model, x)
         directions = block_diag(basis, np.eye(x.size - len(basis)))
-        columns = gradient_differences(self, x, DIFFERENCE_STEP * directions.T).T / DIFFERENCE_STEP
-        corner, bands = directions.T @ columns, self.map(partial(_band, x))
+        columns = self._differences(x, self._step * directions.T).T / self._step
+        corner, bands = directions.T @ columns, self.map(lambda batch: _band(*batch.mode_at(x)))
         band = sum(bands[1:], bands[0])
         return Bordered(band, columns[: len(basis)], (corner + corner.T) / 2, basis)
-
-
-def factor_curvature(model: Model, x: Floats, gradient: Floats) -> Floats:
-    """Return the curvature near an sd of zero, where the average information vanishes."""
-    own, slope = x[model.layout.random], gradient[model.layout.random]
-    return np.diag(np.maximum(-slope * own / (own**2 + 1e-12), 0) * model.cov_diagonal)
 
 
 def spline_basis(model: Model, x: Floats) -> Floats:
@@ -82,44 +74,15 @@ def spline_basis(model: Model, x: Floats) -> Floats:
     return splines
 
 
-def _band(x: Floats, batch: Batch) -> Tridiagonal:
+def _band(integrand: Integrand, mode: Mode | None) -> Tridiagonal:
     """Return the thresholds' information given the modes."""
-    integrand, mode = batch.mode_at(x)
-    point = mode.point if mode else integrand.at(np.zeros(batch.pattern.size))
+    point = mode.point if mode else integrand.at(np.zeros(integrand.pattern.size))
     information = integrand.conditional(point).information()
     assert isinstance(information, Bordered)
     return information.band
 
 
-def _average_information(
-    x: Floats, basis: Floats, batch: Batch
-) -> tuple[Tridiagonal, Floats] | None:
-    """Return the band, and `average_information` along the splines and the other parameters.
-
-    The latter lacks the band's share, which is quicker to add once for all batches.
-    """
+def _approximate(x: Floats, basis: Floats, batch: Batch) -> tuple[Tridiagonal, Floats] | None:
+    """Return the band, and the average information along the splines and the other parameters."""
     integrand, mode = batch.mode_at(x)
-    if not mode:
-        return None
-    model, pattern, layout = batch.model, batch.pattern, batch.model.layout
-    given, (row, column) = integrand.conditional(mode.point), model.cov_entries
-    scores = pattern.transposed_times(np.ascontiguousarray(given.rows.effects), mode.slope)
-    variates = given.rows.effects[row] * mode.point.b[pattern.column[column]]
-    variates += integrand.loadings[column] * scores[pattern.column[row]]
-    rows = replace(given.rows, location=np.vstack([given.rows.location, variates / 2**0.5]))
-    wide = replace(model, n_location=len(rows.location), blocks=())
-    order = np.r_[: layout.scale.start, layout.random, layout.scale.start : layout.random.start]
-    given = Conditional(wide, rows, x[order], given.bounds, integrand.inv_scale, given.terms)
-
-    information, by_row = given.information(), given.row_gradient(1)
-    assert isinstance(information, Bordered)
-    coupling = sum(
-        chain.gradient_by_group(wide, rows, by_row, place, pattern.size, loading, basis)
-        for place, loading in zip(pattern.column, integrand.loadings, strict=True)
-    )
-    n_cuts, m = basis.shape
-    edge = basis.T @ information.border
-    corner = np.block([[np.zeros((m, m)), edge], [edge.T, information.corner]])
-    corner -= mode.solver.inverse_form(np.ascontiguousarray(np.transpose(coupling)))
-    back = np.r_[:m, m + np.argsort(order[n_cuts:])]
-    return information.band, corner[back][:, back]
+    return (_band(integrand, mode), average_information(integrand, mode, basis)) if mode else None

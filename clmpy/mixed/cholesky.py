@@ -1,4 +1,4 @@
-"""The Cholesky factor of H, in the storage of its `Pattern`: solves, and its reverse sweep."""
+"""The Cholesky factor of H, in its `Storage`: solves, and its reverse sweep."""
 
 import math
 
@@ -24,29 +24,36 @@ class Cholesky:
     """L, with LL′ = H: the exact `Solver`. `values` holds its entries."""
 
     def __init__(self, pattern: Pattern, loadings: Floats, weights: Floats) -> None:
-        self.pattern = pattern
+        self.pattern, self.storage = pattern, (storage := pattern.storage)
         self.values = values = pattern.assemble(loadings, weights)
-        self._structure = pattern.diagonal, pattern.row_of, pattern.n_sparse
+        self._structure = storage.diagonal, storage.row_of, storage.n_sparse
         self._border: Floats | None = None
-        self.definite = _eliminate(*self._structure, pattern.border is not None, values)
-        if not (self.definite and pattern.n_dense):
+        self.definite = _eliminate(*self._structure, storage.border is not None, values)
+        if not (self.definite and storage.n_dense):
             return
-        block = pattern.dense_block(values)
-        if pattern.border is not None:
-            self._border = np.zeros((pattern.n_sparse, pattern.n_dense))
-            self._border.ravel()[pattern.border[1]] = values[pattern.border[0]]
+        block = storage.dense_block(values)
+        if storage.border is not None:
+            self._border = np.zeros((storage.n_sparse, storage.n_dense))
+            self._border.ravel()[storage.border[1]] = values[storage.border[0]]
             blas.dsyrk(-1.0, self._border.T, 1.0, block, lower=True, overwrite_c=True)
         self.definite = not lapack.dpotrf(block, lower=True, clean=False, overwrite_a=True)[1]
 
     @property
     def log_determinant(self) -> float:
         """See `Solver.log_determinant`."""
-        return 2 * np.log(self.values[self.pattern.diagonal[:-1]]).sum()
+        return 2 * np.log(self.values[self.storage.diagonal[:-1]]).sum()
 
-    def solve(self, vector: Floats) -> Floats:
+    def solve(self, vector: Floats, rough: bool = False) -> Floats:
         """See `Solver.solve`."""
-        lines = self._half_solve(vector[None].copy())
-        self._solve_dense(lines, transposed=True)
+        return self.backward(self.forward(vector))
+
+    def forward(self, vector: Floats) -> Floats:
+        """Return L⁻¹ times a vector."""
+        return self._half_solve(vector[None].copy())[0]
+
+    def backward(self, vector: Floats) -> Floats:
+        """Return L⁻ᵀ times a vector."""
+        self._solve_dense(lines := vector[None].copy(), transposed=True)
         _backward(*self._structure, self.values, lines[0])
         return lines[0]
 
@@ -59,6 +66,10 @@ class Cholesky:
         """See `Solver.inverse_rows`."""
         return self.pattern.project(self.inverse(), loadings)
 
+    def inverse_blocks(self) -> list[Floats]:
+        """See `Solver.inverse_blocks`."""
+        return self.pattern.blocks(self.inverse())
+
     def inverse(self, seed: Floats | None = None) -> Floats:
         """Return the entries of H⁻¹ where H has any: the derivative of log|H| in H.
 
@@ -66,18 +77,18 @@ class Cholesky:
         `seed` adds a function of L to log|H| / 2, by its derivatives in the sparse columns, and
         is overwritten. The result is then twice the derivative of the sum.
         """
-        pattern = self.pattern
-        out = np.zeros(pattern.n_stored) if seed is None else seed
-        sparse_diagonal = pattern.diagonal[: pattern.n_sparse]
+        storage = self.storage
+        out = np.zeros(storage.n_stored) if seed is None else seed
+        sparse_diagonal = storage.diagonal[: storage.n_sparse]
         out[sparse_diagonal] += 1 / self.values[sparse_diagonal]
-        if pattern.n_dense:
-            block = pattern.dense_block(out)
-            block[:] = pattern.dense_block(self.values)
+        if storage.n_dense:
+            block = storage.dense_block(out)
+            block[:] = storage.dense_block(self.values)
             lapack.dpotri(block, lower=True, overwrite_c=True)
-            if pattern.border is not None and self._border is not None:
+            if storage.border is not None and self._border is not None:
                 product = blas.dsymm(1.0, block, self._border.T, lower=True).T
-                out[pattern.border[0]] -= product.ravel()[pattern.border[1]]
-        _reverse(*self._structure, pattern.border is not None, self.values, out)
+                out[storage.border[0]] -= product.ravel()[storage.border[1]]
+        _reverse(*self._structure, storage.border is not None, self.values, out)
         return out
 
     def _half_solve(self, lines: Floats) -> Floats:
@@ -87,8 +98,8 @@ class Cholesky:
         return lines
 
     def _solve_dense(self, lines: Floats, transposed: bool) -> None:
-        if self.pattern.n_dense:
-            block, rest = self.pattern.dense_block(self.values), lines[:, self.pattern.n_sparse :]
+        if self.storage.n_dense:
+            block, rest = self.storage.dense_block(self.values), lines[:, self.storage.n_sparse :]
             if len(lines) == 1:
                 rest[0] = blas.dtrsv(block, rest[0], lower=True, trans=transposed)
             else:

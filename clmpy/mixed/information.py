@@ -3,53 +3,76 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import Conditional
+from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import THIRD
 from clmpy.mixed.modes import Integrand, Mode
 from clmpy.mixed.solver import Solver, solver_for
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import dense
+from clmpy.numerics.information import dense, restricted
 from clmpy.numerics.objective import DIFFERENCE_STEP
 from clmpy.numerics.products import moments
 
 _CENTRAL_STEP = 1e-4  # in a row's location, for its fourth derivative
 
 
-def average_information(integrand: Integrand, mode: Mode) -> Floats:
+def average_information(integrand: Integrand, mode: Mode, basis: Floats | None = None) -> Floats:
     """Return a cheap approximation to the information, from which the optimizer starts.
 
     It is the curvature of the integrand at its mode, with H held fixed. Each entry of Λ enters as
     one more location column, its working variate (Ȧb + AȦ′g) / √2. That yields the average of
     observed and expected information (Gilmour, Thompson and Cullis 1995).
+
+    The coefficients of a `basis` replace the thresholds, as in `gradient_by_group`.
     """
-    model, rows, pattern, point = integrand.model, integrand.rows, integrand.pattern, mode.point
-    row, column = model.cov_entries
-    scores = pattern.transposed_times(np.ascontiguousarray(rows.effects), mode.slope)
-    variates = rows.effects[row] * point.b[pattern.column[column]]
-    variates += integrand.loadings[column] * scores[pattern.column[row]]
-
-    layout = model.layout
+    model, pattern, point = integrand.model, integrand.pattern, mode.point
+    layout, (row, column) = model.layout, model.cov_entries
+    scores = pattern.transposed_times(integrand.rows.effects, point.slope)
     order = np.r_[: layout.scale.start, layout.random, layout.scale.start : layout.random.start]
-    wide = replace(model, n_location=model.n_location + row.size, blocks=())
-    rows = replace(rows, location=np.vstack([rows.location, variates * 0.5**0.5]))
-    given = Conditional(
-        wide, rows, integrand.x[order], point.bounds, integrand.inv_scale, point.terms
-    )
-    back = np.argsort(order)
-    return profiled_information(given, integrand, mode.solver)[back][:, back]
+    wide, x = replace(model, n_location=model.n_location + row.size, blocks=()), integrand.x[order]
+    axes, back = None, np.argsort(order)
+    if basis is not None:
+        axes = block_diag(basis, np.eye(model.size - len(basis)))
+        back = np.r_[: basis.shape[1], back[len(basis) :] - len(basis) + basis.shape[1]]
+
+    def add(run: slice, total: Floats) -> None:
+        own, coupling = np.split(total.reshape(-1, back.size), [back.size])
+        for part in pattern.within(run):
+            given, places = integrand.conditional(point, part), pattern.column[:, part]
+            loadings = integrand.loadings[:, part]
+            variates = given.rows.effects[row] * point.b.take(places)[column]
+            variates += loadings[column] * scores.take(places)[row]
+            rows = replace(given.rows, location=np.vstack([given.rows.location, variates / 2**0.5]))
+            given = Conditional(wide, rows, x, given.bounds, given.inv_scale, given.terms)
+            own += dense(restricted(given.information(), axes))
+            by_row, size = given.row_gradient(1), pattern.size
+            for place, a in zip(places, loadings, strict=True):
+                coupling += chain.gradient_by_group(wide, rows, by_row, place, size, a, basis)
+
+    # The rows' information less what the random effects absorb: a Schur complement.
+    sums = pattern.sum_over_rows(add, (back.size + pattern.size) * back.size)
+    own, coupling = np.split(sums.reshape(-1, back.size), [back.size])
+    return (own - mode.solver.inverse_form(np.ascontiguousarray(coupling.T)))[back][:, back]
 
 
-def profiled_information(given: Conditional, integrand: Integrand, solver: Solver) -> Floats:
-    """Return the rows' information less what the random effects absorb: a Schur complement."""
-    pattern, by_row = integrand.pattern, given.row_gradient(1)
-    coupling = sum(
-        chain.gradient_by_group(given.model, given.rows, by_row, column, pattern.size, loading)
-        for column, loading in zip(pattern.column, integrand.loadings, strict=True)
-    )
-    absorbed = solver.inverse_form(np.ascontiguousarray(np.transpose(coupling)))
-    return dense(given.information()) - absorbed
+def factor_curvature(model: Model, x: Floats, gradient: Floats) -> Floats:
+    """Return the information in Λ that is due to the curvature of the map to Σ = ΛΛ′.
+
+    With S = ∂ℓ/∂Σ it is -2 S within each column of Λ. Only its positive part is kept. It is all
+    that is left where a column vanishes, since the average information vanishes with it.
+    """
+    (row, column), root, random = model.cov_entries, model.cov_factor(x), model.layout.random
+    units = model.cov_factor(model.cov_axes)
+    # The gradient in Λ is the lower triangle of 2SΛ, which is linear in the entries of S.
+    jacobian = ((units + units.transpose(0, 2, 1)) @ root)[:, row, column]
+    normal = jacobian @ jacobian.T + 1e-12 * np.eye(row.size)
+    half = np.tensordot(np.linalg.solve(normal, jacobian @ gradient[random]), units, 1)
+    values, vectors = np.linalg.eigh(-half - half.T)
+    positive = vectors * np.maximum(values, 0) @ vectors.T
+    return positive[row][:, row] * (column == column[:, None])
 
 
 def location_information(integrand: Integrand, mode: Mode) -> Floats:
@@ -66,13 +89,13 @@ def location_information(integrand: Integrand, mode: Mode) -> Floats:
         return np.einsum("xi,xi->i", loadings, solver.inverse_rows(loadings))
 
     def third_at(shift: float) -> Floats:
-        return integrand.terms(mode.point.bounds - shift)[THIRD].sum(axis=0)
+        return integrand.terms(bounds - shift)[THIRD].sum(axis=0)
 
     def absorbed(by_row: Floats) -> Floats:
         return mode.solver.solve(pattern.transposed_times(loadings, by_row))
 
     curvature, c = mode.curvature, leverages(mode.solver)
-    third = mode.point.terms[THIRD].sum(axis=0)  # W′
+    bounds, third = integrand.shifted_bounds(mode.point), mode.point.third  # W′
     fourth = (third_at(_CENTRAL_STEP) - third_at(-_CENTRAL_STEP)) / (2 * _CENTRAL_STEP)  # W″
     s = pattern.times(loadings, absorbed(-c * third / 2))
     follows = np.array([-absorbed(curvature * column) for column in rows.location])

@@ -9,18 +9,18 @@ from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.bounds import RowGradient
 from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
-from clmpy.likelihood.row_kernel import FIRST, LOG_P, SECOND
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.pattern import Pattern
+from clmpy.mixed.pattern import ALL, Pattern
 from clmpy.mixed.solver import Solver, solver_for
 from clmpy.numerics.arrays import Floats
+from clmpy.numerics.compiled import MATRIX, OUT_VECTOR, kernel
 
 # What is left of the Newton step is corrected for to first order, so its square is what counts.
 _TOLERANCE = 1e-6
 _MAX_ITERATIONS, _HALVINGS = 100, 15
 _LONGEST_STEP = 10.0  # b is standard normal
 _STAGES = 10
-WORK_PER_ROW = 28  # two points' bounds and terms, and the link's tails
+WORK_PER_ROW = 21  # a point's derivatives, bounds and terms, and the link's tails
 _CHEAP_BLOCK = 60  # a larger crossed block costs more to factor than a pass over the rows
 
 
@@ -40,49 +40,79 @@ class Integrand:
     def of(cls, model: Model, rows: Rows, pattern: Pattern, x: Floats) -> "Integrand":
         """Compute each row's bounds, scale and loadings."""
         root = model.cov_factor(x)
-        loadings = root * rows.effects if root.size == 1 else root.T @ rows.effects
-        bounds, inv_scale = chain.bounds(model, rows, x), chain.inv_scale(model, rows, x)
-        return cls(model, rows, pattern, x, bounds, inv_scale, loadings)
+
+        bounds = pattern.by_row(lambda part: chain.bounds(model, rows.take(part), x))
+        multiply = np.multiply if root.size == 1 else np.matmul
+        loadings = pattern.by_row(lambda part: multiply(root.T, rows.effects[:, part]))
+        return cls(model, rows, pattern, x, bounds, chain.inv_scale(model, rows, x), loadings)
 
     @property
     def free(self) -> Floats:
         """The family's unconstrained parameters."""
         return self.x[self.model.layout.family]
 
-    def terms(self, bounds: Floats, work: tuple[Floats, Floats] | None = None) -> Floats:
-        """Run the row kernel on shifted bounds."""
-        return self.model.family.terms(self.free, bounds, self.inv_scale, self.rows.weights, work)
+    def terms(
+        self, bounds: Floats, part: slice = ALL, work: tuple[Floats, Floats] | None = None
+    ) -> Floats:
+        """Run the row kernel on the shifted bounds of all the rows, or some."""
+        weights = self.rows.weights[part]
+        return self.model.family.terms(self.free, bounds, self._inv_scale(part), weights, work)
 
-    def conditional(self, point: "Point") -> Conditional:
-        """Return the rows' likelihood given the random effects of a point."""
-        return Conditional(self.model, self.rows, self.x, point.bounds, self.inv_scale, point.terms)
+    def shifted_bounds(self, point: "Point", part: slice = ALL) -> Floats:
+        """Return the bounds less the random shift at a point."""
+        if point.kept:
+            return point.kept[0]
+        return self.bounds[:, part] - self.pattern.times(self.loadings, point.b, part)
 
-    def at(self, b: Floats, work: tuple[Floats, Floats] | None = None) -> "Point":
+    def conditional(self, point: "Point", part: slice = ALL) -> Conditional:
+        """Return the likelihood of the rows, or of one slice, given the effects of a point."""
+        rows = self.rows.take(part)
+        bounds, terms = point.kept or (self.shifted_bounds(point, part), None)
+        return Conditional(self.model, rows, self.x, bounds, self._inv_scale(part), terms)
+
+    def at(self, b: Floats, work: Floats | None = None) -> "Point":
         """Run the row kernel with the random effects at `b`.
 
-        `work` is a (10, n) array for the point's bounds and terms, and the kernel's (8, n) one.
+        The point's arrays lie in `work`, if that is given: see `workspace`.
         """
-        out, spare = work or np.split(np.empty((18, len(self.rows))), [10])
-        bounds = np.subtract(self.bounds, self.pattern.times(self.loadings, b), out=out[:2])
-        terms = self.terms(bounds, (out[2:], spare))
-        return Point(b, bounds, terms, terms[LOG_P].sum() - b @ b / 2)
+        work = self.workspace() if work is None else work
+
+        def evaluate(part: slice, scratch: Floats) -> float:
+            shift = self.pattern.times(self.loadings, b, part)
+            bounds = np.subtract(self.bounds[:, part], shift, out=scratch[:2])
+            terms = self.terms(bounds, part, (scratch[2:10], scratch[10:]))
+            return _in_shift(terms, work[0, part], work[1, part], work[2, part])
+
+        if self.pattern.is_long:
+            values = self.pattern.over_slices(
+                lambda s: evaluate(s, np.empty((18, s.stop - s.start)))
+            )
+            return Point(b, sum(values) - b @ b / 2, work[0], work[1], work[2], None)
+        value = evaluate(ALL, work[3:]) - b @ b / 2
+        return Point(b, value, work[0], work[1], work[2], (work[3:5], work[5:13]))
+
+    def workspace(self, memory: Floats | None = None) -> Floats:
+        """Return room for a point. A short batch's may lie in `memory`, which saves page faults."""
+        n = len(self.rows)
+        if self.pattern.is_long:
+            return np.empty((3, n))
+        return (
+            np.empty(WORK_PER_ROW * n) if memory is None else memory[: WORK_PER_ROW * n]
+        ).reshape(-1, n)
+
+    def _inv_scale(self, part: slice) -> Floats | None:
+        return None if self.inv_scale is None else self.inv_scale[part]
 
 
 class Point(NamedTuple):
     """The integrand at one value of the random effects."""
 
     b: Floats
-    bounds: Floats
-    terms: Floats
     value: float
-
-    def slope(self) -> Floats:
-        """Return each row's g."""
-        return -self.terms[FIRST.start] - self.terms[FIRST.start + 1]
-
-    def curvature(self) -> Floats:
-        """Return each row's W."""
-        return -self.terms[SECOND.start] - self.terms[SECOND.start + 1]
+    slope: Floats  # each row's g
+    curvature: Floats  # W
+    third: Floats  # ∂W/∂shift
+    kept: tuple[Floats, Floats] | None  # a short batch's shifted bounds and terms
 
 
 class Integral(NamedTuple):
@@ -99,22 +129,29 @@ class Mode:
 
     point: Point
     solver: Solver
-    slope: Floats
-    curvature: Floats
     residual: Floats
     step: Floats
 
+    @property
+    def slope(self) -> Floats:
+        """Each row's g."""
+        return self.point.slope
+
+    @property
+    def curvature(self) -> Floats:
+        """Each row's W."""
+        return self.point.curvature
+
 
 def find_mode(
-    integrand: Integrand, b: Floats, solver: Solver | None, near: bool, work: Floats | None = None
+    integrand: Integrand, b: Floats, solver: Solver | None, near: bool, memory: Floats | None = None
 ) -> Mode | None:
     """Maximize from `b`, or return None if that fails.
 
     `solver` is from an earlier search, at parameters that may be `near` these; it serves for as
-    long as it shrinks the steps quickly. The mode's arrays lie in `work`, if that is given.
+    long as it shrinks the steps quickly. The mode's arrays may lie in `memory`, if that is given.
     """
-    size = WORK_PER_ROW * len(integrand.rows)
-    work = (np.empty(size) if work is None else work[:size]).reshape(WORK_PER_ROW, -1)
+    work = integrand.workspace(memory)
     mode = _newton(integrand, b, solver, near, work)
     if mode or solver is not None:  # an earlier mode may be far from this one
         return mode or _newton(integrand, 0 * b, None, False, work)
@@ -133,42 +170,51 @@ def _newton(
     integrand: Integrand, b: Floats, solver: Solver | None, near: bool, work: Floats
 ) -> Mode | None:
     pattern, loadings = integrand.pattern, integrand.loadings
-    current, other = (work[:10], work[20:]), (work[10:20], work[20:])  # the point's, the trial's
-    point = integrand.at(b, current)
-    if not point.value > -np.inf and not (point := integrand.at(0 * b, current)).value > -np.inf:
+    point = integrand.at(b, work)
+    if not point.value > -np.inf and not (point := integrand.at(0 * b, work)).value > -np.inf:
         return None
-    cheap = pattern.n_dense <= _CHEAP_BLOCK
-    refactor, last_length = cheap and not near, np.inf
+    iterative = pattern.grouping.iterative  # its solves use the rows' weights as they are now
+    cheap = iterative or pattern.n_dense <= _CHEAP_BLOCK
+    refactor, last_length = iterative or (cheap and not near), np.inf
     for iteration in range(_MAX_ITERATIONS):
-        slope = point.slope()
-        residual = pattern.transposed_times(loadings, slope) - point.b
-        exact = False
+        residual = pattern.transposed_times(loadings, point.slope) - point.b
         if refactor or solver is None:
-            curvature = point.curvature()
-            solver = solver_for(pattern, loadings, curvature)
-            if not (exact := solver.definite):  # heavy tails: keep to an ascent direction
-                solver = solver_for(pattern, loadings, np.maximum(curvature, 0))
-        step = solver.solve(residual)
+            solver = None  # frees its memory first
+            solver = solver_for(pattern, loadings, point.curvature)
+        step = solver.solve(residual, rough=True) if solver.definite else residual
+        if not (exact := solver.definite):  # heavy tails: keep to an ascent direction
+            solver = solver_for(pattern, loadings, np.maximum(point.curvature, 0))
+            step = solver.solve(residual, rough=True)
         length = np.abs(step).max()
         if not (solver.definite and length < np.inf):
             return None
         # One step is always taken, so that a small move in the parameters is followed exactly.
         if refactor and iteration and length < _TOLERANCE:
             if exact:
-                return Mode(point, solver, slope, curvature, residual, step)
-            off_saddle = point.b + 0.1 * np.cos(np.arange(pattern.size))
-            point = integrand.at(off_saddle, current)
+                return Mode(point, solver, residual, step)
+            point = integrand.at(point.b + 0.1 * np.cos(np.arange(pattern.size)), work)  # a saddle
             continue
-        floor = point.value - 1e-12 * (1 + abs(point.value))
+        b, floor = point.b, point.value - 1e-12 * (1 + abs(point.value))
         fraction = 1.0 if length < _LONGEST_STEP else _LONGEST_STEP / length
         for _ in range(_HALVINGS):
-            if (trial := integrand.at(point.b + fraction * step, other)).value >= floor:
+            if (point := integrand.at(b + fraction * step, work)).value >= floor:
                 break
             fraction /= 2
         else:
             return None
-        point, shrinkage = trial, length / last_length if iteration else length
-        last_length, current, other = length + 1e-300, other, current
+        shrinkage, last_length = length / last_length if iteration else length, length + 1e-300
         slow = fraction < 1 or (iteration > 0 and shrinkage > 0.3)
         refactor = cheap or slow or length * shrinkage < _TOLERANCE / 2
     return None
+
+
+@kernel(MATRIX, *[OUT_VECTOR] * 3, reorder_sums=True)
+def _in_shift(terms: Floats, slope: Floats, curvature: Floats, third: Floats) -> float:
+    """Turn the row kernel's derivatives in the bounds into those in the shift, and sum ℓ."""
+    total = 0.0
+    for i in range(slope.size):
+        total += terms[0, i]
+        slope[i] = -terms[1, i] - terms[2, i]
+        curvature[i] = -terms[3, i] - terms[4, i]
+        third[i] = terms[6, i] + terms[7, i]
+    return total

@@ -1,187 +1,207 @@
-"""Where the entries of H are stored: worked out once, and refilled at every step.
+"""Which random effects each row touches: the structure of A, and products with it."""
 
-One flat array holds the lower triangle. First come the columns of the nested chain, each with
-its non-zero rows only, then the crossed block in full, column by column.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 
 from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.storage import Storage
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.numerics.compiled import (
-    CODE_MATRIX,
-    MATRIX,
-    OUT_MATRIX,
+    OUT_STRIDED_MATRIX,
     OUT_VECTOR,
-    POSITIONS,
+    STRIDED_CODES,
+    STRIDED_MATRIX,
     VECTOR,
     kernel,
     unsigned,
 )
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
+from clmpy.numerics.unlocked import cached_property
 
-_BLAS_ADVANTAGE = 25  # products that BLAS does in the time of one scattered update
+ALL = slice(None)
+LONG_BATCH = 4 * BATCH_ROWS  # a batch with more rows is worked through in slices, on threads
+_MOST_SUMS, _ROWS_PER_ENTRY = 16, 4  # partial sums, each of which must be cleared and added
+
+Result = TypeVar("Result")
 
 
 class Pattern:
-    """The structure of H for one batch.
+    """The structure of A for one batch.
 
     Attributes
     ----------
     column : (Q, n) the entry of b behind each effect of each row
     members : for each factor, its groups that occur in the batch
+    span : for each factor, its entries of b, which go group by group
     path : the Q effects in their order of elimination
-    diagonal : the position of each column's diagonal entry, and then the end of the array
-    row_of : the row of each entry in the sparse columns
-    border : where the sparse columns reach into the crossed block, if BLAS should handle that:
-        positions in the array, and flat positions in an (n_sparse, n_dense) matrix
+    is_long : whether the rows are worked through in slices
+    last_cavities : where the iterative solver's last sweeps ended, and so where its next ones start
     """
 
-    def __init__(self, groups: Codes, effects_of: Sequence[list[int]], grouping: Grouping) -> None:
-        order = grouping.chain + grouping.crossed
+    def __init__(
+        self,
+        groups: Codes,
+        effects_of: Sequence[list[int]],
+        grouping: Grouping,
+        threads: int | None = None,
+    ) -> None:
+        self.effects_of, self.grouping, self.threads = effects_of, grouping, threads
+        order, n = grouping.chain + grouping.crossed, groups.shape[1]
         self.members, local = zip(*map(_renumber, groups), strict=True)
         width = [len(effects) for effects in effects_of]
         ends = list(accumulate((self.members[f].size * width[f] for f in order), initial=0))
-        self.size, self.n_sparse = ends[-1], ends[len(grouping.chain)]
-        self.n_dense = self.size - self.n_sparse
+        self.size, self.n_dense = ends[-1], ends[-1] - ends[len(grouping.chain)]
         self.span = {f: slice(*ends[k : k + 2]) for k, f in enumerate(order)}
         self.path = [effect for f in order for effect in effects_of[f]]
-        first = {f: self.span[f].start + local[f] * width[f] for f in order}
-        self.column = np.empty((len(self.path), groups.shape[1]), dtype=np.int32)
+        self.column = np.empty((len(self.path), n), dtype=np.int32)
         for f in order:
-            self.column[effects_of[f]] = first[f] + np.arange(width[f])[:, None]
+            for lag, effect in enumerate(effects_of[f], self.span[f].start):
+                np.add(local[f] * width[f], lag, out=self.column[effect])
+        self.is_long, self.last_cavities = n > LONG_BATCH, list[Floats]()
 
-        # offsets[pair][i]: how far below f's diagonal block the block of a later g lies, for row i.
-        offsets, entries, lengths = [np.zeros_like(local[0])], [], []
-        for k, f in enumerate(order):
-            length = np.full(self.members[f].size, width[f])
-            for g in order[k:]:
-                if g != f and f in grouping.crossed:
-                    offsets.append(first[g] - first[f])
-                elif g != f:
-                    rank, count = _rank_within(local[f], local[g], length.size)
-                    offsets.append(length[local[f]] + rank * width[g])
-                    length = length + count * width[g]
-                entries += [
-                    (x, y, len(offsets) - 1 if g != f else 0, b - a)
-                    for a, x in enumerate(effects_of[f])
-                    for b, y in enumerate(effects_of[g])
-                    if g != f or b >= a
-                ]
-            if f in grouping.chain:
-                lengths.append((length[:, None] - np.arange(width[f])).ravel())
-        lengths += [np.full(self.n_dense, self.n_dense + 1)]
-        self.diagonal = np.concatenate([[0], *lengths]).cumsum()
-        self._offsets = np.array(offsets, dtype=np.int32)
-        self._entries = np.array(entries, dtype=np.int32)
-        self.n_stored = int(self.diagonal[self.n_sparse]) + self.n_dense**2
-        self.row_of = np.empty(self.diagonal[self.n_sparse], dtype=np.int32)
-        for x, y, pair, lag in entries:
-            if self.column[x, 0] < self.n_sparse:
-                self.row_of[self.diagonal[self.column[x]] + offsets[pair] + lag] = self.column[y]
-        self.border = self._dense_border() if self.n_dense else None
+    @cached_property
+    def storage(self) -> Storage:
+        """Where the exact solver keeps the entries of H."""
+        return Storage(self.column, self.span, self.effects_of, self.grouping)
 
-    def times(self, loadings: Floats, b: Floats) -> Floats:
-        """Return A b."""
-        _times(self.column, loadings, b, out := np.zeros(loadings.shape[1]))
+    @cached_property
+    def chains(self) -> list["Chain"]:
+        """The chains of nested factors, each on its own."""
+        return [Chain(self, factors) for factors in self.grouping.chains]
+
+    def over_slices(self, function: Callable[[slice], Result]) -> list[Result]:
+        """Apply a function to a long batch in slices that stay in cache, or else to `ALL`."""
+        if not self.is_long:
+            return [function(ALL)]
+        return map_batches(function, even_slices(self.column.shape[1], BATCH_ROWS), self.threads)
+
+    def by_row(self, function: Callable[[slice], Floats]) -> Floats:
+        """Join a function's results over the slices, along their last axis."""
+        if not self.is_long:
+            return function(ALL)
+        out = np.empty((*function(slice(1)).shape[:-1], self.column.shape[1]))
+        self.over_slices(lambda part: np.copyto(out[..., part], function(part)))
+        return out
+
+    def sum_over_rows(self, add: Callable[[slice, Floats], None], size: int) -> Floats:
+        """Sum a vector over the rows; `add` adds a run of them to a partial sum."""
+
+        def partial_sum(run: slice) -> Floats:
+            add(run, total := np.zeros(size))
+            return total
+
+        if not self.is_long:
+            return partial_sum(ALL)
+        n = self.column.shape[1]
+        runs = even_slices(
+            n, max(LONG_BATCH, _ROWS_PER_ENTRY * self.size, size // 2, n // _MOST_SUMS + 1)
+        )
+        total, *others = map_batches(partial_sum, runs, self.threads)
+        for other in others:
+            total += other
+        return total
+
+    def within(self, run: slice) -> list[slice]:
+        """Cut a run of `sum_over_rows` into slices, for work with arrays by row and by group."""
+        if not self.is_long:
+            return [run]
+        parts = even_slices(run.stop - run.start, max(BATCH_ROWS, 2 * self.size))
+        return [slice(run.start + part.start, run.start + part.stop) for part in parts]
+
+    def times(self, loadings: Floats, b: Floats, part: slice = ALL) -> Floats:
+        """Return A b, for all the rows or some."""
+        column = self.column[:, part]
+        _times(column, loadings[:, part], b, out := np.zeros(column.shape[1]))
         return out
 
     def transposed_times(self, loadings: Floats, by_row: Floats) -> Floats:
         """Return A′ times a vector."""
-        _transposed_times(self.column, loadings, by_row, out := np.zeros(self.size))
-        return out
 
-    def assemble(self, loadings: Floats, curvature: Floats) -> Floats:
+        def add(part: slice, total: Floats) -> None:
+            _transposed_times(self.column[:, part], loadings[:, part], by_row[part], total)
+
+        return self.sum_over_rows(add, self.size)
+
+    def add_outer(self, loadings: Floats, b: Floats, part: slice, out: Floats) -> None:
+        """Add b b′aᵢ at some rows' own effects to `out`."""
+        _add_scaled(self.column[:, part], b, self.times(loadings, b, part), out)
+
+    def assemble(self, loadings: Floats, weights: Floats) -> Floats:
         """Return the stored entries of H = A′WA + I."""
-        values = np.zeros(self.n_stored)
-        values[self.diagonal[:-1]] = 1
-        _assemble(*self._addresses, loadings, curvature, values)
+        storage = self.storage
+        values = self.sum_over_rows(partial(storage.add_rows, loadings, weights), storage.n_stored)
+        values[storage.diagonal[:-1]] += 1
         return values
 
     def project(self, values: Floats, loadings: Floats) -> Floats:
         """Return C aᵢ at each row's own effects, for a symmetric C stored like H."""
-        _project(*self._addresses, values, loadings, out := np.zeros_like(loadings))
-        return out
+        return self.by_row(partial(self.storage.project, values, loadings))
 
-    def dense_block(self, values: Floats) -> Floats:
-        """View the crossed block in the order that LAPACK wants."""
-        return values[self.row_of.size :].reshape(self.n_dense, self.n_dense).T
-
-    @property
-    def _addresses(self) -> tuple[Codes, Codes, Codes, Indices]:
-        return self._entries, self.column, self._offsets, self.diagonal
-
-    def _dense_border(self) -> tuple[Indices, Indices] | None:
-        positions = np.flatnonzero(self.row_of >= self.n_sparse)
-        columns = np.searchsorted(self.diagonal, positions, side="right") - 1
-        scattered = np.square(np.bincount(columns), dtype=float).sum()
-        if self.n_sparse * self.n_dense**2 > _BLAS_ADVANTAGE * scattered:
-            return None
-        return positions, columns * self.n_dense + (self.row_of[positions] - self.n_sparse)
+    def blocks(self, values: Floats) -> list[Floats]:
+        """Return each factor's (groups, q, q) blocks of a symmetric matrix stored like H."""
+        result = []
+        for f, effects in enumerate(self.effects_of):
+            lags = np.arange(len(effects))
+            diagonal = self.storage.diagonal[self.span[f]].reshape(-1, lags.size)
+            lower = np.minimum.outer(lags, lags)
+            result.append(values[diagonal[:, lower] + np.maximum.outer(lags, lags) - lower])
+        return result
 
 
-def _renumber(codes: Codes) -> tuple[Indices, Indices]:
+class Chain:
+    """Nested factors apart from the others, whose block of H has an exact factor with no fill-in.
+
+    Attributes
+    ----------
+    pattern : their own pattern
+    span : their entries of the whole b
+    lines, effects : their lines of the whole A, and an index for those
+    means : for each of those lines, the weights that average its effect over the rows
+    """
+
+    def __init__(self, whole: Pattern, factors: tuple[int, ...]) -> None:
+        self.lines = lines = sorted(effect for f in factors for effect in whole.effects_of[f])
+        effects_of = [[lines.index(effect) for effect in whole.effects_of[f]] for f in factors]
+        groups = np.array([whole.column[lines[own[0]]] // len(own) for own in effects_of])
+        self.pattern = Pattern(
+            groups, effects_of, Grouping((tuple(range(len(factors))),)), whole.threads
+        )
+        self.span = slice(whole.span[factors[0]].start, whole.span[factors[-1]].stop)
+        is_run = lines[-1] - lines[0] < len(lines)  # then indexing makes no copy
+        self.effects = slice(lines[0], lines[-1] + 1) if is_run else lines
+        counts = [np.bincount(line, minlength=self.pattern.size) for line in self.pattern.column]
+        self.means = np.array(counts) / groups.shape[1]
+
+
+def _renumber(codes: Codes) -> tuple[Indices, Codes]:
     """Return the codes that occur, and each row's place among them."""
-    lowest = codes.min()
-    occurs = np.bincount(codes - lowest) > 0
-    return np.flatnonzero(occurs) + lowest, (occurs.cumsum() - 1)[codes - lowest]
+    shifted = codes - (lowest := codes.min())
+    occurs = np.zeros(shifted.max() + 1, dtype=bool)
+    occurs[shifted] = True
+    places = shifted if occurs.all() else (occurs.cumsum(dtype=np.int32) - 1)[shifted]
+    return np.flatnonzero(occurs) + lowest, places
 
 
-def _rank_within(owner: Indices, other: Indices, n_owners: int) -> tuple[Indices, Indices]:
-    """Number, within each owner, the other factor's groups that it meets; count them too."""
-    stride = other.max() + 1
-    pairs, pair_of_row = np.unique(owner * stride + other, return_inverse=True)
-    count = np.bincount(pairs // stride, minlength=n_owners)
-    return pair_of_row - (count.cumsum() - count)[owner], count
-
-
-@kernel(CODE_MATRIX, MATRIX, VECTOR, OUT_VECTOR)
+@kernel(STRIDED_CODES, STRIDED_MATRIX, VECTOR, OUT_VECTOR)
 def _times(column: Codes, loadings: Floats, b: Floats, out: Floats) -> None:
     for x in range(column.shape[0]):
         for i in range(column.shape[1]):
             out[i] += loadings[x, i] * b[unsigned(column[x, i])]
 
 
-@kernel(CODE_MATRIX, MATRIX, VECTOR, OUT_VECTOR)
+@kernel(STRIDED_CODES, STRIDED_MATRIX, VECTOR, OUT_VECTOR)
 def _transposed_times(column: Codes, loadings: Floats, by_row: Floats, out: Floats) -> None:
     for x in range(column.shape[0]):
         for i in range(column.shape[1]):
             out[unsigned(column[x, i])] += loadings[x, i] * by_row[i]
 
 
-@kernel(CODE_MATRIX, CODE_MATRIX, CODE_MATRIX, POSITIONS, MATRIX, VECTOR, OUT_VECTOR)
-def _assemble(
-    entries: Codes,
-    column: Codes,
-    offsets: Codes,
-    diagonal: Indices,
-    loadings: Floats,
-    curvature: Floats,
-    values: Floats,
-) -> None:
-    for e in range(entries.shape[0]):
-        x, y, pair, lag = entries[e, 0], entries[e, 1], entries[e, 2], entries[e, 3]
-        for i in range(curvature.size):
-            slot = unsigned(diagonal[unsigned(column[x, i])] + offsets[pair, i] + lag)
-            values[slot] += loadings[x, i] * loadings[y, i] * curvature[i]
-
-
-@kernel(CODE_MATRIX, CODE_MATRIX, CODE_MATRIX, POSITIONS, VECTOR, MATRIX, OUT_MATRIX)
-def _project(
-    entries: Codes,
-    column: Codes,
-    offsets: Codes,
-    diagonal: Indices,
-    values: Floats,
-    loadings: Floats,
-    out: Floats,
-) -> None:
-    for e in range(entries.shape[0]):
-        x, y, pair, lag = entries[e, 0], entries[e, 1], entries[e, 2], entries[e, 3]
-        for i in range(out.shape[1]):
-            entry = values[unsigned(diagonal[unsigned(column[x, i])] + offsets[pair, i] + lag)]
-            out[x, i] += entry * loadings[y, i]
-            if x != y:
-                out[y, i] += entry * loadings[x, i]
+@kernel(STRIDED_CODES, VECTOR, VECTOR, OUT_STRIDED_MATRIX)
+def _add_scaled(column: Codes, b: Floats, by_row: Floats, out: Floats) -> None:
+    for x in range(column.shape[0]):
+        for i in range(column.shape[1]):
+            out[x, i] += b[unsigned(column[x, i])] * by_row[i]

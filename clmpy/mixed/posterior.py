@@ -1,6 +1,7 @@
 """The random effects of known groups given the responses: their modes and uncertainty."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import FIRST, SECOND
 from clmpy.likelihood.rows import Rows
-from clmpy.mixed.cholesky import Cholesky
+from clmpy.mixed.cycles import Cycles
 from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.iterative import Iterative
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.rules import Laplace
@@ -42,28 +44,23 @@ def group_effects(
     for f, effects in enumerate(model.effects_of):
         q = len(effects)
         modes, spreads = np.zeros((n_groups[f], q)), np.tile(np.eye(q), (n_groups[f], 1, 1))
-        below, column = np.tril_indices(q)
-        for batch, (b, inverse) in zip(likelihood.batches, parts, strict=True):
-            members, span = batch.pattern.members[f], batch.pattern.span[f]
-            modes[members] = b[span].reshape(-1, q)
-            slots = batch.pattern.diagonal[span].reshape(-1, q)[:, column] + (below - column)
-            spreads[members[:, None], below, column] = inverse[slots]
-            spreads[members[:, None], column, below] = inverse[slots]
+        for batch, (b, blocks) in zip(likelihood.batches, parts, strict=True):
+            members = batch.pattern.members[f]
+            modes[members], spreads[members] = b[batch.pattern.span[f]].reshape(-1, q), blocks[f]
         own = root[np.ix_(effects, effects)]
         result.append(GroupEffects(modes @ own.T, own @ spreads @ own.T))
     return result
 
 
-def _mode_and_inverse(batch: Batch, x: Floats) -> tuple[Floats, Floats]:
-    """Return the mode of b and the stored entries of H⁻¹."""
+def _mode_and_inverse(batch: Batch, x: Floats) -> tuple[Floats, list[Floats]]:
+    """Return the mode of b and the groups' blocks of H⁻¹."""
     _, mode = batch.mode_at(x)
     if mode is None:  # deep in a tail, as where estimates diverged: continue from the origin
         for share in np.geomspace(1e-4, 1, 100):
             _, mode = batch.mode_at(share * x)
     if mode is None:
-        return np.full(batch.pattern.size, np.nan), np.full(batch.pattern.n_stored, np.nan)
-    assert isinstance(mode.solver, Cholesky)
-    return mode.point.b + mode.step, mode.solver.inverse()
+        return np.full(batch.pattern.size, np.nan), [np.array(np.nan)] * len(batch.rows.groups)
+    return mode.point.b + mode.step, mode.solver.inverse_blocks()
 
 
 def given_modes(model: Model, rows: Rows, x: Floats, modes: Sequence[Floats]) -> Conditional:
@@ -75,13 +72,15 @@ def given_modes(model: Model, rows: Rows, x: Floats, modes: Sequence[Floats]) ->
     return Conditional.at(model, rows, x, np.asarray(shift))
 
 
-def separated_within_groups(model: Model, x: Floats, rows: Rows) -> bool:
+def separated_within_groups(model: Model, grouping: Grouping, x: Floats, rows: Rows) -> bool:
     """Say whether, at the modes, every row's location lies between its two cut-points."""
-    grouping = Grouping.of(rows.groups, model.widths)
 
     def separated(batch: Batch) -> bool:
-        mode = batch.mode_at(x)[1]
-        return bool(mode and (mode.point.bounds[0] > 0).all() and (mode.point.bounds[1] < 0).all())
+        integrand, mode = batch.mode_at(x)
+        if mode is None:
+            return False
+        upper, lower = integrand.shifted_bounds(mode.point)
+        return bool((upper > 0).all() and (lower < 0).all())
 
     return all(MarginalLikelihood(model, rows, grouping, Laplace()).map(separated))
 
@@ -130,7 +129,13 @@ def mode_jacobians(
 
 
 def shift_variances(
-    model: Model, rows: Rows, x: Floats, modes: Sequence[Floats], groups: Codes, effects: Floats
+    model: Model,
+    rows: Rows,
+    grouping: Grouping,
+    x: Floats,
+    modes: Sequence[Floats],
+    groups: Codes,
+    effects: Floats,
 ) -> Floats:
     """Return a′H⁻¹a for new rows, whose groups may never have met in the fit's `rows`.
 
@@ -142,14 +147,17 @@ def shift_variances(
     curvature = np.concatenate([-terms[SECOND].sum(axis=0), np.zeros(effects.shape[1])])
     loadings = model.cov_factor(x).T @ np.hstack([rows.effects, effects])
     joined = np.hstack([rows.groups, _filled_in(groups, rows.groups)])
-    grouping = Grouping.of(joined, model.widths)
+    grouping = replace(Grouping.of(joined, model.widths), iterative=grouping.iterative)
     result, position = np.zeros(curvature.size), np.arange(curvature.size)
-    for part in grouping.batches(joined, 1 + curvature.size // BATCH_ROWS):
+    for part in grouping.batches(joined, model.widths, 1 + curvature.size // BATCH_ROWS):
         if position[part].max() >= len(rows):
             pattern = Pattern(joined[:, part], model.effects_of, grouping)
             a = np.ascontiguousarray(loadings[:, part])
-            projected = solver_for(pattern, a, curvature[part]).inverse_rows(a)
+            projected = (solver := solver_for(pattern, a, curvature[part])).inverse_rows(a)
             result[part] = np.einsum("xi,xi->i", a, projected)
+            if isinstance(solver, Iterative):  # which takes all the rows as one batch
+                new = slice(len(rows), None)
+                result[new] += Cycles(solver).with_new_rows(projected, new)
     return result[len(rows) :]
 
 

@@ -12,6 +12,7 @@ is stationary in the sites, so its gradient needs no derivative of them (Seeger 
 """
 
 import math
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -160,9 +161,14 @@ class CorrectedPropagation:
         self._own = [effect for effects in effects_of for effect in effects]
         self._whole, self._inner = Propagation(), Propagation()
         places = [[self._own.index(effect) for effect in effects] for effects in effects_of]
-        self._pattern = Pattern(groups, places, Grouping((*range(len(groups)),), (), None))
+        self._pattern = Pattern(groups, places, Grouping((tuple(range(len(groups))),)))
         nodes = CORRECTION_NODES[len(self._own)]
         self._quadrature = Quadrature(self._pattern, [*map(len, effects_of)], nodes)
+
+    def __copy__(self) -> "CorrectedPropagation":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _whole=copy(self._whole), _inner=copy(self._inner))
+        return other
 
     def __call__(self, integrand: Integrand, mode: Mode) -> Integral | None:
         """Return the corrected integral, or None if expectation propagation fails."""
@@ -190,7 +196,7 @@ class CorrectedPropagation:
             whole.by_loading + by_loading,
         )
         partials = Partials(direct, pattern.transposed_times(others, by_shift), 0 * others)
-        return total_derivatives(integrand, mode, integrand.conditional(mode.point), partials)
+        return total_derivatives(integrand, mode, partials)
 
 
 def _nodes_for(integrand: Integrand, cavity: Floats, sites: Floats) -> int:

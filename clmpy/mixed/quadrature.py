@@ -12,7 +12,7 @@ import numpy as np
 
 from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.bounds import RowGradient
-from clmpy.likelihood.row_kernel import LOG_P
+from clmpy.likelihood.row_kernel import FIRST, LOG_P, SECOND
 from clmpy.mixed.cholesky import Cholesky
 from clmpy.mixed.laplace import Partials, total_derivatives
 from clmpy.mixed.modes import Integral, Integrand, Mode
@@ -20,7 +20,7 @@ from clmpy.mixed.nodes import SLAB, AtNodes, normal_grid
 from clmpy.mixed.pattern import Pattern
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.compiled import CODES, MATRIX, OUT_MATRIX, VECTOR, kernel, unsigned
-from clmpy.numerics.products import scatter
+from clmpy.numerics.products import moments, scatter
 
 _KEPT = 4_000_000  # up to this many rows × nodes, the first pass is kept for the second
 # The plain rule puts its nodes at the roots of the Hermite polynomials for exp(-x²), as R's
@@ -40,7 +40,7 @@ class Quadrature:
         self._share = 1 / np.bincount(self._columns.ravel())[self._columns]
         self._lower = np.tril_indices(len(self._path))
         below, column = self._lower
-        self._slots = pattern.diagonal[self._columns[:, column]] + (below - column)
+        self._slots = pattern.storage.diagonal[self._columns[:, column]] + (below - column)
         self._nodes = normal_grid(n_nodes, len(self._path))[0]
         self._log_weights, self._parents = [], []
         group = np.arange(len(self._columns))
@@ -59,8 +59,7 @@ class Quadrature:
         assert isinstance(cholesky, Cholesky)  # nested factors always have an exact factor
         direct, by_mode, by_cholesky = self._sum(integrand, mode, cholesky)
         projected = self._pattern.project(cholesky.inverse(by_cholesky), integrand.loadings)
-        rows = integrand.conditional(mode.point)
-        return total_derivatives(integrand, mode, rows, Partials(direct, by_mode, projected))
+        return total_derivatives(integrand, mode, Partials(direct, by_mode, projected))
 
     def plain(self, integrand: Integrand, _mode: Mode | None) -> Integral:
         """Apply the rule about the prior."""
@@ -76,12 +75,8 @@ class Quadrature:
         model, z, leaf = integrand.model, self._nodes, self._leaf
         loadings = integrand.loadings[self._path]
         centre, spread, log_volume = self._placement(mode, cholesky)
-        bounds = integrand.bounds if mode is None else mode.point.bounds
-        spread_by_row = spread.transpose(1, 2, 0).take(leaf, axis=2)
-        reach = np.einsum("xyi,xi->yi", spread_by_row, loadings, order="C")  # shift per unit of z
-
-        effects = centre[:, :, None] + spread @ z.T
-        joint = -np.einsum("lx,lxz,lxz->lz", self._share / 2, effects, effects)
+        bounds = integrand.bounds if mode is None else integrand.shifted_bounds(mode.point)
+        spread_by_row, reach, effects, joint = self._at_nodes(loadings, centre, spread)
         value, posterior, means, moment = self._posterior_means(integrand, bounds, reach, joint)
         slope, by_scale = -means[0] - means[1], np.empty(0)
         if model.n_scale:
@@ -99,9 +94,40 @@ class Quadrature:
         for x, loading in enumerate(loadings):
             scatter(leaf, moment, loading, by_spread[:, x])
         against = (spread @ by_spread.transpose(0, 2, 1) @ spread)[:, *self._lower]
-        by_cholesky = np.bincount(self._slots.ravel(), against.ravel(), self._pattern.n_stored)
+        by_cholesky = np.bincount(
+            self._slots.ravel(), against.ravel(), self._pattern.storage.n_stored
+        )
         by_row = RowGradient(means[:2], by_scale, means[2:])
         return Integral(value + log_volume, by_row, by_loading), by_mode, by_cholesky
+
+    def location_information(self, integrand: Integrand, mode: Mode) -> Floats:
+        """Return the information among the location parameters, for one factor (Louis 1982).
+
+        It is the posterior mean of the rows' information less the posterior variance of their
+        score. It differs from minus the rule's Hessian by about as much as the rule errs.
+        """
+        assert isinstance(mode.solver, Cholesky)
+        centre, spread, _ = self._placement(mode, mode.solver)
+        _, reach, _, joint = self._at_nodes(integrand.loadings[self._path], centre, spread)
+        bounds, columns = integrand.shifted_bounds(mode.point), integrand.rows.location
+        posterior = self._posterior_means(integrand, bounds, reach, joint)[1]
+        curvature, mean = np.zeros(self._leaf.size), np.zeros((len(centre), len(columns)))
+        second_moment = np.zeros((len(columns),) * 2)
+        for node, weight in zip(self._nodes, posterior.T, strict=True):
+            terms = np.where(weight[self._leaf] > 0, integrand.terms(bounds - node @ reach), 0)
+            curvature -= weight[self._leaf] * terms[SECOND].sum(axis=0)
+            scatter(self._leaf, columns, terms[FIRST].sum(axis=0), score := np.zeros_like(mean))
+            mean += (weighted := score * weight[:, None])
+            second_moment += weighted.T @ score
+        return moments(columns, curvature, columns[:0])[0] - second_moment + mean.T @ mean
+
+    def _at_nodes(self, loadings: Floats, centre: Floats, spread: Floats) -> tuple[Floats, ...]:
+        """Return each row's U and shift per unit of z, and each leaf's b and log-prior by node."""
+        spread_by_row = spread.transpose(1, 2, 0).take(self._leaf, axis=2)
+        reach = np.einsum("xyi,xi->yi", spread_by_row, loadings, order="C")
+        effects = centre[:, :, None] + spread @ self._nodes.T
+        log_prior = -np.einsum("lx,lxz,lxz->lz", self._share / 2, effects, effects)
+        return spread_by_row, reach, effects, log_prior
 
     def _placement(
         self, mode: Mode | None, cholesky: Cholesky | None

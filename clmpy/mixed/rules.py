@@ -8,17 +8,20 @@ from typing import ClassVar
 
 from clmpy.likelihood.model import Model
 from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.information import location_information
 from clmpy.mixed.laplace import laplace
 from clmpy.mixed.modes import Integral, Integrand, Mode
 from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.propagation import CORRECTION_NODES, CorrectedPropagation, Propagation
 from clmpy.mixed.quadrature import Quadrature
-from clmpy.numerics.arrays import Codes
+from clmpy.numerics.arrays import Codes, Floats
 
 MAX_NODES, MAX_GRID, MAX_DIMENSIONS = 100, 20_000, 4
+_CLOSED_FORM_FROM, _LOUIS_FROM = 4, 8  # location columns; fewer are quicker to difference
 
 # A rule set up for one batch. It returns None if it fails, and gets no mode unless it needs one.
 Integrator = Callable[[Integrand, Mode], Integral | None]
+ClosedForm = Callable[[Integrand, Mode], Floats]
 
 
 class Rule(ABC):
@@ -41,6 +44,10 @@ class Rule(ABC):
         """Return at how many values of the random effects each row is evaluated."""
         return 1
 
+    def closed_form(self, model: Model, grouping: Grouping) -> ClosedForm | None:
+        """Return a formula for the location parameters' information, if it beats differences."""
+        return None
+
     def obstacle(self, model: Model, grouping: Grouping) -> str | None:
         """Say why the rule cannot be used for this model, if it cannot."""
         return None
@@ -57,6 +64,11 @@ class Laplace(Rule):
     ) -> Integrator:
         """See `Rule.integrator`."""
         return laplace
+
+    def closed_form(self, model: Model, grouping: Grouping) -> ClosedForm | None:
+        """See `Rule.closed_form`."""
+        wide = model.n_location >= _CLOSED_FORM_FROM
+        return location_information if wide and not grouping.iterative else None
 
     def __str__(self) -> str:
         return "Laplace approximation"
@@ -106,6 +118,15 @@ class AdaptiveQuadrature(_GaussHermite):
     ) -> Integrator:
         """See `Rule.integrator`."""
         return self._quadrature(model, pattern, grouping).adaptive
+
+    def closed_form(self, model: Model, grouping: Grouping) -> ClosedForm | None:
+        """See `Rule.closed_form`."""
+
+        def louis(integrand: Integrand, mode: Mode) -> Floats:
+            quadrature = self._quadrature(model, integrand.pattern, grouping)
+            return quadrature.location_information(integrand, mode)
+
+        return louis if model.n_location >= _LOUIS_FROM and len(grouping.chain) == 1 else None
 
     def __str__(self) -> str:
         return f"adaptive Gauss-Hermite, {self.nodes} nodes"

@@ -38,13 +38,14 @@ class WorkingModel:
     def __init__(
         self,
         model: Model,
+        grouping: Grouping,
         x: Floats,
         rows: Rows,
         threads: int | None = None,
         *,
         basis: Floats | None = None,
     ) -> None:
-        grouping, self._threads = Grouping.of(rows.groups, model.widths), threads
+        self._threads = threads
         likelihood = MarginalLikelihood(model, rows, grouping, Laplace(), threads)
         self._batches = likelihood.map(lambda batch: _WorkingBatch(batch, x, basis))
 
@@ -68,11 +69,12 @@ class _WorkingBatch:
         integrand, mode = batch.mode_at(x)
         point = mode.point if mode else integrand.at(np.zeros(pattern.size))
         # Under heavy tails an outlier has a negative curvature. It counts as no information.
-        terms, self._weights = point.terms.copy(), np.maximum(point.curvature(), 0)
+        rows = integrand.conditional(point)
+        terms, self._weights = rows.terms.copy(), np.maximum(point.curvature, 0)
         terms[SECOND] *= self._weights > 0
         # The terms are given, so the family plays no part.
         linear = replace(model, family=Family(Logit(), 0.0, 1), n_scale=0, blocks=())
-        given = Conditional(linear, batch.rows, x, point.bounds, integrand.inv_scale, terms)
+        given = Conditional(linear, batch.rows, x, rows.bounds, integrand.inv_scale, terms)
         axes = None if basis is None else block_diag(basis, np.eye(model.n_location))
         self._conditional = dense(restricted(given.information(), axes))
         by_row = given.row_gradient(1)

@@ -28,6 +28,8 @@ FLOAT, INT, BOOL = types.float64, types.int64, types.boolean
 VECTOR, MATRIX = (types.Array(FLOAT, ndim, "C", readonly=True) for ndim in (1, 2))
 CODES, CODE_MATRIX = (types.Array(types.int32, ndim, "C", readonly=True) for ndim in (1, 2))
 STRIDED_MATRIX = types.Array(FLOAT, 2, "A", readonly=True)
+STRIDED_CODES = types.Array(types.int32, 2, "A", readonly=True)
+OUT_CODES = types.int32[::1]
 POSITIONS = types.Array(INT, 1, "C", readonly=True)
 OUT_VECTOR, OUT_MATRIX, OUT_STRIDED_MATRIX = FLOAT[::1], FLOAT[:, ::1], FLOAT[:, :]
 

@@ -42,6 +42,7 @@ _NEGLIGIBLE = 1e-9  # a gain that rounding may hide from a line search
 _RELEASE = 1e-5  # a Lagrange multiplier of the wrong sign that is more than noise
 _SLOW = 1e-3  # BFGS hands over to Newton's method if _PATIENCE + p steps gain less
 
+_EARLY = 1e3  # times the tolerance: from there, one Newton step gains the rest unevaluated
 _PATIENCE = 12  # also the most differenced Hessians in one search; a regular maximum needs a few
 _ARMIJO = 1e-4  # the share of the predicted gain that a step must achieve
 _HALVINGS = 30  # of a step, in the line search
@@ -102,7 +103,7 @@ def maximize(
         matrix = hessian.at(point)
         step, definite = newton_step(matrix, point.gradient, basis)
         decrement = float(point.gradient @ step)
-        if decrement <= options.tolerance * objective.size * hessian.tolerance_factor:
+        if decrement <= options.tolerance * objective.size * hessian.tolerance_factor(step):
             status = "converged"
         elif not decrement < np.inf:  # the derivatives overflowed
             status = "stalled"
@@ -172,7 +173,9 @@ def lagrange_multipliers(gradient: Floats, active: Floats, held: Floats) -> Floa
 class _Exact:
     """A source of the Newton matrix: here, the objective's exact information at every point."""
 
-    tolerance_factor = 1.0
+    def tolerance_factor(self, step: Floats) -> float:
+        """Return how far above the tolerance the decrement may be when the search stops."""
+        return 1.0
 
     def wants_information(self, step: Floats) -> bool:
         """Say whether the objective should supply its information after this step."""
@@ -190,12 +193,13 @@ class _Exact:
 class _BFGS(_Exact):
     """BFGS updates, restarted from the objective's approximation after each early long step."""
 
-    tolerance_factor = 1e3  # stop early: one Newton step, if it is wanted, gains the rest
-
     def __init__(self, start: Evaluation, size: float) -> None:
         self._last, self._matrix, self._size = start, start.information, size
         self._restarts = _RESTARTS
         self._values: deque[float] = deque(maxlen=_PATIENCE + start.x.size)
+
+    def tolerance_factor(self, step: Floats) -> float:
+        return _EARLY
 
     def is_productive(self) -> bool:
         values = self._values
@@ -250,6 +254,9 @@ class _Differenced(_Exact):
         self._objective, self._count = objective, 0
         self._x: Floats | float = np.inf
         self._matrix: Information = np.empty((0, 0))
+
+    def tolerance_factor(self, step: Floats) -> float:
+        return _EARLY if np.abs(step).max(initial=0) < _SHORT_STEP / 2 else 1.0
 
     def wants_information(self, step: Floats) -> bool:
         return False

@@ -84,13 +84,18 @@ class Penalized(Objective):
 def gradient_differences(objective: Objective, x: Floats, steps: Floats) -> Floats:
     """Return `steps` @ information, from one forward difference of the gradient for each row."""
     point = objective(x)  # afresh: an objective with an inner iteration is closer the second time
-    changes = np.zeros(steps.shape)
-    for change, step in zip(changes, steps, strict=True):
-        for sign in (1, -1):  # backward at the edge of the model
-            if (beside := objective(x + sign * step)).value > -np.inf:
-                change[:] = sign * (point.gradient - beside.gradient)
-                break
-    return changes
+    changes = [gradient_difference(objective, point, step) for step in steps]
+    return np.reshape(changes, steps.shape)
+
+
+def gradient_difference(
+    function: Callable[[Floats], Evaluation], point: Evaluation, step: Floats
+) -> Floats:
+    """Return the fall in the gradient over one step from a point."""
+    for sign in (1, -1):  # backward at the edge of the model
+        if (beside := function(point.x + sign * step)).value > -np.inf:
+            return sign * (point.gradient - beside.gradient)
+    return np.zeros(step.size)
 
 
 def impossible(x: Floats) -> Evaluation:

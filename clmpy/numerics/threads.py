@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -66,6 +67,11 @@ def idle_blas(wanted: bool) -> contextlib.AbstractContextManager[None]:
     return _blas().on_one_thread() if wanted else contextlib.nullcontext()
 
 
+def idle_numpy_blas() -> contextlib.AbstractContextManager[None]:
+    """Leave the cores to SciPy's LAPACK. NumPy's wheel has another BLAS, whose threads spin."""
+    return _blas().on_one_thread(folder="numpy")
+
+
 def _next(waiting: deque[tuple[int, Batch]]) -> tuple[int, Batch] | None:
     with contextlib.suppress(IndexError):
         return waiting.popleft()
@@ -107,10 +113,12 @@ class _Blas:
         self._controller = ThreadpoolController().select(user_api="blas")
         self._lock = threading.Lock()
 
-    def on_one_thread(self) -> contextlib.AbstractContextManager[Any]:
+    def on_one_thread(self, folder: str = "") -> contextlib.AbstractContextManager[Any]:
+        """Limit every library, or those in a folder whose name starts with `folder`."""
         with self._lock:  # or one thread could take another's limit for the count to give back
             libraries = self._controller.lib_controllers
-            if paths := [each.filepath for each in libraries if each.get_num_threads() != 1]:
+            paths = [each.filepath for each in libraries if each.get_num_threads() != 1]
+            if paths := [path for path in paths if Path(path).parent.name.startswith(folder)]:
                 return self._controller.select(filepath=paths).limit(limits=1)
         return contextlib.nullcontext()
 

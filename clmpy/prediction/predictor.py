@@ -244,7 +244,10 @@ class LinearPredictor:
         effects = fit.scaling.effects @ self._known_effects(rows)
         modes = [part.modes for part in fit.group_effects]
         related = _related_rows(rows.groups, fit)
-        variances = shift_variances(fit.model, related, fit.x, modes, rows.groups, effects)
+        assert fit.grouping
+        variances = shift_variances(
+            fit.model, related, fit.grouping, fit.x, modes, rows.groups, effects
+        )
         return variances * fit.latent_unit**2
 
     def _known_effects(self, rows: Rows) -> Floats:

@@ -8,14 +8,16 @@ from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning, quote
 from clmpy.fitting.diagnosis import QUADRATURE_ERROR
-from clmpy.fitting.fit import Fit
+from clmpy.fitting.fit import Fit, SolverError
 from clmpy.mixed.rules import Laplace, PlainQuadrature
+from clmpy.mixed.storage import MAX_DENSE
 from clmpy.numerics.arrays import Mask
 
 _LAPLACE_KEPT = (
     "Laplace's approximation is inaccurate for these groups, and the search with an accurate "
     "integral did not converge, so the estimates are Laplace's and may be biased."
 )
+_NOTICEABLE_NOISE = 0.5  # in the log-likelihood: it could move a χ² statistic by 1
 _OUT_OF_NODES = (
     "Quadrature stopped at its limit of nodes while the fit was still moving. Compare with a "
     "smaller nAGQ to see how much that matters."
@@ -46,7 +48,24 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
     if not fit.integral_is_accurate:
         kept = f"{_LAPLACE_KEPT} {_advice_on_integral(fit)}."
         found.append(ClmWarning(kept if fit.rule == Laplace() else _OUT_OF_NODES))
+    if fit.solver_error and (text := _solver_warning(fit.solver_error)):
+        found.append(ClmWarning(text))
     return found
+
+
+def _solver_warning(error: SolverError) -> str | None:
+    """Describe an error that matters. The summary shows a small one in the log-likelihood."""
+    if error.shift <= error.MOST_SHIFT and error.noise <= _NOTICEABLE_NOISE:
+        return None
+    size = "by an unknown amount"
+    if np.isfinite(error.shift + error.noise):
+        size = f"by {error.shift:.2f} standard errors, and the log-likelihood by {error.noise:.1g}"
+    return (
+        f"The iterative solver is inaccurate for this design: estimates may be off {size}. That "
+        "happens if the same pairs of groups meet repeatedly, or if clusters of groups are barely "
+        f"connected. Control(solver='exact') takes up to {MAX_DENSE:,} crossed effects apart from "
+        "the largest factor's; past that, fit the clusters separately or sample the groups."
+    )
 
 
 def failure_of(analysis: Analysis) -> str | None:

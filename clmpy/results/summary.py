@@ -92,6 +92,10 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
         if switched and fit.at_supremum:  # a failed search says nothing of Laplace's error
             reason = " (Laplace is inaccurate here)"
         yield "Integration", f"{fit.rule}{reason}"
+        if error := fit.solver_error:
+            yield "Solver", f"iterative (log-likelihood ± {max(error.noise, 0.001):.1g})"
+        elif fit.grouping and fit.grouping.crossed:
+            yield "Solver", "exact"
     yield "", ""
     yield "Link", str(options.link)
     yield "Thresholds", options.threshold

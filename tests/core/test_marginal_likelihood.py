@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from clmpy.mixed import marginal, pattern, quadrature
+from clmpy.mixed import marginal, quadrature, rules, storage
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.marginal import MarginalLikelihood
 from clmpy.mixed.posterior import group_effects
@@ -63,7 +63,7 @@ def assert_exact_gradient(objective, x):
 @pytest.mark.parametrize("blas_advantage", [0, 1e9])
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_laplace_for_each_structure(structure, blas_advantage, monkeypatch):
-    monkeypatch.setattr(pattern, "_BLAS_ADVANTAGE", blas_advantage)
+    monkeypatch.setattr(storage, "_BLAS_ADVANTAGE", blas_advantage)
     model, rows, x = problem(**STRUCTURES[structure])
     objective, expected = likelihood(model, rows), dense_laplace(model, rows, x)
     assert_allclose(objective(x).value, expected.loglik, atol=1e-8)
@@ -130,13 +130,24 @@ def test_batches_and_slabs_change_nothing(structure, nodes, monkeypatch):
 @pytest.mark.parametrize("link", ["logit", "cloglog", "t"])
 @pytest.mark.parametrize("structure", ["intercept", "nested slopes", "partly crossed"])
 def test_location_block_equals_differences_of_the_gradient(structure, link, monkeypatch):
-    monkeypatch.setattr(marginal, "_CLOSED_FORM_FROM", 1)
+    monkeypatch.setattr(rules, "_CLOSED_FORM_FROM", 1)
     model, rows, x = problem(link, **STRUCTURES[structure])
     objective = likelihood(model, rows)
     hessian = oracles.gradient(lambda x: exact_gradient(objective, x), x)
     assert_allclose(objective.observed_information(x), -hessian, rtol=1e-4, atol=1e-3)
     place, block = model.layout.location, objective._location_information(x)
     assert_allclose(block, -hessian[place, place], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("nodes", "accepted"), [(2, False), (21, True)])
+@pytest.mark.parametrize("structure", ["intercept", "slope"])
+def test_louis_formula_is_used_where_the_nodes_suffice(structure, nodes, accepted, monkeypatch):
+    monkeypatch.setattr(rules, "_LOUIS_FROM", 1)
+    model, rows, x = problem(**STRUCTURES[structure])
+    objective = likelihood(model, rows, nodes)
+    hessian = oracles.gradient(lambda x: exact_gradient(objective, x), x)
+    assert_allclose(objective.observed_information(x), -hessian, rtol=1e-4, atol=1e-3)
+    assert (objective._location_information(x) is not None) == accepted
 
 
 def test_cluster_scores_are_each_clusters_own_gradient():
