@@ -218,6 +218,7 @@ FITS = {
         lambda rng: data.reviews(rng, 25_000_000, 160_000, 60_000),
         REVIEWS,
         (Peer("clmm_reviews_1m", 35, max_bytes=8e9),),
+        options={"small_sample": False},  # so that the peak memory is the fit's, not the limits'
         in_memory=True,
     ),
     "clmm_maximal": Workload(

@@ -37,7 +37,7 @@ def can_batch(fit: Fit) -> bool:
             return False
         points = rule.n_points(model) ** (1 - 1 / model.n_effects)
     small = len(fit.scaled_rows) * (model.size + 1) * points <= _SMALL
-    plain = model.family.unimodal and model.n_nominal == 1
+    plain = model.family.unimodal and model.n_nominal == 1 and fit.rows.group_weights is None
     return small and plain and fit.placed_levels.size == fit.n_levels
 
 

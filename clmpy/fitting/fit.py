@@ -401,7 +401,8 @@ class Fit:
         """Each grouping factor's conditional modes, in internal units."""
         assert self.grouping
         n_groups, threads = list(self.rows.groups.max(axis=1) + 1), self.options.control.threads
-        return group_effects(self.model, self.scaled_rows, self.grouping, self.x, n_groups, threads)
+        rows = self.scaled_rows.without_group_weights()
+        return group_effects(self.model, rows, self.grouping, self.x, n_groups, threads)
 
     @property
     def reported_effects(self) -> list[GroupEffects]:
@@ -416,9 +417,15 @@ class Fit:
         """For each factor, the (groups, q, d) derivatives of its reported modes along `axes`."""
         assert self.grouping
         modes = [part.modes for part in self.group_effects]
+        rows = self.scaled_rows.without_group_weights()
         with np.errstate(all="ignore"):
             internal = mode_jacobians(
-                self.model, self.scaled_rows, self.grouping, self.x, modes, self.threshold_basis
+                self.model,
+                self.scaled_rows.without_group_weights(),
+                self.grouping,
+                self.x,
+                modes,
+                self.threshold_basis,
             )
         growth = self.jvp(self.axes, self.scaling.unit) / self.latent_unit
         return [

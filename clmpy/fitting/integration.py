@@ -29,7 +29,7 @@ def with_chosen_rule(laplace: Fit, refit: Refit, errors: bool) -> Fit:
     if wanted is None and laplace.at_supremum and laplace_error(laplace) <= LAPLACE_TOLERANCE:
         return laplace
     possible = not AdaptiveQuadrature(_NODE_COUNTS[0]).obstacle(model, grouping)
-    if possible and (wanted == "auto" or (wanted is None and model.n_effects <= _QUICK_DIMENSIONS)):
+    if possible and (wanted == "auto" or (wanted is None and _prefers_quadrature(laplace))):
         fit = _add_nodes(laplace, refit, errors)
     else:
         fit = refit(ExpectationPropagation(), _start_from(laplace), errors)
@@ -54,7 +54,7 @@ def laplace_error(fit: Fit) -> float:
     """
     assert fit.grouping
     rule: Rule = AdaptiveQuadrature(5 if fit.model.n_effects == 1 else 4)
-    if fit.model.n_effects > _QUICK_DIMENSIONS or rule.obstacle(fit.model, fit.grouping):
+    if not _prefers_quadrature(fit) or rule.obstacle(fit.model, fit.grouping):
         rule = ExpectationPropagation(sweeps=3)
     with np.errstate(all="ignore"):
         point = fit.likelihood(rule)(fit.x)
@@ -76,6 +76,11 @@ def common_rule(fits: Sequence[Fit]) -> Rule | None:
     if any(fit.grouping and rule.obstacle(fit.model, fit.grouping) for fit in fits):
         return None if named else ExpectationPropagation()
     return rule
+
+
+def _prefers_quadrature(fit: Fit) -> bool:
+    """Say whether quadrature is quick, or the only rule that takes the fit's group weights."""
+    return fit.model.n_effects <= _QUICK_DIMENSIONS or fit.example_rows.group_weights is not None
 
 
 def _add_nodes(fit: Fit, refit: Refit, errors: bool) -> Fit | None:

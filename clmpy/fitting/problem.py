@@ -107,7 +107,9 @@ class Problem:
     def scaled(self) -> ScaledProblem:
         """Check the problem's size, and scale it."""
         options, template = self.options, self.data.template
-        counts = self.data.level_counts(self.n_levels)
+        weighted = template.group_weights is not None
+        overall = self.data.transform(Rows.with_overall_weights) if weighted else self.data
+        counts = overall.level_counts(self.n_levels)
         if np.count_nonzero(counts) < 2:
             raise ClmError("Every response is at the same level, so there is nothing to model.")
         placed = (
@@ -132,8 +134,8 @@ class Problem:
 
 
 def _placed(levels: Indices, rows: Rows) -> Rows:
-    """Drop the rows of zero weight, and number the others' levels by their place in `levels`."""
-    rows = rows.weighted()
+    """Drop the rows of no overall weight, and number the levels by their place in `levels`."""
+    rows = rows.with_overall_weights().weighted()
     if levels[-1] == levels.size - 1:
         return rows
     return replace(rows, level=np.searchsorted(levels, rows.level).astype(np.int32))

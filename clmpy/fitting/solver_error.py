@@ -40,9 +40,9 @@ def _measure(fit: Fit, batch: Batch, of_estimates: bool) -> SolverError:
     cycles, seeds = Cycles(solver), range(np.clip(_PROBED_ROWS // n, *_LEAST_PROBES))
     short, long = -cycles.short() / 2, -cycles.long(seeds) / 2
     # Where the exact solver is the alternative, more probes are cheaper than that.
-    most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n) if exact_is_possible(fit) else 0
+    most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n)
     while (noise := long.std(ddof=1) / long.size**0.5) > SolverError.MOST_NOISE / 2:
-        if 2 * long.size > most:
+        if 2 * long.size > most or not exact_is_possible(fit):
             break
         long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)
     if not np.isfinite(short + noise):

@@ -41,7 +41,8 @@ class Cholesky:
     @property
     def log_determinant(self) -> float:
         """See `Solver.log_determinant`."""
-        return 2 * np.log(self.values[self.storage.diagonal[:-1]]).sum()
+        logs, copies = np.log(self.values[self.storage.diagonal[:-1]]), self.pattern.copies
+        return 2 * (logs.sum() if copies is None else logs @ copies)
 
     def solve(self, vector: Floats, rough: bool = False) -> Floats:
         """See `Solver.solve`."""
@@ -80,7 +81,8 @@ class Cholesky:
         storage = self.storage
         out = np.zeros(storage.n_stored) if seed is None else seed
         sparse_diagonal = storage.diagonal[: storage.n_sparse]
-        out[sparse_diagonal] += 1 / self.values[sparse_diagonal]
+        copies = 1 if self.pattern.copies is None else self.pattern.copies
+        out[sparse_diagonal] += copies / self.values[sparse_diagonal]
         if storage.n_dense:
             block = storage.dense_block(out)
             block[:] = storage.dense_block(self.values)

@@ -1,5 +1,6 @@
 """The information of the marginal likelihood, as far as it has a closed form."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import THIRD
 from clmpy.mixed.modes import Integrand, Mode
+from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.solver import Solver, solver_for
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import dense, restricted
@@ -33,29 +35,46 @@ def average_information(integrand: Integrand, mode: Mode, basis: Floats | None =
     scores = pattern.transposed_times(integrand.rows.effects, point.slope)
     order = np.r_[: layout.scale.start, layout.random, layout.scale.start : layout.random.start]
     wide, x = replace(model, n_location=model.n_location + row.size, blocks=()), integrand.x[order]
-    axes, back = None, np.argsort(order)
-    if basis is not None:
-        axes = block_diag(basis, np.eye(model.size - len(basis)))
-        back = np.r_[: basis.shape[1], back[len(basis) :] - len(basis) + basis.shape[1]]
 
-    def add(run: slice, total: Floats) -> None:
-        own, coupling = np.split(total.reshape(-1, back.size), [back.size])
-        for part in pattern.within(run):
-            given, places = integrand.conditional(point, part), pattern.column[:, part]
-            loadings = integrand.loadings[:, part]
-            variates = given.rows.effects[row] * point.b.take(places)[column]
-            variates += loadings[column] * scores.take(places)[row]
-            rows = replace(given.rows, location=np.vstack([given.rows.location, variates / 2**0.5]))
-            given = Conditional(wide, rows, x, given.bounds, given.inv_scale, given.terms)
-            own += dense(restricted(given.information(), axes))
-            by_row, size = given.row_gradient(1), pattern.size
-            for place, a in zip(places, loadings, strict=True):
-                coupling += chain.gradient_by_group(wide, rows, by_row, place, size, a, basis)
+    def rows_of(part: slice) -> tuple[Conditional, Floats]:
+        given, places = integrand.conditional(point, part), pattern.column[:, part]
+        loadings = integrand.loadings[:, part]
+        variates = given.rows.effects[row] * point.b.take(places)[column]
+        variates += loadings[column] * scores.take(places)[row]
+        rows = replace(given.rows, location=np.vstack([given.rows.location, variates / 2**0.5]))
+        return Conditional(wide, rows, x, given.bounds, given.inv_scale, given.terms), loadings
 
     # The rows' information less what the random effects absorb: a Schur complement.
-    sums = pattern.sum_over_rows(add, (back.size + pattern.size) * back.size)
-    own, coupling = np.split(sums.reshape(-1, back.size), [back.size])
-    return (own - mode.solver.inverse_form(np.ascontiguousarray(coupling.T)))[back][:, back]
+    own, cross = joint_information(wide, pattern, rows_of, basis)
+    back, fewer = np.argsort(order), model.size - len(own)  # a basis shortens the first block
+    back = np.r_[: layout.location.start - fewer, back[layout.location.start :] - fewer]
+    return (own - mode.solver.inverse_form(cross))[back][:, back]
+
+
+def joint_information(
+    model: Model,
+    pattern: Pattern,
+    rows_of: Callable[[slice], tuple[Conditional, Floats]],
+    basis: Floats | None,
+) -> tuple[Floats, Floats]:
+    """Return the parameters' information given the effects, and their (p, size) one with those.
+
+    `rows_of` returns a slice's likelihood under `model`, and what the effects multiply there.
+    """
+    axes = None if basis is None else block_diag(basis, np.eye(model.size - len(basis)))
+    p = model.size if axes is None else axes.shape[1]
+
+    def add(run: slice, total: Floats) -> None:
+        own, cross = np.split(total.reshape(-1, p), [p])
+        for part in pattern.within(run):
+            given, columns = rows_of(part)
+            own += dense(restricted(given.information(), axes))
+            by_row, rows, size = given.row_gradient(1), given.rows, pattern.size
+            for place, column in zip(pattern.column[:, part], columns, strict=True):
+                cross += chain.gradient_by_group(model, rows, by_row, place, size, column, basis)
+
+    own, cross = np.split(pattern.sum_over_rows(add, (p + pattern.size) * p).reshape(-1, p), [p])
+    return own, np.ascontiguousarray(cross.T)
 
 
 def factor_curvature(model: Model, x: Floats, gradient: Floats) -> Floats:

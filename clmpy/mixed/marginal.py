@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
 from typing import TypeVar
@@ -187,6 +188,8 @@ class Batch:
     ) -> None:
         self.model, self.rows, self._needs_mode = model, rows, rule.needs_mode
         self.pattern = Pattern(rows.groups, model.effects_of, grouping, threads)
+        if rows.group_weights is not None:
+            self.rows = _with_copies(rows, self.pattern)
         self.integrate = rule.integrator(model, rows.groups, self.pattern, grouping)
         self._x: Floats | float = np.inf
         self._b = np.zeros(self.pattern.size)
@@ -242,3 +245,18 @@ class Batch:
         by_entry = rows.effects[row] * integral.by_loading[column]
         scatter(unit, by_entry, ones, result[:, model.layout.random])
         return result
+
+
+def _with_copies(rows: Rows, pattern: Pattern) -> Rows:
+    """Set the pattern's `copies` for weighted groups, and return the rows to go with them.
+
+    A group that counts ω times in all has the log-prior -ωb²/2. In terms of √ω b that is standard
+    again, and H has the pivots of a single copy. So only the effects' columns and the weights of
+    the pivots in log|H| change (Rabe-Hesketh and Skrondal 2006).
+    """
+    assert rows.group_weights is not None
+    pattern.copies, overall = np.empty(pattern.size), np.ones(len(rows))
+    for f in reversed(pattern.grouping.chain):
+        overall = overall * rows.group_weights[f]
+        pattern.copies[pattern.column[pattern.effects_of[f]]] = overall
+    return replace(rows, effects=rows.effects / np.sqrt(pattern.copies[pattern.column]))

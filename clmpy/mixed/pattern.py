@@ -38,6 +38,7 @@ class Pattern:
     members : for each factor, its groups that occur in the batch
     span : for each factor, its entries of b, which go group by group
     path : the Q effects in their order of elimination
+    copies : how many times the group behind each entry of b counts, if nested groups have weights
     is_long : whether the rows are worked through in slices
     last_cavities : where the iterative solver's last sweeps ended, and so where its next ones start
     """
@@ -62,6 +63,7 @@ class Pattern:
             for lag, effect in enumerate(effects_of[f], self.span[f].start):
                 np.add(local[f] * width[f], lag, out=self.column[effect])
         self.is_long, self.last_cavities = n > LONG_BATCH, list[Floats]()
+        self.copies: Floats | None = None
 
     @cached_property
     def storage(self) -> Storage:

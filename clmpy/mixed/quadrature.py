@@ -42,11 +42,16 @@ class Quadrature:
         below, column = self._lower
         self._slots = pattern.storage.diagonal[self._columns[:, column]] + (below - column)
         self._nodes = normal_grid(n_nodes, len(self._path))[0]
-        self._log_weights, self._parents = [], []
+        self._copies = np.ones(pattern.size) if pattern.copies is None else pattern.copies
+        self._roots = np.sqrt(self._copies[self._columns])[:, None]  # they scale the columns of U
+        self._log_weights, self._parents, self._group_copies = [], [], []
         group = np.arange(len(self._columns))
         for depth, width in enumerate(widths):
             nodes, log_weights = normal_grid(n_nodes, width)
             self._log_weights.append(log_weights + (nodes**2).sum(axis=1) / 2)
+            self._group_copies.append(
+                self._copies[pattern.span[pattern.grouping.chain[depth]]][::width, None]
+            )
             if depth + 1 < len(widths):
                 column = self._columns[:, sum(widths[: depth + 1])]
                 outer = ((column - column.min()) // widths[depth + 1]).astype(np.int32)
@@ -93,7 +98,7 @@ class Quadrature:
         by_spread = -(pull @ z)
         for x, loading in enumerate(loadings):
             scatter(leaf, moment, loading, by_spread[:, x])
-        against = (spread @ by_spread.transpose(0, 2, 1) @ spread)[:, *self._lower]
+        against = (spread @ by_spread.transpose(0, 2, 1) @ spread / self._roots)[:, *self._lower]
         by_cholesky = np.bincount(
             self._slots.ravel(), against.ravel(), self._pattern.storage.n_stored
         )
@@ -117,6 +122,7 @@ class Quadrature:
             terms = np.where(weight[self._leaf] > 0, integrand.terms(bounds - node @ reach), 0)
             curvature -= weight[self._leaf] * terms[SECOND].sum(axis=0)
             scatter(self._leaf, columns, terms[FIRST].sum(axis=0), score := np.zeros_like(mean))
+            score /= self._roots[:, :, 0]
             mean += (weighted := score * weight[:, None])
             second_moment += weighted.T @ score
         return moments(columns, curvature, columns[:0])[0] - second_moment + mean.T @ mean
@@ -135,12 +141,12 @@ class Quadrature:
         """Each leaf's centre and U, and the log-determinant of all the spreads together."""
         n_leaves, depth = self._columns.shape
         if mode is None or cholesky is None:
-            spread = np.tile(_PLAIN_SPREAD * np.eye(depth), (n_leaves, 1, 1))
-            return np.zeros((n_leaves, depth)), spread, self._pattern.size * np.log(_PLAIN_SPREAD)
+            spread = _PLAIN_SPREAD * np.eye(depth) * self._roots
+            return np.zeros((n_leaves, depth)), spread, self._copies.sum() * np.log(_PLAIN_SPREAD)
         upper = np.zeros((n_leaves, depth, depth))
         upper[:, *self._lower[::-1]] = cholesky.values[self._slots]
         spread = 1 / upper if depth == 1 else np.linalg.inv(upper)
-        return mode.point.b[self._columns], spread, -cholesky.log_determinant / 2
+        return mode.point.b[self._columns], spread * self._roots, -cholesky.log_determinant / 2
 
     def _posterior_means(
         self, integrand: Integrand, bounds: Floats, reach: Floats, joint: Floats
@@ -176,12 +182,13 @@ class Quadrature:
         """Sum out each factor in turn, from the leaves outward; return the nodes' posterior too."""
         conditionals = []
         for depth, log_weights in enumerate(self._log_weights):
-            terms = joint.reshape(len(joint), -1, log_weights.size) + log_weights
+            copies = self._group_copies[depth]
+            terms = (joint / copies).reshape(len(joint), -1, log_weights.size) + log_weights
             top = np.maximum(terms.max(axis=2, keepdims=True), -1e300)
             scaled = np.exp(terms - top)
             total = scaled.sum(axis=2, keepdims=True)
             conditionals.append(scaled / np.maximum(total, 1))
-            joint = (top + np.log(total))[:, :, 0]
+            joint = (top + np.log(total))[:, :, 0] * copies
             if depth < len(self._parents):
                 parent = self._parents[depth]
                 outer = np.zeros((parent.max() + 1, joint.shape[1]))

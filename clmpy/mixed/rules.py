@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import ClassVar
 
+from clmpy.errors import ClmError
 from clmpy.likelihood.model import Model
 from clmpy.mixed.grouping import Grouping
 from clmpy.mixed.information import location_information
@@ -164,6 +165,11 @@ class ExpectationPropagation(Rule):
         self, model: Model, groups: Codes, pattern: Pattern, grouping: Grouping
     ) -> Integrator:
         """See `Rule.integrator`."""
+        if pattern.copies is not None:
+            raise ClmError(
+                "Expectation propagation takes no group weights. Use quadrature, which allows "
+                f"{MAX_DIMENSIONS} random effects on a row, or nAGQ=1 for Laplace's approximation."
+            )
         depths = accumulate(model.widths[f] for f in grouping.chain)
         inner = [
             f for f, depth in zip(grouping.chain, depths, strict=True) if depth in CORRECTION_NODES

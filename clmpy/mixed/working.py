@@ -11,9 +11,7 @@ effects, B = H⁻¹Λ′G and R = G - Z′WZΛB.
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from clmpy.likelihood import bounds as chain
 from clmpy.likelihood.conditional import Conditional
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
@@ -21,11 +19,11 @@ from clmpy.likelihood.row_kernel import SECOND
 from clmpy.likelihood.rows import Rows
 from clmpy.links import Logit
 from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.information import joint_information
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.rules import Laplace
 from clmpy.mixed.solver import solver_for
 from clmpy.numerics.arrays import Floats
-from clmpy.numerics.information import dense, restricted
 from clmpy.numerics.threads import map_batches
 
 
@@ -69,21 +67,18 @@ class _WorkingBatch:
         integrand, mode = batch.mode_at(x)
         point = mode.point if mode else integrand.at(np.zeros(pattern.size))
         # Under heavy tails an outlier has a negative curvature. It counts as no information.
-        rows = integrand.conditional(point)
-        terms, self._weights = rows.terms.copy(), np.maximum(point.curvature, 0)
-        terms[SECOND] *= self._weights > 0
+        # Under heavy tails an outlier has a negative curvature. It counts as no information.
+        self._weights = np.maximum(point.curvature, 0)
         # The terms are given, so the family plays no part.
         linear = replace(model, family=Family(Logit(), 0.0, 1), n_scale=0, blocks=())
-        given = Conditional(linear, batch.rows, x, rows.bounds, integrand.inv_scale, terms)
-        axes = None if basis is None else block_diag(basis, np.eye(model.n_location))
-        self._conditional = dense(restricted(given.information(), axes))
-        by_row = given.row_gradient(1)
-        self._cross = np.zeros((len(self._conditional), pattern.size))  # G′
-        for column, effect in zip(pattern.column, self._effects, strict=True):
-            own = chain.gradient_by_group(
-                linear, batch.rows, by_row, column, pattern.size, effect, basis
-            )
-            self._cross += own.T
+
+        def rows_of(part: slice) -> tuple[Conditional, Floats]:
+            given = integrand.conditional(point, part)
+            (terms := given.terms.copy())[SECOND] *= self._weights[part] > 0
+            given = Conditional(linear, given.rows, x, given.bounds, given.inv_scale, terms)
+            return given, given.rows.effects
+
+        self._conditional, self._cross = joint_information(linear, pattern, rows_of, basis)
 
     def information(self, cov_factor: Floats) -> Floats:
         model, pattern, cross = self._model, self._pattern, self._cross

@@ -270,7 +270,7 @@ class LinearPredictor:
 def _related_rows(groups: Codes, fit: Fit) -> Rows:
     """Return the rows of the outermost groups that hold these; the rest are independent."""
     assert fit.grouping
-    rows = fit.scaled_rows
+    rows = fit.scaled_rows.without_group_weights()
     if fit.grouping.outermost is None:
         return rows
     outer = rows.groups[fit.grouping.outermost]
