@@ -420,12 +420,7 @@ class Fit:
         rows = self.scaled_rows.without_group_weights()
         with np.errstate(all="ignore"):
             internal = mode_jacobians(
-                self.model,
-                self.scaled_rows.without_group_weights(),
-                self.grouping,
-                self.x,
-                modes,
-                self.threshold_basis,
+                self.model, rows, self.grouping, self.x, modes, self.threshold_basis
             )
         growth = self.jvp(self.axes, self.scaling.unit) / self.latent_unit
         return [

@@ -11,11 +11,13 @@ from clmpy.mixed.iterative import Iterative
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.rules import Laplace
 from clmpy.mixed.storage import MAX_DENSE
+from clmpy.numerics.arrays import Floats
 
-_LEAST_PROBES, _PROBED_ROWS = (4, 16), 8_000_000  # the first round: probes, and probes × rows
+_FIRST_PROBES, _PROBED_ROWS = (4, 16), 8_000_000  # the first round: probes, and probes × rows
 _MOST_PROBES, _MOST_PROBED_ROWS = 1_024, 100_000_000
 _TOO_FEW_CYCLES = 0.05  # in the log-likelihood; so small a remainder cannot move an estimate
 _STEP = 0.02  # in Λ; the remainder is good to only about three digits
+_UNKNOWN = SolverError(0.0, np.inf, np.inf)
 
 
 def exact_is_possible(fit: Fit) -> bool:
@@ -35,34 +37,44 @@ def with_solver_error(fit: Fit, of_estimates: bool) -> Fit:
 def _measure(fit: Fit, batch: Batch, of_estimates: bool) -> SolverError:
     mode, n = batch.mode_at(fit.x)[1], len(batch.rows)
     if not (mode and isinstance(solver := mode.solver, Iterative)):
-        return SolverError(0.0, np.inf, np.inf)
+        return _UNKNOWN
     del mode  # its arrays are large
-    cycles, seeds = Cycles(solver), range(np.clip(_PROBED_ROWS // n, *_LEAST_PROBES))
-    short, long = -cycles.short() / 2, -cycles.long(seeds) / 2
-    # Where the exact solver is the alternative, more probes are cheaper than that.
-    most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n)
-    while (noise := long.std(ddof=1) / long.size**0.5) > SolverError.MOST_NOISE / 2:
-        if 2 * long.size > most or not exact_is_possible(fit):
+    cycles, seeds = Cycles(solver), range(np.clip(_PROBED_ROWS // n, *_FIRST_PROBES))
+    short, long, shift = -cycles.short() / 2, -cycles.long(seeds) / 2, 0.0
+    if not np.isfinite(short + long.sum()):
+        return _UNKNOWN
+    if of_estimates and abs(short) + abs(_shrunk(long)) > _TOO_FEW_CYCLES:
+        seeds = seeds if _shrunk(long) else seeds[:0]
+        shift = _shift(fit, batch, solver.weights, seeds, short + long.mean() * bool(seeds))
+    # Where the exact solver is the alternative, more probes cost less.
+    most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n) if shift <= SolverError.MOST_SHIFT else 0
+    while _noise(long) > SolverError.MOST_NOISE / 2 and 2 * long.size <= most:
+        if not exact_is_possible(fit):
             break
         long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)
-    if not np.isfinite(short + noise):
-        return SolverError(0.0, np.inf, np.inf)
-    # In a well-mixed design the long cycles add almost nothing, and their estimate is all noise.
-    # Breiman's (1995) garrote keeps it only as far as it stands out.
-    mean = long.mean()
-    kept = mean * (1 - 4 * noise**2 / mean**2) if abs(mean) > 2 * noise else 0.0
-    if not (of_estimates and abs(short) + abs(kept) > _TOO_FEW_CYCLES):
-        return SolverError(short + kept, noise, 0.0)
+    return SolverError(short + _shrunk(long), _noise(long), shift)
 
-    def total(other: Cycles) -> float:
-        return -(other.short() + (other.long(seeds).mean() if kept else 0)) / 2
 
-    model, gradient, weights = fit.model, np.zeros(fit.x.size), solver.weights
-    before = short + (long[: len(seeds)].mean() if kept else 0)
-    del cycles, solver
-    for j in range(model.layout.random.start, model.size):
-        root = model.cov_factor(fit.x + _STEP * np.eye(1, model.size, j)[0])
-        after = total(Cycles(Iterative(batch.pattern, root.T @ batch.rows.effects, weights)))
-        gradient[j] = (after - before) / _STEP
-    shift = newton_shift(fit, gradient) if np.isfinite(gradient).all() else np.inf
-    return SolverError(short + kept, noise, shift)
+def _shift(fit: Fit, batch: Batch, weights: Floats, seeds: range, correction: float) -> float:
+    """Return how far the `correction`, differenced in Λ, would move the estimates."""
+    model, gradient = fit.model, np.zeros(fit.x.size)
+    for axis in model.cov_axes:
+        loadings = model.cov_factor(fit.x + _STEP * axis).T @ batch.rows.effects
+        cycles = Cycles(Iterative(batch.pattern, loadings, weights))
+        beside = -(cycles.short() + (cycles.long(seeds).mean() if seeds else 0)) / 2
+        gradient += axis * (beside - correction) / _STEP
+        del cycles, loadings
+    return newton_shift(fit, gradient) if np.isfinite(gradient).all() else np.inf
+
+
+def _noise(estimates: Floats) -> float:
+    return float(estimates.std(ddof=1) / estimates.size**0.5)
+
+
+def _shrunk(estimates: Floats) -> float:
+    """Return the mean as far as it stands out from its noise: Breiman's (1995) garrote.
+
+    In a well-mixed design the long cycles add almost nothing, and their estimate is all noise.
+    """
+    mean, threshold = float(estimates.mean()), 2 * _noise(estimates)
+    return mean - threshold**2 / mean if abs(mean) > threshold else 0.0
