@@ -120,8 +120,9 @@ def test_a_continuous_response():
     assert_agree(*both(CROSSED, data.assign(y=data["y"] + data.index % 60 / 60)))
 
 
-def test_everything_after_the_fit():
-    data = ratings()
+@pytest.mark.parametrize("design", ["sparse", "repeated"])
+def test_everything_after_the_fit(design):
+    data = ratings(design, n=6_000 if design == "sparse" else 24_000)
     found, exact = both(CROSSED + " + f", data)
     assert "iterative (log-likelihood ±" in str(found.summary())
     for column, tolerance in [("inflation", 1e-3), ("den_df", 0.05), ("std_error", 0.02)]:
@@ -151,7 +152,8 @@ def test_the_default_corrects_laplace():
     [
         (CROSSED, "sparse", "iterative"),
         (CROSSED + " + (1 | day)", "sparse", "iterative"),
-        (CROSSED, "repeated", "exact"),
+        (CROSSED, "repeated", "iterative"),
+        ("y ~ x + (x | user) + (1 | item)", "repeated", "exact"),
         (CROSSED, "barely connected", "exact"),
         (CROSSED, "disconnected", "exact"),
     ],
@@ -166,7 +168,7 @@ def test_the_default_is_exact_where_it_must_be(formula, design, used, monkeypatc
 
 def test_an_inaccurate_iterative_fit_says_so():
     with pytest.warns(ClmWarning, match="iterative solver is inaccurate.*standard errors"):
-        clmm(CROSSED, ratings("repeated"), nAGQ=1, control=ITERATIVE)
+        clmm(CROSSED, ratings("barely connected"), nAGQ=1, control=ITERATIVE)
 
 
 @pytest.mark.parametrize("control", [ITERATIVE, EXACT])

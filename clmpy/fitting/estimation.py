@@ -16,7 +16,7 @@ from clmpy.fitting.integration import with_chosen_rule
 from clmpy.fitting.problem import Problem, ScaledProblem
 from clmpy.fitting.sandwich import check_sandwich, sandwich
 from clmpy.fitting.search import search
-from clmpy.fitting.solver_error import exact_is_possible, with_solver_error
+from clmpy.fitting.solver_error import fallback_solver, with_solver_error
 from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.newton import OptimizerOptions
@@ -62,10 +62,10 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
                 "Some responses have probability zero wherever the search starts. The usual cause "
                 "is an offset that is far too large: check its units."
             )
-        if _needs_exact_solver(fit):
-            exact = replace(problem.options, control=replace(control, solver="exact"))
+        if solver := fallback_solver(fit):
+            other = replace(problem, options=replace(problem.options, fallback=solver))
             x = fit.x if fit.converged else None
-            return estimate(replace(problem, options=exact), lambda _: x, errors)
+            return estimate(other, lambda _: x, errors)
         if scaled.rule and not isinstance(wanted, Rule):
             fit = with_chosen_rule(fit, fit_by, errors)
     if robust:
@@ -75,13 +75,6 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
         method = few_clusters if fit.n_clusters else few_groups
         fit = replace(fit, correction=Deferred(partial(method, fit)))
     return fit
-
-
-def _needs_exact_solver(fit: Fit) -> bool:
-    """Say whether the iterative solver was chosen by default and fell short, needlessly."""
-    if not fit.solver_error or fit.options.control.solver != "auto":
-        return False
-    return not (fit.at_supremum and fit.solver_error.is_negligible) and exact_is_possible(fit)
 
 
 def under_rule(fit: Fit, rule: Rule) -> Fit:

@@ -36,6 +36,7 @@ class ModelOptions:
     cov_type: CovType = "nonrobust"
     control: Control = Control()
     small_sample: bool = False
+    fallback: Literal["merged", "exact"] | None = None  # replaces a solver that fell short
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ class Problem:
         )
         check_size(full)
         grouping = data.grouping(full) if self.blocks else None
-        grouping = grouping and data.with_solver(full, grouping, options.control.solver)
+        solver = options.fallback or options.control.solver
+        grouping = grouping and data.with_solver(full, grouping, solver)
         rule = _first_rule(options, full, grouping) if grouping else None
         scaling = Scaling.of(full, data, float(counts.sum()))
         data = data.transform(scaling.scale_rows)

@@ -1,12 +1,14 @@
 """The iterative solver's error at a fit: measured, and taken out of the log-likelihood."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from clmpy.fitting.fit import Fit, SolverError
 from clmpy.fitting.integration import newton_shift
 from clmpy.mixed.cycles import Cycles
+from clmpy.mixed.grouping import cells
 from clmpy.mixed.iterative import Iterative
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.rules import Laplace
@@ -17,10 +19,26 @@ _FIRST_PROBES, _PROBED_ROWS = (4, 16), 8_000_000  # the first round: probes, and
 _MOST_PROBES, _MOST_PROBED_ROWS = 1_024, 100_000_000
 _TOO_FEW_CYCLES = 0.05  # in the log-likelihood; so small a remainder cannot move an estimate
 _STEP = 0.02  # in Λ; the remainder is good to only about three digits
+_DISTINCT = 0.98
 _UNKNOWN = SolverError(0.0, np.inf, np.inf)
 
 
-def exact_is_possible(fit: Fit) -> bool:
+def fallback_solver(fit: Fit) -> Literal["merged", "exact"] | None:
+    """Name a better solver, if the iterative one fell short and there is one."""
+    if not fit.solver_error or (fit.at_supremum and fit.solver_error.is_negligible):
+        return None
+    if fit.at_supremum and not fit.options.fallback and _can_merge(fit):
+        return "merged"
+    return "exact" if fit.options.control.solver == "auto" and _exact_is_possible(fit) else None
+
+
+def _can_merge(fit: Fit) -> bool:
+    """Say whether the effects are all intercepts, and a good share of the rows repeat groups."""
+    rows = fit.scaled_rows
+    return bool((rows.effects == 1).all()) and cells(rows.groups)[1].size < _DISTINCT * len(rows)
+
+
+def _exact_is_possible(fit: Fit) -> bool:
     """Say whether the exact solver can take this fit's design."""
     assert fit.grouping
     return fit.grouping.dense_size(fit.scaled_rows.groups, fit.model.widths) <= MAX_DENSE
@@ -45,22 +63,23 @@ def _measure(fit: Fit, batch: Batch, of_estimates: bool) -> SolverError:
         return _UNKNOWN
     if of_estimates and abs(short) + abs(_shrunk(long)) > _TOO_FEW_CYCLES:
         seeds = seeds if _shrunk(long) else seeds[:0]
-        shift = _shift(fit, batch, solver.weights, seeds, short + long.mean() * bool(seeds))
+        shift = _shift(fit, solver, seeds, short + long.mean() * bool(seeds))
     # Where the exact solver is the alternative, more probes cost less.
     most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n) if shift <= SolverError.MOST_SHIFT else 0
     while _noise(long) > SolverError.MOST_NOISE / 2 and 2 * long.size <= most:
-        if not exact_is_possible(fit):
+        if not _exact_is_possible(fit):
             break
         long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)
     return SolverError(short + _shrunk(long), _noise(long), shift)
 
 
-def _shift(fit: Fit, batch: Batch, weights: Floats, seeds: range, correction: float) -> float:
+def _shift(fit: Fit, solver: Iterative, seeds: range, correction: float) -> float:
     """Return how far the `correction`, differenced in Λ, would move the estimates."""
     model, gradient = fit.model, np.zeros(fit.x.size)
+    effects = fit.scaled_rows.effects[:, : solver.weights.size]  # merged rows have only ones
     for axis in model.cov_axes:
-        loadings = model.cov_factor(fit.x + _STEP * axis).T @ batch.rows.effects
-        cycles = Cycles(Iterative(batch.pattern, loadings, weights))
+        loadings = model.cov_factor(fit.x + _STEP * axis).T @ effects
+        cycles = Cycles(Iterative(solver.pattern, loadings, solver.weights))
         beside = -(cycles.short() + (cycles.long(seeds).mean() if seeds else 0)) / 2
         gradient += axis * (beside - correction) / _STEP
         del cycles, loadings

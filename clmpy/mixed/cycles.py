@@ -93,15 +93,24 @@ class Cycles:
         return float(np.dot([1, 1, -1, -1], [term @ term for term in terms]) - diagonal)
 
     def _probe(self, seed: int) -> float:
-        """Return Σ z′Tʲz / j over j > 2, for one probe z of random signs."""
-        solver, shape = self._solver, (len(self._chains), self._solver.weights.size)
-        signs = np.random.default_rng(seed).integers(0, 2, shape, dtype=np.int8) * 2 - 1
-        message, total = signs * np.sqrt(np.abs(solver.weights)), 0.0
+        """Return Σ z′Tʲz / j over j > 2, for one probe z of random signs.
+
+        Paths from one chain to another only add noise, so each chain is probed alone. Two chains
+        take turns along a path, and can be probed at once if odd lengths are left out.
+        """
+        count, n = len(self._chains), self._solver.weights.size
+        signs = np.random.default_rng(seed).integers(0, 2, (count, n), dtype=np.int8) * 2 - 1
+        if count == 2:
+            return self._series(signs, every=2)
+        return sum(self._series(signs * own[:, None], 1) for own in np.eye(count, dtype=np.int8))
+
+    def _series(self, signs: Floats, every: int) -> float:
+        message, total = signs * np.sqrt(np.abs(self._solver.weights)), 0.0
         for length in range(1, _MAX_LENGTH):
             means = [self._mean(c, line) for c, line in enumerate(message)]
             pass_on = partial(self._pass_on, means, message, signs)
-            product, size = np.sum(solver.pattern.over_slices(pass_on), axis=0)
-            if length > 2 and (len(message) > 2 or length % 2 == 0):  # two chains take turns
+            product, size = np.sum(self._solver.pattern.over_slices(pass_on), axis=0)
+            if length > 2 and length % every == 0:
                 total += product / length
             if not size**0.5 > _NEGLIGIBLE * length:
                 return total

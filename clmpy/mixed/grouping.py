@@ -23,6 +23,16 @@ def is_nested(inner: Codes, outer: Codes) -> bool:
     return bool((parent[inner] == outer).all())
 
 
+def cells(groups: Codes) -> tuple[Indices, Indices]:
+    """Number the combinations of groups; return each row's, and one row for each."""
+    key = groups[0].astype(np.int64)
+    for codes in groups[1:]:
+        key = np.unique(key * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
+    example = np.empty(key.max() + 1, dtype=np.intp)
+    example[key] = np.arange(key.size)
+    return key, example
+
+
 @dataclass(frozen=True)
 class Grouping:
     """How the factors lie in one another, and so how H is solved.
@@ -34,6 +44,7 @@ class Grouping:
     chains: tuple[tuple[int, ...], ...]
     outermost: int | None = None  # a factor that all others are nested in
     iterative: bool = False
+    merged: bool = False  # whether that solver merges the rows that share all their groups
 
     @classmethod
     def of(cls, groups: Codes, widths: Sequence[int]) -> "Grouping":

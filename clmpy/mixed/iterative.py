@@ -228,6 +228,21 @@ class Iterative:
         return responses, responses @ means.T
 
 
+class Merged(Iterative):
+    """The same for random intercepts, with the rows that share all their groups taken as one.
+
+    Such rows would make many cycles of length two.
+    """
+
+    def __init__(self, pattern: Pattern, loadings: Floats, weights: Floats) -> None:
+        cells, self._cell, example = pattern.merged
+        super().__init__(cells, loadings.take(example, axis=1), np.bincount(self._cell, weights))
+
+    def inverse_rows(self, loadings: Floats) -> Floats:
+        """See `Solver.inverse_rows`."""
+        return super().inverse_rows(self.loadings).take(self._cell, axis=1)
+
+
 @kernel(CODES, CODES, VECTOR, VECTOR, OUT_VECTOR)
 def _couple(target: Codes, source: Codes, coupling: Floats, b: Floats, out: Floats) -> None:
     for i in range(coupling.size):

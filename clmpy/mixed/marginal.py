@@ -199,6 +199,9 @@ class Batch:
         """Return the same rows with a state of their own, which starts as this one's."""
         other = copy.copy(self)
         other.pattern, other.integrate = copy.copy(self.pattern), copy.copy(self.integrate)
+        if self.pattern.grouping.merged:
+            cells, cell, example = self.pattern.merged
+            other.pattern.merged = copy.copy(cells), cell, example
         return other
 
     def mode_at(self, x: Floats) -> tuple[Integrand, Mode | None]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.grouping import Grouping, cells
 from clmpy.mixed.storage import Storage
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.numerics.compiled import (
@@ -74,6 +74,17 @@ class Pattern:
     def chains(self) -> list["Chain"]:
         """The chains of nested factors, each on its own."""
         return [Chain(self, factors) for factors in self.grouping.chains]
+
+    @cached_property
+    def merged(self) -> tuple["Pattern", Indices, Indices]:
+        """The pattern with one row for each of the `cells`, and those."""
+        groups = self.column[[effects[0] for effects in self.effects_of]]
+        cell, example = cells(groups)
+        return (
+            Pattern(groups[:, example], self.effects_of, self.grouping, self.threads),
+            cell,
+            example,
+        )
 
     def over_slices(self, function: Callable[[slice], Result]) -> list[Result]:
         """Apply a function to a long batch in slices that stay in cache, or else to `ALL`."""

@@ -12,7 +12,7 @@ from clmpy.likelihood.model import Model
 from clmpy.likelihood.row_kernel import FIRST, SECOND
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.cycles import Cycles
-from clmpy.mixed.grouping import Grouping
+from clmpy.mixed.grouping import Grouping, cells
 from clmpy.mixed.iterative import Iterative
 from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.pattern import Pattern
@@ -144,7 +144,11 @@ def shift_variances(
     """
     with np.errstate(all="ignore"):
         terms = given_modes(model, rows, x, modes).terms
-    curvature = np.concatenate([-terms[SECOND].sum(axis=0), np.zeros(effects.shape[1])])
+    curvature = -terms[SECOND].sum(axis=0)
+    if grouping.merged:  # here, as the new rows must stay apart
+        cell, example = cells(rows.groups)
+        rows, curvature = rows.take(example), np.bincount(cell, curvature)
+    curvature = np.concatenate([curvature, np.zeros(effects.shape[1])])
     loadings = model.cov_factor(x).T @ np.hstack([rows.effects, effects])
     joined = np.hstack([rows.groups, _filled_in(groups, rows.groups)])
     grouping = replace(Grouping.of(joined, model.widths), iterative=grouping.iterative)

@@ -7,7 +7,7 @@ from clmpy.errors import ClmError
 from clmpy.likelihood.model import Model
 from clmpy.mixed.cholesky import Cholesky
 from clmpy.mixed.grouping import Grouping, count_groups
-from clmpy.mixed.iterative import Iterative
+from clmpy.mixed.iterative import Iterative, Merged
 from clmpy.mixed.pattern import Pattern
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.objective import DIFFERENCE_STEP
@@ -40,7 +40,9 @@ class Solver(Protocol):
 
 def solver_for(pattern: Pattern, loadings: Floats, weights: Floats) -> Solver:
     """Prepare H for the loadings A and the diagonal of W."""
-    return (Iterative if pattern.grouping.iterative else Cholesky)(pattern, loadings, weights)
+    if not pattern.grouping.iterative:
+        return Cholesky(pattern, loadings, weights)
+    return (Merged if pattern.grouping.merged else Iterative)(pattern, loadings, weights)
 
 
 def difference_step(grouping: Grouping) -> float:
@@ -70,4 +72,4 @@ def choose_solver(model: Model, groups: Codes, grouping: Grouping, wanted: str) 
             f"{40e-9 * size * n_parameters:,.0f} GB; the limit on their product is "
             f"{MAX_COUPLINGS:,}. Drop terms, round the response, or fit fewer groups."
         )
-    return replace(grouping, iterative=True)
+    return replace(grouping, iterative=True, merged=wanted == "merged")

@@ -62,9 +62,10 @@ def _solver_warning(error: SolverError) -> str | None:
         size = f"by {error.shift:.2f} standard errors, and the log-likelihood by {error.noise:.1g}"
     return (
         f"The iterative solver is inaccurate for this design: estimates may be off {size}. That "
-        "happens if the same pairs of groups meet repeatedly, or if clusters of groups are barely "
-        f"connected. Control(solver='exact') takes up to {MAX_DENSE:,} crossed effects apart from "
-        "the largest factor's; past that, fit the clusters separately or sample the groups."
+        "happens if clusters of groups are barely connected, or if pairs of groups meet repeatedly "
+        "in a model with random slopes or a third factor. Control(solver='exact') takes up to "
+        f"{MAX_DENSE:,} crossed effects apart from the largest factor's. Past that, fit the "
+        "clusters separately, simplify the random terms, or sample the groups."
     )
 
 
