@@ -18,8 +18,9 @@ the means U′b are conditioned on exactly (as by Liu, Chandrasekaran, Anandkuma
 and only the first term is approximated. `cycles.py` estimates what remains.
 """
 
+from collections.abc import Callable
 from functools import partial
-from itertools import combinations, product
+from itertools import combinations, cycle, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,18 +28,12 @@ import numpy as np
 from clmpy.mixed.cholesky import Cholesky
 from clmpy.mixed.pattern import Chain, Pattern
 from clmpy.numerics.arrays import Codes, Floats
-from clmpy.numerics.compiled import (
-    CODES,
-    OUT_VECTOR,
-    VECTOR,
-    kernel,
-    unsigned,
-)
+from clmpy.numerics.compiled import CODES, OUT_VECTOR, VECTOR, kernel, unsigned
 from clmpy.numerics.elementary import log
 from clmpy.numerics.unlocked import cached_property
 
 _TOLERANCE, _ROUGH = 1e-8, 1e-3  # of a solve: its last residual over its first
-_MAX_STEPS, _MAX_SWEEPS = 2_000, 200
+_MAX_STEPS, _MAX_UPDATES = 2_000, 500
 # Sweeps stop once a chain's messages change by this share of the first change, within these limits.
 _REDUCTION, _LEAST_CHANGE, _MOST_CHANGE = 1e-2, 1e-12, 1e-5
 
@@ -50,6 +45,15 @@ class Belief(NamedTuple):
     removed: Floats  # (q, chain's size): Y
     covariance: Floats  # its stored entries
     log_determinant: float  # with the chain's share of the sum over rows
+
+
+class Propagated(NamedTuple):
+    """The fixed point of belief propagation."""
+
+    beliefs: list[Belief]
+    cavities: list[Floats]  # each chain's v, by row
+    restored: Floats  # (Q, size): R, where R′R is the covariance that the means' variation adds
+    log_determinant: float  # of the means' covariance U′H⁻¹U; NaN if there is no fixed point
 
 
 class Iterative:
@@ -132,7 +136,7 @@ class Iterative:
         return by_chain + sum(self.pattern.over_slices(joint)) - of_means
 
     def inverse_rows(self, loadings: Floats) -> Floats:
-        """See `Solver.inverse_rows`."""
+        """See `Solver.inverse_rows`. A chain's share is its own P⁻¹aᵢ times τ / w."""
         beliefs, _, restored, _ = self.propagated
         pattern = self.pattern
         own_loadings = [loadings[chain.effects] for chain in pattern.chains]
@@ -162,37 +166,33 @@ class Iterative:
 
     def shares(self, c: int, part: slice, cavities: list[Floats] | None = None) -> Floats:
         """Return τ / w for one chain."""
-        first, *rest = (v[part] for k, v in enumerate(cavities or self.propagated[1]) if k != c)
+        first, *rest = (
+            v[part] for k, v in enumerate(cavities or self.propagated.cavities) if k != c
+        )
         return 1 / (1 + self.weights[part] * sum(rest, first))
 
     @cached_property
-    def propagated(self) -> tuple[list[Belief], list[Floats], Floats, float]:
-        """The beliefs and cavity variances; a root of the covariance that U′b adds; log|U′H⁻¹U|."""
+    def propagated(self) -> Propagated:
+        """The result of updating the chains in turn until their messages settle."""
         pattern, chains = self.pattern, self.pattern.chains
         cavities = pattern.last_cavities.copy() or [np.zeros(self.weights.size) for _ in chains]
         pattern.last_cavities = []  # so that each array is freed once it is replaced
-        beliefs, tolerance = {}, 0.0
-        for step in range(_MAX_SWEEPS * len(chains)):
-            c = step % len(chains)
+        beliefs, changes = map(
+            list, zip(*(self._update(c, cavities) for c in range(len(chains))), strict=True)
+        )
+        tolerance = np.clip(_REDUCTION * np.max(changes), _LEAST_CHANGE, _MOST_CHANGE)
+        for c in islice(cycle(range(len(chains))), _MAX_UPDATES):
             beliefs[c], change = self._update(c, cavities)
-            if step < len(chains):
-                tolerance = max(
-                    tolerance, min(max(_REDUCTION * change, _LEAST_CHANGE), _MOST_CHANGE)
-                )
-            elif not change > tolerance:
+            if not change > tolerance:
                 break
-        responses, covariance = self._responses()
-        values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
-        self.definite &= bool(change <= tolerance and values[0] > 0)
+        means = np.zeros((len(self.loadings), pattern.size))  # U′
+        for chain in chains:
+            means[chain.effects, chain.span] = chain.means
+        restored, log_determinant = _given_means(self.solve, means)
+        self.definite &= bool(change <= tolerance and np.isfinite(log_determinant))
         if self.definite:
             pattern.last_cavities = cavities
-        restored = (vectors / np.sqrt(values)).T @ responses
-        return (
-            [*beliefs.values()],
-            cavities,
-            restored,
-            np.log(values).sum() if self.definite else np.nan,
-        )
+        return Propagated(beliefs, cavities, restored, log_determinant if self.definite else np.nan)
 
     def _update(self, c: int, cavities: list[Floats]) -> tuple[Belief, float]:
         """Replace one chain's cavity variances; return its belief, and the rms change in τv."""
@@ -202,9 +202,7 @@ class Iterative:
         new = pattern.by_row(lambda part: self.weights[part] * self.shares(c, part, cavities))
         cavities[c] = new
         factor = Cholesky(pattern, loadings, new)
-        solved = np.array([factor.solve(line) for line in chain.means])
-        values, vectors = np.linalg.eigh(np.nan_to_num(solved @ chain.means.T))
-        removed = (vectors / np.sqrt(values)).T @ solved
+        removed, of_means = _given_means(factor.solve, chain.means)
         covariance = factor.inverse() - pattern.storage.gram(removed)
 
         def update(part: slice) -> tuple[float, float]:
@@ -213,19 +211,10 @@ class Iterative:
             return _cavities(variance, old[part], new[part])
 
         totals, changes = np.transpose(pattern.over_slices(update))
-        value = factor.log_determinant + np.log(values).sum() + totals.sum()
-        change = (
-            (changes.sum() / old.size) ** 0.5 if factor.definite and np.isfinite(value) else np.nan
-        )
+        value = factor.log_determinant + of_means + totals.sum()
+        failed = not (factor.definite and np.isfinite(value))
+        change = np.nan if failed else (changes.sum() / old.size) ** 0.5
         return Belief(factor, removed, covariance, value), change
-
-    def _responses(self) -> tuple[Floats, Floats]:
-        """Return H⁻¹U, by lines, and U′H⁻¹U."""
-        means = np.zeros((len(self.loadings), self.pattern.size))
-        for chain in self.pattern.chains:
-            means[chain.effects, chain.span] = chain.means
-        responses = np.array([self.solve(mean) for mean in means])
-        return responses, responses @ means.T
 
 
 class Merged(Iterative):
@@ -241,6 +230,13 @@ class Merged(Iterative):
     def inverse_rows(self, loadings: Floats) -> Floats:
         """See `Solver.inverse_rows`."""
         return super().inverse_rows(self.loadings).take(self._cell, axis=1)
+
+
+def _given_means(solve: Callable[[Floats], Floats], means: Floats) -> tuple[Floats, float]:
+    """For a covariance C that `solve` applies, return a root of CU(U′CU)⁻¹U′C, and log|U′CU|."""
+    solved = np.array([solve(line) for line in means])
+    values, vectors = np.linalg.eigh(np.nan_to_num(solved @ means.T))
+    return (vectors / np.sqrt(values)).T @ solved, np.log(values).sum()
 
 
 @kernel(CODES, CODES, VECTOR, VECTOR, OUT_VECTOR)
