@@ -174,13 +174,13 @@ def _forward(
         for j in range(n_sparse):
             lines[line, j] = solved = lines[line, j] / values[diagonal[j]]
             for k in range(diagonal[j] + 1, diagonal[j + 1]):
-                lines[line, unsigned(row_of[k])] -= values[k] * solved
+                lines[line, unsigned(row_of[unsigned(k)])] -= values[unsigned(k)] * solved
 
 
-@kernel(POSITIONS, CODES, INT, VECTOR, OUT_VECTOR)
+@kernel(POSITIONS, CODES, INT, VECTOR, OUT_VECTOR, reorder_sums=True)
 def _backward(diagonal: Indices, row_of: Codes, n_sparse: int, values: Floats, v: Floats) -> None:
     for j in range(n_sparse - 1, -1, -1):
         total = v[j]
         for k in range(diagonal[j] + 1, diagonal[j + 1]):
-            total -= values[k] * v[unsigned(row_of[k])]
+            total -= values[unsigned(k)] * v[unsigned(row_of[unsigned(k)])]
         v[j] = total / values[diagonal[j]]
