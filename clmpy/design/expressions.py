@@ -65,6 +65,7 @@ class Expression:
     scope: dict[str, Any]
     _is_text: dict[str, bool] = field(default_factory=dict)  # by column, fixed at the fit
     _constants: dict[str, dict[str, Any]] = field(default_factory=dict)  # of stateful transforms
+    pinned: bool = False  # whether `fit` keeps those constants
 
     @property
     def labelled(self) -> list[str]:
@@ -75,6 +76,8 @@ class Expression:
         self, table: Mapping[str, Column], n: int, weights: Floats | None
     ) -> tuple["Expression", Column]:
         """Return a copy whose transforms are estimated on these rows, and its values there."""
+        if self.pinned:
+            return self, self(table, n)
         fitted = replace(self, _constants={})
         counts = np.ones(n) if weights is None else frequencies(weights)
         values = fitted._evaluate(table, n, counts)

@@ -1,8 +1,8 @@
 """Average marginal effects: a predictor is changed in every row, and the effect is averaged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,36 +37,56 @@ _WHICH = ("prob", "mean")
 _DIFFERENCE = np.array([[1.0, -1.0]])
 
 
+class MarginalEffect(NamedTuple):
+    """One effect of a predictor, before it is tested."""
+
+    term: str
+    contrast: str
+    quantity: Averages
+    pair: str = ""  # what a superiority compares, in words
+    has_slope: bool = True
+
+
 def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: float) -> pd.DataFrame:
     """Tabulate each predictor's effect on each level's probability and on the mean score."""
+    return effects_table(analysis, each_effect(analysis, variables, random), random, alpha)
+
+
+def each_effect(analysis: Analysis, variables: Any, random: str) -> Iterator[MarginalEffect]:
+    """Yield the effects one at a time, so that their tangents are never all held."""
     check_choice("random", random, ["marginal", "zero"])
-    critical_value(alpha)  # for its check
-    mode, design = RandomMode(random), analysis.design
-    response, data = design.observations.response, _Counterfactuals(analysis, mode)
+    design = analysis.design
+    response, data = design.observations.response, _Counterfactuals(analysis, RandomMode(random))
     names = column_names(design, data.predictors() if variables is None else variables, data.known)
-    parts, pairs, no_slope = [], [], []
     for name in names:
         if not data.is_factor(name):
-            no_slope += [] if (smooth := data.is_smooth(name)) else [name]
-            slope = data.slope(name) if smooth else data.not_estimable()
-            parts += [
-                _rows(name, "slope", slope.to(which, response.scores), alpha) for which in _WHICH
-            ]
+            slope = data.slope(name) if (smooth := data.is_smooth(name)) else data.not_estimable()
+            for which in _WHICH:
+                yield MarginalEffect(name, "slope", slope.to(which, response.scores), "", smooth)
             continue
         arms = data.arms(name)
         (first, reference), count = next(arms), 0
         for level, arm in arms:
-            both, contrast, count = (
-                Averages.stack([arm, reference]),
-                f"{level} - {first}",
-                count + 1,
-            )
+            both, contrast = Averages.stack([arm, reference]), f"{level} - {first}"
+            count += 1
             for which in _WHICH:
-                effect = both.to(which, response.scores).compare(_DIFFERENCE)
-                parts.append(_rows(name, contrast, effect, alpha))
+                difference = both.to(which, response.scores).compare(_DIFFERENCE)
+                yield MarginalEffect(name, contrast, difference)
         if count == 1:
-            parts.append(_rows(name, contrast, both.superiority(), alpha))
-            pairs.append(f"{name} = {level} is {response.later} than one with {name} = {first}")
+            pair = f"{name} = {level} is {response.later} than one with {name} = {first}"
+            yield MarginalEffect(name, contrast, both.superiority(), pair)
+
+
+def effects_table(
+    analysis: Analysis, effects: Iterable[MarginalEffect], random: str, alpha: float
+) -> pd.DataFrame:
+    """Test and tabulate effects."""
+    critical_value(alpha)  # for its check
+    response, parts, pairs, no_slope = analysis.design.observations.response, [], [], []
+    for term, contrast, quantity, pair, has_slope in effects:
+        parts.append(_rows(term, contrast, quantity, alpha))
+        pairs += [pair] if pair else []
+        no_slope += [] if has_slope or term in no_slope else [term]
     if not parts:
         raise ClmError("There are no predictors, and so no marginal effects.")
     table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
@@ -76,7 +96,7 @@ def marginal_effects(analysis: Analysis, variables: Any, random: str, alpha: flo
         f"Intervals are {100 * (1 - alpha):g}%.",
     ]
     if analysis.fit.model.blocks:
-        notes.append(mode.note)
+        notes.append(RandomMode(random).note)
     if pairs:
         notes.append(
             f"Superiority is the chance that a rating with {', or that one with '.join(pairs)}. "

@@ -14,7 +14,7 @@ from clmpy.design.observations import Observations
 from clmpy.design.reading import extend
 from clmpy.design.terms import Formulas, Term
 from clmpy.errors import ClmError, check_choice
-from clmpy.inference.terms import ModelTerm, Refits, chosen_statistic, including, without
+from clmpy.inference.terms import ModelTerm, Refits, Statistic, chosen_statistic, including, without
 from clmpy.inference.tests import Test, attempted, require_likelihood, tabulated
 from clmpy.numerics.arrays import Floats
 from clmpy.report.tables import Table
@@ -45,13 +45,15 @@ def on_observations(analysis: Analysis, observations: Observations) -> Analysis:
     return analysis.reanalyse(make_design(observations, analysis.formulas))
 
 
-def drop_one(analysis: Analysis, test: str | None) -> pd.DataFrame:
+def drop_one(analysis: Analysis, test: str | Statistic | None) -> pd.DataFrame:
     """Test each term that can be dropped."""
     changes = [ModelTerm("location", term) for term in droppable(analysis.formulas)]
     return _single_changes(analysis, changes, test, "Dropping one term", add=False)
 
 
-def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.DataFrame:
+def add_one(
+    analysis: Analysis, scope: Sequence[Term], test: str | Statistic | None
+) -> pd.DataFrame:
     """Test each term that can be added."""
     changes = [ModelTerm("location", term) for term in addable(analysis.formulas, scope)]
     if not changes:
@@ -59,7 +61,7 @@ def add_one(analysis: Analysis, scope: Sequence[Term], test: str | None) -> pd.D
     return _single_changes(analysis, changes, test, "Adding one term", add=True)
 
 
-def nominal_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
+def nominal_test(analysis: Analysis, test: str | Statistic | None) -> pd.DataFrame:
     """Let each location or scale term act on each threshold separately."""
     formulas, thresholds = analysis.formulas, analysis.fit.model.thresholds
     limit = MAX_MIXED_NOMINAL_LEVELS if formulas.groups else MAX_NOMINAL_LEVELS
@@ -85,7 +87,7 @@ def _check_nominal_size(analysis: Analysis, formulas: Formulas) -> None:
         )
 
 
-def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
+def scale_test(analysis: Analysis, test: str | Statistic | None) -> pd.DataFrame:
     """Let each location term act on the scale too."""
     formulas = analysis.formulas
     terms = [term for term in formulas.location.terms if term not in formulas.scale.terms]
@@ -94,7 +96,12 @@ def scale_test(analysis: Analysis, test: str | None) -> pd.DataFrame:
 
 
 def _single_changes(
-    analysis: Analysis, changes: Sequence[ModelTerm], test: str | None, title: str, *, add: bool
+    analysis: Analysis,
+    changes: Sequence[ModelTerm],
+    test: str | Statistic | None,
+    title: str,
+    *,
+    add: bool,
 ) -> pd.DataFrame:
     """Test each term by adding it, or else by dropping it."""
     statistic, refits = chosen_statistic(analysis, test), Refits(analysis)

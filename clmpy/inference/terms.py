@@ -76,8 +76,10 @@ STATISTICS = {
 }
 
 
-def chosen_statistic(analysis: Analysis, test: str | None) -> Statistic:
+def chosen_statistic(analysis: Analysis, test: str | Statistic | None) -> Statistic:
     """Read `test=`; None means likelihood ratios unless the covariance is robust."""
+    if isinstance(test, Statistic):
+        return test
     if test is None:
         test = "LR" if analysis.fit.options.cov_type == "nonrobust" else "Wald"
     check_choice("test", test, STATISTICS)
@@ -152,7 +154,7 @@ def set_aside(formulas: Formulas, placed: ModelTerm, kind: int) -> list[Term]:
     return [other for other in terms if other.contains(placed.term)]
 
 
-def term_table(analysis: Analysis, kind: int, test: str | None) -> pd.DataFrame:
+def term_table(analysis: Analysis, kind: int, test: str | Statistic | None) -> pd.DataFrame:
     """Test every term."""
     check_choice("type", kind, [1, 2, 3])
     statistic, formulas = chosen_statistic(analysis, test), analysis.formulas
@@ -233,14 +235,28 @@ def _absorbs_constant(analysis: Analysis, part: str) -> bool:
 
 
 def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
-    """Test all the equations jointly; naming terms says that their coefficients are zero."""
+    """Test all the equations jointly."""
+    fit, (label, matrix, value, notes) = analysis.fit, read_hypothesis(analysis, hypothesis)
+    table = tabulated({label: wald(analysis, matrix, value)}, fit)
+    if len(matrix) == 1:
+        error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
+        table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)
+        table.insert(1, "std_error", error if fit.determines(matrix)[0] else np.nan)
+    return Table.of(table, "Wald test", [wald_note(analysis), *notes])
+
+
+def read_hypothesis(analysis: Analysis, hypothesis: Any) -> tuple[str, Floats, Floats, list[str]]:
+    """Return a label, the independent equations R @ estimates = q as R and q, and notes.
+
+    Naming terms says that their coefficients are zero.
+    """
     fit, parameters = analysis.fit, analysis.parameters
     names, aliased = parameters.names[parameters.fixed], fit.aliased
     texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     written = isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)
     label = ", ".join(texts) if written else "hypothesis"
     terms = {placed.name: placed for placed in model_terms(analysis.formulas)}
-    notes = [wald_note(analysis)]
+    notes = []
     if written and texts and all(text.strip() in terms for text in texts):
         named = [terms[text.strip()] for text in texts]
         places = [j for placed in named for j in parameters.of_term(*placed)]
@@ -270,10 +286,4 @@ def wald_test(analysis: Analysis, hypothesis: Any) -> pd.DataFrame:
         > independent.sum()
     ):
         raise ClmError("The equations of the hypothesis contradict one another.")
-    matrix, value = matrix[independent], value[independent]
-    table = tabulated({label: wald(analysis, matrix, value)}, fit)
-    if len(matrix) == 1:
-        error = np.sqrt(matrix[0] @ fit.reported_covariance.times(matrix[0]))
-        table.insert(0, "estimate", matrix @ np.nan_to_num(fit.estimates) - value)
-        table.insert(1, "std_error", error if fit.determines(matrix)[0] else np.nan)
-    return Table.of(table, "Wald test", notes)
+    return label, matrix[independent], value[independent], notes

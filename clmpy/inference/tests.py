@@ -40,7 +40,8 @@ class Test(NamedTuple):
 
 def tabulated(tests: Mapping[str, Test], *fits: Fit) -> pd.DataFrame:
     """Return a row for each test, with `den_df` and `inflation` if a fit has a reference."""
-    adjusted = ["den_df", "inflation"] * any(fit.is_corrected for fit in fits)
+    has_df = any(test.den_df > 0 for test in tests.values())
+    adjusted = ["den_df", "inflation"] * (has_df or any(fit.is_corrected for fit in fits))
     names = ["df", "statistic", *adjusted, "p_value", "note"]
     columns = {name: [getattr(test, name) for test in tests.values()] for name in names}
     return pd.DataFrame(columns, list(tests))
@@ -158,8 +159,13 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
 
 def wald_between(analysis: Analysis, smaller: Design, larger: Design) -> Test:
     """Test that the fit has nothing in what one design spans beyond another."""
+    return wald(analysis, restrictions_between(analysis, smaller, larger))
+
+
+def restrictions_between(analysis: Analysis, smaller: Design, larger: Design) -> Floats:
+    """Return the matrix of the hypothesis that `wald_between` tests."""
     designs = smaller.beside(larger, analysis.design, threads=analysis.fit.options.control.threads)
-    return wald(analysis, _restrictions(analysis.fit, designs))
+    return _restrictions(analysis.fit, designs)
 
 
 def wald_note(analysis: Analysis) -> str:

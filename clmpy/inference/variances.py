@@ -29,16 +29,16 @@ def covariances(analysis: Analysis) -> dict[str, pd.DataFrame]:
     return result
 
 
-def variance_table(analysis: Analysis) -> pd.DataFrame:
+def variance_table(analysis: Analysis, estimates: Floats | None = None) -> pd.DataFrame:
     """Tabulate variances, sds and correlations by group and term."""
     index = pd.MultiIndex.from_tuples(analysis.design.effects, names=["group", "term"])
-    return pd.DataFrame(variance_columns(analysis), index)
+    return pd.DataFrame(variance_columns(analysis, estimates), index)
 
 
-def variance_columns(analysis: Analysis) -> dict[str, Floats]:
+def variance_columns(analysis: Analysis, estimates: Floats | None = None) -> dict[str, Floats]:
     """Return each random effect's variance and sd, and its correlation with each earlier one."""
     fit, effects = analysis.fit, analysis.design.effects
-    lower = fit.full_model.cov_factor(fit.estimates)
+    lower = fit.full_model.cov_factor(fit.estimates if estimates is None else estimates)
     sd = lower.diagonal()
     columns = {"variance": sd**2, "sd": sd}
     for row, column in zip(*fit.model.cov_entries, strict=True):

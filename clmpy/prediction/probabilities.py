@@ -198,6 +198,13 @@ def _score_weights(scores: Floats) -> Floats:
     return -np.diff(scores, append=scores[-1])
 
 
+def value_range(which: str, scores: Any) -> tuple[float, float]:
+    """Return a quantity's least and greatest value. Limits within a finite range use its logit."""
+    if which == "latent":
+        return -np.inf, np.inf
+    return (scores.min(), scores.max()) if which == "mean" else (0.0, 1.0)
+
+
 def limits(
     at: Linearised,
     which: str,
@@ -212,12 +219,11 @@ def limits(
     What the data do not determine has no standard error, and limits that span its whole range.
     """
     error = np.sqrt(at.variance(tangents) + extra_variance)
+    low, high = value_range(which, scores)
     if which == "latent":
         flat = at.undetermined(tangents, at.unit)
         lower, upper = value - z * error, value + z * error
-        low, high = -np.inf, np.inf
     else:
-        low, high = (scores.min(), scores.max()) if which == "mean" else (0.0, 1.0)
         below, above = np.maximum(value - low, 0), np.maximum(high - value, 0)
         slope = below * above / (high - low)
         flat = at.undetermined(tangents, slope)

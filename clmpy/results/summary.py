@@ -11,6 +11,7 @@ from clmpy.errors import quote
 from clmpy.inference.estimates import null_distribution, wald_limits, z_values
 from clmpy.inference.variances import variance_columns
 from clmpy.mixed.rules import Laplace
+from clmpy.numerics.arrays import Floats
 from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import number
 from clmpy.results.notes import warnings_of
@@ -42,15 +43,17 @@ def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary
     """Assemble the summary."""
     mixed = bool(analysis.fit.model.blocks)
     null = null_distribution(analysis)
-    grids = [_coefficients(analysis, null, alpha)]
+    fit, limits = analysis.fit, wald_limits(analysis, null, alpha)
+    figures = np.array([fit.estimates, fit.standard_errors, z_values(analysis), *limits]).T
+    grids = [coefficient_grid(analysis, figures, null, alpha)]
     if mixed:
-        grids.append(_variances(analysis))
-    signs = _signs(analysis)
+        grids.append(variance_grid(analysis, fit.estimates))
+    signs = sign_note(analysis)
     notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes]
     notes += [*_reference_notes(analysis, null), signs]
     title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
-    return Summary(Document(title, list(_facts(analysis)), grids, notes))
+    return Summary(Document(title, list(model_facts(analysis)), grids, notes))
 
 
 def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str]:
@@ -60,7 +63,7 @@ def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str
             yield f"{quote(analysis.parameters.names[j] for j in untested)}: {reference.no_test}"
 
 
-def _signs(analysis: Analysis) -> str:
+def sign_note(analysis: Analysis) -> str:
     """State the direction of positive effects, which depends on the order of the levels."""
     up, down = {
         "higher": ("raises ratings", "lowers ratings"),
@@ -71,7 +74,8 @@ def _signs(analysis: Analysis) -> str:
     return f"A positive location effect {up}." + (nominal if analysis.formulas.nominal else "")
 
 
-def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
+def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    """Yield the labelled facts above the tables."""
     fit, formulas, seen = analysis.fit, analysis.formulas, analysis.design.observations
     options, labels = fit.options, seen.response.labels
     yield "Formula", str(formulas)
@@ -114,12 +118,15 @@ def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     yield "Converged", "yes" if fit.converged else "NO"
 
 
-def _coefficients(analysis: Analysis, null: NullDistribution, alpha: float) -> Grid:
-    fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
-    limits, df = wald_limits(analysis, null, alpha), null.columns().get("den_df")
-    figures = np.array([fit.estimates, fit.standard_errors, z, *limits]).T
+def coefficient_grid(
+    analysis: Analysis, figures: Floats, null: NullDistribution, alpha: float
+) -> Grid:
+    """Lay out each parameter's estimate, standard error, statistic and two limits."""
+    fit, parameters, z = analysis.fit, analysis.parameters, figures[:, 2]
+    df, fmi = map(null.columns().get, ("den_df", "fmi"))
     test = ["z", "P>|z|"] if df is None else ["t", "df", "P>|t|"]
     header = ["", "coef", "std err", *test, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    header += [] if fmi is None else ["fmi"]
     sections: dict[str, list[int]] = {role: [] for role in _SECTIONS}
     for j, role in enumerate(parameters.roles[parameters.fixed].tolist()):
         sections[role].append(j)
@@ -145,13 +152,15 @@ def _coefficients(analysis: Analysis, null: NullDistribution, alpha: float) -> G
                     number(p, "p_value"),
                     number(lower),
                     number(upper),
+                    *([] if fmi is None else [number(fmi[j], "statistic")]),
                 ]
             )
     return Grid(header, rows, [True] + [False] * (len(header) - 1))
 
 
-def _variances(analysis: Analysis) -> Grid:
-    columns = variance_columns(analysis)
+def variance_grid(analysis: Analysis, estimates: Floats) -> Grid:
+    """Lay out the variance components."""
+    columns = variance_columns(analysis, estimates)
     rows = [
         [*effect, *(number(values[k]) for values in columns.values())]
         for k, effect in enumerate(analysis.design.effects)
