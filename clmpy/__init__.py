@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from clmpy import datasets, links
 from clmpy.api import anova, bootstrap_anova, clm, clmm
+from clmpy.design.survey import Survey
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
 from clmpy.fitting.control import Control
 from clmpy.results.results import CLMMResult, CLMResult
@@ -27,6 +28,7 @@ __all__ = [
     "ConvergenceWarning",
     "LikelihoodCurves",
     "MarginalMeans",
+    "Survey",
     "anova",
     "bootstrap_anova",
     "clm",

@@ -17,6 +17,7 @@ from clmpy.fitting.fit import Fit
 from clmpy.fitting.problem import ModelOptions, Problem, ScaledProblem, check_size
 from clmpy.fitting.scaling import CollinearEffectsError
 from clmpy.fitting.starts import thresholds_only
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.fitting.warm_starts import projected
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Model
@@ -123,8 +124,15 @@ class Analysis:
         return "; ".join([str(self.formulas), *others])
 
     @property
+    def survey(self) -> SurveyDesign | None:
+        """The sampling design, if there are sampling weights."""
+        return self.design.survey
+
+    @property
     def nobs(self) -> float:
-        """The number of observations: the sum of the weights."""
+        """The number of observations: the sum of the frequencies, or a survey's number of rows."""
+        if self.survey:
+            return self.survey.n_rows
         return int(total) if (total := float(self.fit.level_counts.sum())).is_integer() else total
 
     @property
@@ -166,7 +174,8 @@ def analyse(
     _check_size(design, options)
     _check_groups(design)
     data = design.data(options.cov_type == "cluster", options.control.threads)
-    problem = Problem(data, len(design.observations.response.levels), options, design.blocks)
+    n_levels = len(design.observations.response.levels)
+    problem = Problem(data, n_levels, options, design.blocks, design.survey)
     try:
         return Analysis(design, estimate(problem, starter, errors))
     except CollinearEffectsError as error:

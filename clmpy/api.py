@@ -6,10 +6,11 @@ from typing import Any, Literal, cast
 import pandas as pd
 
 from clmpy.analysis import analyse, given_start
-from clmpy.arguments import callers_namespace, read_options
+from clmpy.arguments import callers_namespace, check_weight_type, read_options, read_weights
 from clmpy.design.design import make_design
 from clmpy.design.reading import read_data, read_formulas
 from clmpy.design.source import is_partitioned
+from clmpy.design.survey import Survey
 from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.links import Link
@@ -25,6 +26,8 @@ def clm(
     link: str | Link = "logit",
     threshold: str = "flexible",
     weights: Any = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
+    survey: Survey | None = None,
     levels: Sequence[Any] | None = None,
     guessing: bool | float | None = None,
     missing: str = "drop",
@@ -53,7 +56,12 @@ def clm(
     threshold : {"flexible", "equidistant", "symmetric", "symmetric2"}
         The structure of the thresholds. "symmetric2" is symmetric about zero.
     weights : str or array, optional
-        How many times each row counts. These are not survey-design weights.
+        How many times each row counts, or its sampling weight.
+    weight_type : {"frequency", "sampling"}, optional
+        By default whole weights are frequencies, and fractions are refused. Sampling weights,
+        such as inverse-probability weights, are a `Survey` of these weights and any `cluster`.
+    survey : Survey, optional
+        A sampling design, in place of `weights`, `weight_type` and `cluster`.
     levels : sequence, optional
         The response's levels, lowest first. Needed for text without a declared order.
     guessing : bool or float, optional
@@ -61,12 +69,13 @@ def clm(
     missing : {"drop", "raise"}
         What to do with a row that misses a value. The summary counts dropped rows.
     cov_type : {"nonrobust", "robust", "cluster"}, optional
-        By default "cluster" if `cluster` is given, and otherwise "nonrobust".
+        By default "cluster" if `cluster` is given, and otherwise "nonrobust". Sampling weights
+        always get the design's covariance.
     cluster : str or array, optional
         Each row's cluster, for a clustered sandwich covariance.
     small_sample : bool
-        Whether p-values and limits allow for few clusters or, in `clmm`, few groups. False gives
-        R's normal and χ² ones. Estimates, standard errors and statistics are the same either way.
+        Whether p-values and limits allow for few clusters, a survey's df or, in `clmm`, few groups.
+        False gives normal and χ² ones. Estimates, standard errors and statistics stay the same.
     start : array or dict, optional
         Starting values, in the order of `params` or by name.
     control : Control, optional
@@ -101,6 +110,8 @@ def clmm(
     link: str | Link = "logit",
     threshold: str = "flexible",
     weights: Any = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
+    survey: Survey | None = None,
     levels: Sequence[Any] | None = None,
     guessing: bool | float | None = None,
     missing: str = "drop",
@@ -122,6 +133,9 @@ def clmm(
         As in `clm`.
     weights : str or array, optional
         How many times each row counts within its groups.
+    weight_type, survey
+        As in `clm`, for nested groups. Sampling weights that are constant within the outermost
+        groups weight those groups; others that differ between groups need `Survey.group_weights`.
     cov_type, cluster
         As in `clm`. The independent units are the outermost groups, or coarser clusters.
     nAGQ : int, "auto" or "ep", optional
@@ -161,27 +175,29 @@ def _fit(
     scale: str | None,
     nominal: str | None,
     weights: Any,
+    survey: Any,
     levels: Any,
     missing: str,
     cluster: Any,
     start: Any,
     **settings: Any,
 ) -> CLMResult | CLMMResult:
-    options = read_options(clustered=cluster is not None, **settings)
+    reading = read_weights(weights, settings["weight_type"], cluster, survey)
+    clustered, surveyed = reading["cluster"] is not None, isinstance(reading["weights"], Survey)
+    options = read_options(clustered=clustered, surveyed=surveyed, **settings)
     random = read_formulas(formula, scale, nominal).location.random
     if random and not mixed:
         raise ClmError(f"clm takes no random terms such as {random[0]}. Use clmm.")
     if mixed and not random:
         raise ClmError("clmm needs a random term such as (1 | judge). Without one, use clm.")
     texts = formula, scale, nominal
-    reading = {"weights": weights, "cluster": cluster, "levels": levels, "missing": missing}
     read = read_data
     if is_partitioned(data):
         from clmpy.partitioned.observations import read_frame  # on use: it needs Dask
 
         read = read_frame
-    formulas, observations = read(texts, data, namespace, **reading)
-    design = make_design(observations, formulas)
+    formulas, observations = read(texts, data, namespace, levels=levels, missing=missing, **reading)
+    design = make_design(check_weight_type(observations, options), formulas)
     return result_of(
         analyse(design, options, None if start is None else given_start(design, start))
     )

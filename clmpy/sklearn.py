@@ -130,6 +130,7 @@ class CumulativeLinkClassifier(ClassifierMixin, BaseEstimator):
                 f"{Variable.column(name)} ~ .",
                 pd.concat([columns, pd.Series(class_labels[codes], name=name)], axis=1),
                 weights=sample_weight,
+                weight_type="frequency",
                 missing="raise",
                 **self.get_params(deep=False) | {"levels": levels},
             )
@@ -232,7 +233,14 @@ def _check_order(X: Floats, codes: np.ndarray, weights: Floats | None) -> None:
     def log_probabilities(levels: np.ndarray, scale: str | None = None) -> Floats:
         with warnings.catch_warnings():  # under separation the likelihood still holds
             warnings.simplefilter("ignore", ClmWarning)
-            fit = clm("y ~ . - score", data, scale=scale, weights=weights, levels=[*levels])
+            fit = clm(
+                "y ~ . - score",
+                data,
+                scale=scale,
+                weights=weights,
+                weight_type="frequency",
+                levels=[*levels],
+            )
         return np.log(fit.fittedvalues.to_numpy().clip(1e-300))
 
     given, other = np.arange(classes.size), log_probabilities(order)

@@ -10,9 +10,11 @@ import numpy as np
 from clmpy.design.coding import Coding, make_coding
 from clmpy.design.columns import Column, Factor, as_numbers
 from clmpy.design.observations import Observations, RemoteObservations
+from clmpy.design.sampling import survey_design, with_level_weights
 from clmpy.design.terms import Formulas, Side, Variable
 from clmpy.errors import ClmError
 from clmpy.fitting.data import Data, InMemory, Result, SideBySide
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.model import Block
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Codes, Floats
@@ -61,6 +63,16 @@ class Design:
         groups = np.array([group.codes for group in self.groups], dtype=np.int32)
         return self.encode(seen.predictors, groups, seen.level, seen.weights, view=seen.view)
 
+    @property
+    def survey(self) -> SurveyDesign | None:
+        """The sampling design, if there are sampling weights."""
+        seen, groups = self.observations, tuple(self.formulas.groups)
+        if not seen.examples.sample.survey:
+            return None
+        if groups not in seen.survey_designs:
+            seen.survey_designs[groups] = survey_design(seen, groups)
+        return seen.survey_designs[groups]
+
     def map(self, function: Callable[["Design"], Result], whole: bool = False) -> list[Result]:
         """Apply a function to batches in memory; with `whole`, no group is split between two."""
         if isinstance(self.observations, RemoteObservations):
@@ -72,6 +84,8 @@ class Design:
         seen = self.observations
         if isinstance(seen, RemoteObservations):
             return seen.data(self, clustered)
+        if seen.sample.survey and self.blocks:
+            return InMemory(with_level_weights(self.rows, seen, self.formulas.groups), threads)
         cluster = seen.cluster if clustered else None
         return InMemory(
             replace(self.rows, cluster=cluster.codes) if cluster else self.rows, threads
@@ -126,7 +140,12 @@ class Design:
 
 
 def _count_groups(design: Design) -> list[tuple[int, int]]:
-    sizes = (np.bincount(group.codes, design.observations.weights) for group in design.groups)
+    seen = design.observations
+    counts = seen.weights
+    if seen.sample.survey and seen.sample.weights is not None:  # each row is one observation
+        counts = np.sign(seen.sample.weights)
+        counts = counts if seen.row_of is None else np.bincount(seen.row_of, counts)
+    sizes = (np.bincount(group.codes, counts) for group in design.groups)
     return [(int(np.count_nonzero(size)), int(np.count_nonzero(size == 1))) for size in sizes]
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from clmpy.design.suspect_levels import misspelling_warning
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError, NotInMemoryError
 from clmpy.fitting.data import Data, SideBySide
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.numerics.unlocked import cached_property
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _COLLAPSE_FROM = 300  # rows
 _PEEK = 256
+_FEWEST_SAMPLED, _LARGE_WEIGHT = 100, 10  # rows, and their mean weight
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,45 @@ class Observations:
     @property
     def n_dropped(self) -> int:
         """The number of rows that were left out for a missing value."""
-        return self.examples.sample.n_dropped
+        sample = self.examples.sample
+        return sample.n_dropped - sample.n_outside
+
+    @property
+    def weighting(self) -> dict[str, Any]:
+        """The weights and clusters, by name if they have one, as the caller could give them."""
+        sample = self.sample
+        return {
+            "weights": sample.weights,
+            "cluster": sample.cluster and sample.cluster.codes,
+        } | sample.named
+
+    @property
+    def has_fractional_weights(self) -> bool:
+        """Whether some weights are not whole numbers."""
+        return self.sample.weights is not None and is_fractional(self.sample.weights)
+
+    @property
+    def weights_look_sampled(self) -> bool:
+        """Whether the weights are large, and yet the rows are no table of counts.
+
+        A full table has as many rows at each response level. One that omits its empty cells has
+        no repeated row, and several rows for each combination of the predictors.
+        """
+        weights = self.sample.weights
+        if weights is None or weights.size < _FEWEST_SAMPLED or weights.mean() < _LARGE_WEIGHT:
+            return False
+        counts = np.bincount(self.level if self.row_of is None else self.level[self.row_of])
+        if not np.ptp(counts[counts > 0]):
+            return False
+        columns = [*self.predictors.values(), *self.labels.values(), *filter(None, [self.cluster])]
+        cells, rows = (distinct_rows(key)[1].size for key in (columns, [*columns, self.level]))
+        return rows < weights.size or cells > 0.75 * rows
+
+    def with_warning(self, text: str) -> "Observations":
+        """Add a warning."""
+        result = copy(self)
+        vars(result)["warnings"] = (*self.warnings, text)
+        return result
 
     def extent(self, variable: Variable) -> Extent | None:
         """Return the range and mean of a predictor, or None for a factor."""
@@ -76,6 +117,11 @@ class Observations:
     @cached_property
     def group_counts(self) -> dict[Term, tuple[int, int]]:
         """What `Design.count_groups` has found so far, which refits need not find again."""
+        return {}
+
+    @cached_property
+    def survey_designs(self) -> dict[tuple[Term, ...], SurveyDesign]:
+        """The same for `Design.survey`, by the grouping factors."""
         return {}
 
 
@@ -133,6 +179,11 @@ class RemoteObservations(Observations, ABC):
         any_rows: bool,
     ) -> Observations:
         """Observe other formulas on the same rows, or with `any_rows` on all of other data."""
+
+
+def is_fractional(weights: Floats) -> bool:
+    """Return whether some weights are not whole numbers, beyond rounding error."""
+    return bool((np.abs(weights - weights.round()) > 1e-9 * weights).any())
 
 
 def evaluate(

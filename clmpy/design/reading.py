@@ -9,6 +9,7 @@ from clmpy.design.formula import has_dot, parse_formula, parse_side
 from clmpy.design.observations import Observations, RemoteObservations, observe
 from clmpy.design.sample import Sample, find_gaps, read_sample
 from clmpy.design.source import Source
+from clmpy.design.survey import Survey, has_arrays, named_columns
 from clmpy.design.terms import Formulas, Side, Term, Variable
 from clmpy.errors import ClmError, suggest
 
@@ -82,7 +83,7 @@ def read_names(
         # A dot is every column that has no other job.
         jobs = [formulas.response, *formulas.location.offsets, *_group_variables(formulas)]
         taken = source_columns(jobs, _resolve(jobs, {}, source.names, namespace, len(source.index)))
-        taken += [name for name in arguments if isinstance(name, str)]
+        taken += [name for argument in arguments for name in named_columns(argument)]
         rest = Side(tuple(Term.of([Variable.column(n)]) for n in source.names if n not in taken))
         formulas = _parsed(*texts, Formulas(formulas.response, rest, rest, rest))
     for variable in _subtracted(formulas):
@@ -145,9 +146,22 @@ def observe_again(
     if isinstance(known, RemoteObservations):
         return known.read_again(formulas, data, namespace, changes, any_rows=True)
     sample = known.sample
-    if data is None or _is_same_data(sample, source := Source(data)):
+    if data is None:
         return extend(known, formulas, data, namespace, refresh=True, **changes)
-    arguments = sample.named | changes
+    source, arguments = Source(data), sample.named | changes
+    same = _is_same_data(sample, source)
+    if sample.survey and "weights" not in changes:
+        arguments["weights"] = sample.survey.given
+        if has_arrays(sample.survey.given) and not same:
+            raise ClmError(
+                "data= differs from the fit's data, whose survey design came as arrays. Pass "
+                "weights= or survey= again."
+            )
+    # A survey's design depends on all the rows, so it is read again from any frame that has it.
+    survey = arguments.get("weights")
+    offered = {*sample.columns, *named_columns(survey)} <= source.names.keys()
+    if same and not (isinstance(survey, Survey) and offered):
+        return extend(known, formulas, data, namespace, refresh=True, **changes)
     for role in ("weights", "cluster"):
         if role not in arguments and getattr(sample, role) is not None:
             raise ClmError(
@@ -185,6 +199,8 @@ def _is_same_data(sample: Sample, source: Source) -> bool:
     offered = [name for name in names if name in source.names]
     if len(offered) < len(names):  # only some columns, to go with those that the fit holds
         return not offered or len(source.index) <= len(sample) + sample.n_dropped
+    if sample.survey:
+        return len(source.index) == len(sample) + sample.n_dropped
     gaps = find_gaps((name, source.column(name)) for name in names)
     return len(source.index) - (0 if gaps is None else gaps.sum()) == len(sample)
 

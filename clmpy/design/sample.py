@@ -9,7 +9,8 @@ import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, take
 from clmpy.design.source import Source, positions, shape_of
-from clmpy.errors import ClmError, check_choice, quote
+from clmpy.design.survey import Survey, SurveyColumns, checked_weights, named_columns
+from clmpy.errors import ClmError, check_choice
 from clmpy.numerics.arrays import Floats, Indices, Mask
 
 
@@ -40,11 +41,13 @@ class Sample:
     weights: Floats | None
     cluster: Factor | None
     kept: Indices | None  # positions in the caller's data, if rows were dropped
-    n_dropped: int
+    n_dropped: int  # with those outside a survey's domain
     named: dict[str, str]  # the columns that weights= and cluster= named, if they did
     policy: str  # for missing values
     block: FloatBlock
     tallies: Mapping[str, Mapping[Any, int]] | None = None  # of labels, if these rows are examples
+    survey: SurveyColumns | None = None
+    n_outside: int = 0  # the rows outside its domain
 
     def __len__(self) -> int:
         return len(self.index)
@@ -54,7 +57,11 @@ class Sample:
     ) -> "Sample":
         """Read columns, weights or clusters for these same rows; none may be missing there."""
         changes: dict[str, Any] = dict.fromkeys(arguments)
-        if (weights := arguments.get("weights")) is not None:
+        if "weights" in arguments:
+            changes["survey"] = None
+        if isinstance(weights := arguments.get("weights"), Survey):
+            changes |= self._surveyed(source, weights)
+        elif weights is not None:
             weights = as_numbers("weights", self._read(source, "weights", weights))
             changes["weights"] = _checked_weights("weights", weights)
         if (cluster := arguments.get("cluster")) is not None:
@@ -64,6 +71,22 @@ class Sample:
             block = self.block
         named = _column_names({**self.named, **arguments})
         return replace(self, columns=self.columns | read, named=named, block=block, **changes)
+
+    def _surveyed(self, source: Source | None, survey: Survey) -> dict[str, Any]:
+        """Read another design for these rows, which must be all that there are."""
+        if self.kept is not None or survey.domain is not None:
+            raise ClmError(
+                "A survey design also needs the rows that are left out of the fit. Pass the whole "
+                "frame as data=."
+            )
+        frame = pd.DataFrame(index=self.index)
+        for name in named_columns(survey):
+            column = self._read(source, name, name)
+            if isinstance(column, Factor):
+                column = np.array(column.levels, dtype=object)[column.codes]
+            frame[name] = column
+        read = read_sample(Source(frame), [], survey, None, "raise")
+        return {"weights": read.weights, "survey": read.survey}
 
     def _read(self, source: Source | None, name: str, values: Any) -> Column:
         if isinstance(values, str) and source is None:
@@ -81,6 +104,9 @@ class Sample:
 
     def _held(self, name: str) -> Column:
         held = {column: getattr(self, role) for role, column in self.named.items()} | self.columns
+        if self.survey and not self.survey.group_weights:
+            own = self.survey.required.items()
+            held = {k: c if self.kept is None else take(c, self.kept) for k, c in own} | held
         if name not in held:
             raise ClmError(f"The fit does not hold the column {name!r}. Pass the frame as data=.")
         return held[name]
@@ -115,14 +141,20 @@ class Sample:
 def read_sample(
     source: Source, names: Iterable[str], weights: Any, cluster: Any, policy: str
 ) -> Sample:
-    """Read the named columns, weights and clusters, and apply one mask of missing rows to all."""
+    """Read the named columns, weights and clusters, and apply one mask of missing rows to all.
+
+    `weights` may be a `Survey`. Its weights are scaled so that the positive ones have a mean of 1.
+    """
     check_choice("missing", policy, ["drop", "raise"])
     if not len(source.index):
         raise ClmError("The data have no rows.")
     columns = {name: source.column(name) for name in names}
     named = _column_names({"weights": weights, "cluster": cluster})
     extras: dict[str, Column] = {}
-    if weights is not None:
+    survey = SurveyColumns.read(source, weights) if isinstance(weights, Survey) else None
+    if survey:
+        extras, weights, weights_name = survey.required, survey.weights, survey.names["weights"]
+    elif weights is not None:
         weights_name = named.get("weights", "weights")
         extras[weights_name] = weights = as_numbers(
             weights_name, source.aligned("weights", weights)
@@ -132,8 +164,9 @@ def read_sample(
         extras[cluster_name] = cluster = as_factor(source.aligned("cluster", cluster))
 
     owned, block = _copied(columns, None)
-    gaps = find_gaps([*owned.items(), *extras.items()], policy)
-    kept = None if gaps is None else np.flatnonzero(~gaps)
+    kept = _usable_rows([*owned.items(), *extras.items()], survey, policy)
+    if survey and kept is not None and not survey.cluster:
+        survey = replace(survey, variables=owned)
     index = source.index if kept is None else source.index[kept]
     if kept is not None:
         owned, block = _copied(owned, kept)
@@ -142,7 +175,25 @@ def read_sample(
     if cluster is not None and kept is not None:
         cluster = take(cluster, kept)
     n_dropped = len(source.index) - len(index)
-    return Sample(owned, index, weights, cluster, kept, n_dropped, named, policy, block)
+    sample = Sample(owned, index, weights, cluster, kept, n_dropped, named, policy, block)
+    if not survey:
+        return sample
+    weights /= weights.max()  # so that equal weights become exactly 1
+    weights *= np.count_nonzero(weights) / weights.sum()
+    return replace(sample, survey=survey, n_outside=survey.n_outside)
+
+
+def _usable_rows(
+    columns: list[tuple[str, Column]], survey: SurveyColumns | None, policy: str
+) -> Indices | None:
+    """Return the complete rows within any domain, or None for all the rows."""
+    if not survey or not survey.n_outside:
+        gaps = find_gaps(columns, policy)
+        return None if gaps is None else np.flatnonzero(~gaps)
+    if not (inside := np.flatnonzero(survey.domain != 0)).size:
+        raise ClmError(f"The domain {survey.names['domain']!r} is False in every row.")
+    gaps = find_gaps(((name, take(column, inside)) for name, column in columns), policy)
+    return inside if gaps is None else inside[~gaps]
 
 
 def _column_names(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -189,11 +240,6 @@ def _owned(column: Column) -> Column:
 
 
 def _checked_weights(name: str, weights: Floats) -> Floats:
-    if (bad := weights[~((weights >= 0) & (weights < np.inf))]).size:
-        raise ClmError(
-            f"Weights count rows, so they must be finite and not negative, but {name!r} holds "
-            f"{quote(np.unique(bad).tolist())}. Correct or drop those rows."
-        )
-    if not weights.any():
+    if not checked_weights(name, weights).any():
         raise ClmError(f"Every weight in {name!r} is zero, so there is nothing to fit.")
     return weights

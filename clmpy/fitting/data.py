@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.fixed import FixedLikelihood
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
@@ -74,6 +75,12 @@ class Data(ABC):
     ) -> Callable[[Callable[[Any], Result]], list[Result]]:
         """Return a map over `build(rows, threads)` of each part, which only memory keeps."""
         return partial(_map_prepared, self, build)
+
+    def map_survey(
+        self, function: Callable[[Rows, SurveyDesign], Result], survey: SurveyDesign
+    ) -> list[Result]:
+        """Apply a function to parts that hold whole units, each with its share of the design."""
+        return [function(self.rows, survey)]
 
     def sum(self, function: Callable[[Rows], Floats]) -> Floats:
         """Add up a function's results over the batches."""

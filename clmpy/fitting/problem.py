@@ -10,6 +10,7 @@ from clmpy.errors import ClmError
 from clmpy.fitting.control import Control
 from clmpy.fitting.data import Data, InMemory
 from clmpy.fitting.scaling import Scaling
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.family import Family
 from clmpy.likelihood.model import Block, Model
 from clmpy.likelihood.rows import Rows
@@ -22,7 +23,7 @@ from clmpy.numerics.objective import Objective, Penalized, Penalty
 
 MAX_PARAMETERS, MAX_MIXED_PARAMETERS, MAX_STRUCTURED_LEVELS = 5_000, 2_000, 2_000
 
-CovType = Literal["nonrobust", "robust", "cluster"]
+CovType = Literal["nonrobust", "robust", "cluster", "survey"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class ModelOptions:
     cov_type: CovType = "nonrobust"
     control: Control = Control()
     small_sample: bool = False
+    weight_type: Literal["frequency", "sampling"] | None = None  # as the caller gave it
     fallback: Literal["merged", "exact"] | None = None  # replaces a solver that fell short
 
 
@@ -93,6 +95,7 @@ class Problem:
     n_levels: int  # used or not
     options: ModelOptions
     blocks: tuple[Block, ...] = ()
+    survey: SurveyDesign | None = None
 
     @classmethod
     def of(

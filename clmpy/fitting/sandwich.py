@@ -55,22 +55,29 @@ def sandwich(problem: ScaledProblem, x: Floats, bread: Covariance) -> tuple[Cova
         meats, counts = zip(
             *data.map_parts(partial(_unit_meat, model, problem.rule, x)), strict=True
         )
-        meat, n_units = sum(meats), sum(counts)
+        meat, n_units = np.sum(meats, axis=0), sum(counts)
         if n_units == 1:
             raise ClmError("There is only one cluster, and a clustered covariance needs many.")
     else:
         meat = data.sum(partial(_row_meat, model, x))
+    return from_meat(meat, bread), n_units
+
+
+def from_meat(meat: Floats, bread: Covariance) -> Covariance:
+    """Return bread × meat × bread."""
     values, vectors = np.linalg.eigh(meat)
-    return Covariance(bread.times(vectors * np.sqrt(np.maximum(values, 0))), bread.flat), n_units
+    return Covariance(bread.times(vectors * np.sqrt(np.maximum(values, 0))), bread.flat)
+
+
+def row_scores(model: Model, x: Floats, rows: Rows, multiplier: Floats) -> Floats:
+    """Return the (n, p) weighted scores of independent rows, each times its multiplier."""
+    each, by_row = np.arange(len(rows), dtype=np.int32), Conditional.at(model, rows, x)
+    return chain.gradient_by_group(model, rows, by_row.row_gradient(), each, len(rows), multiplier)
 
 
 def _row_meat(model: Model, x: Floats, rows: Rows) -> Floats:
     """Return Σ w s s′. A weight counts rows, so each of them has its own score."""
-    each, by_row = (
-        np.arange(len(rows), dtype=np.int32),
-        Conditional.at(model, rows, x).row_gradient(),
-    )
-    scores = chain.gradient_by_group(model, rows, by_row, each, len(rows), rows.weights**-0.5)
+    scores = row_scores(model, x, rows, rows.weights**-0.5)
     return scores.T @ scores
 
 

@@ -48,6 +48,22 @@ class PartitionedObservations(RemoteObservations):
         self.partitions = partitions.shuffled(formulas.groups)
         super().__init__(self._scan.examples)
 
+    @property
+    def weighting(self) -> dict[str, Any]:
+        """See `Observations.weighting`."""
+        reader = self.partitions.reader
+        return {"weights": reader.weights, "cluster": reader.cluster}
+
+    @property
+    def has_fractional_weights(self) -> bool:
+        """See `Observations.has_fractional_weights`."""
+        return self._scan.fractional
+
+    @property
+    def weights_look_sampled(self) -> bool:
+        """See `Observations.weights_look_sampled`."""
+        return False
+
     def extent(self, variable: Variable) -> Extent | None:
         """See `Observations.extent`."""
         return self._scan.extents.get(variable)

@@ -12,7 +12,7 @@ import pandas as pd
 from clmpy.design.columns import Extent, Factor, as_factor, as_numbers, infer_type, missing, take
 from clmpy.design.expressions import Expression
 from clmpy.design.limits import MAX_COLUMNS
-from clmpy.design.observations import Observations, distinct_rows, observe
+from clmpy.design.observations import Observations, distinct_rows, is_fractional, observe
 from clmpy.design.reading import source_columns
 from clmpy.design.sample import Sample, read_sample
 from clmpy.design.source import Source
@@ -33,6 +33,7 @@ class Scan(NamedTuple):
     checksum: int  # of the responses and weights
     level_counts: Floats  # the weight at each declared level
     extents: dict[Variable, Extent]  # of the numeric predictors
+    fractional: bool  # whether some weights are not whole numbers
 
 
 class _Summary(NamedTuple):
@@ -45,6 +46,7 @@ class _Summary(NamedTuple):
     responses: Counter[Any]  # the weight of each value
     tallies: dict[str, Counter[Any]]  # each text column's labels; empty if there are too many
     extents: dict[Variable, Extent]
+    fractional: bool = False
 
 
 def scan(partitions: Partitions, formulas: Formulas, levels: Any) -> Scan:
@@ -67,7 +69,7 @@ def scan(partitions: Partitions, formulas: Formulas, levels: Any) -> Scan:
     values = Factor(np.arange(len(total.responses), dtype=np.int32), [*total.responses])
     weights = np.array([*total.responses.values()], dtype=float)
     counts = np.bincount(reader.levels(examples, values), weights, len(examples.response.levels))
-    return Scan(examples, total.n_complete, total.checksum, counts, total.extents)
+    return Scan(examples, total.n_complete, total.checksum, counts, total.extents, total.fractional)
 
 
 def _combined(parts: Sequence[_Summary]) -> _Summary:
@@ -84,6 +86,7 @@ def _combined(parts: Sequence[_Summary]) -> _Summary:
         responses,
         _added([part.tallies for part in parts]),
         extents,
+        any(part.fractional for part in parts),
     )
 
 
@@ -157,7 +160,16 @@ def _scan_batch(reader: Reader, formulas: Formulas, frame: pd.DataFrame) -> _Sum
     sums = np.bincount(responses.codes, weights).tolist()
     by_value = Counter(dict(zip(responses.levels, sums, strict=True)))
     checksum = int(hashes.sum())
-    return _Summary([examples], len(frame), len(sample), checksum, by_value, tallies, extents)
+    return _Summary(
+        [examples],
+        len(frame),
+        len(sample),
+        checksum,
+        by_value,
+        tallies,
+        extents,
+        is_fractional(weights),
+    )
 
 
 def _tally(factor: Factor) -> Counter[Any]:

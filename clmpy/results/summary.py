@@ -8,6 +8,7 @@ import numpy as np
 
 from clmpy.analysis import Analysis
 from clmpy.errors import quote
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.inference.estimates import null_distribution, wald_limits, z_values
 from clmpy.inference.variances import variance_columns
 from clmpy.mixed.rules import Laplace
@@ -58,7 +59,8 @@ def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary
 
 def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str]:
     if (reference := analysis.fit.reference) is not None:
-        yield f"{reference.description} They divide t by the inflation that tidy() gives."
+        inflated = "" if analysis.survey else " They divide t by the inflation that tidy() gives."
+        yield reference.description + inflated
         if (untested := np.flatnonzero(null.noted("") != "")).size:
             yield f"{quote(analysis.parameters.names[j] for j in untested)}: {reference.no_test}"
 
@@ -111,11 +113,34 @@ def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
         "Covariance",
         options.cov_type + (f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""),
     )
-    yield "Log-likelihood", number(fit.loglik, "llf")
-    yield "AIC", number(analysis.aic, "aic")
-    yield "BIC", number(analysis.bic, "bic")
+    if analysis.survey:
+        yield from _survey_facts(analysis, analysis.survey)
+    else:
+        yield "Log-likelihood", number(fit.loglik, "llf")
+        yield "AIC", number(analysis.aic, "aic")
+        yield "BIC", number(analysis.bic, "bic")
     yield "Parameters", f"{fit.model.size:,}"
     yield "Converged", "yes" if fit.converged else "NO"
+
+
+def _survey_facts(analysis: Analysis, design: SurveyDesign) -> Iterator[tuple[str, str]]:
+    sample = analysis.design.observations.examples.sample
+    assert sample.survey
+    names = {role: "array" if name == role else name for role, name in sample.survey.names.items()}
+    yield "Sampling weights", names["weights"]
+    for factor in sample.survey.group_weights:
+        yield f"Weights of {factor}", names[f"group_weights[{factor}]"]
+    if "domain" in names:
+        yield "Rows outside domain", f"{sample.n_outside:,}"
+    if design.replicates is not None:
+        yield "Replicates", f"{len(design.replicates):,}"
+    else:
+        lonely = np.count_nonzero((design.sizes == 1) & (design.fractions < 1))
+        yield "Strata", f"{np.count_nonzero(design.sizes):,}" + f" ({lonely} lonely)" * bool(lonely)
+        kind = names.get("cluster", "groups" if design.clustered else "rows")
+        yield "First-stage units", f"{design.sizes.sum():,} ({kind})"
+        yield "Finite population", names.get("fpc", "no")
+    yield "Design df", f"{design.df:,}"
 
 
 def coefficient_grid(

@@ -201,6 +201,7 @@ def _fit_counts(counts: Counts, unequal_variance: bool) -> ProbitFit:
             scale=scale,
             link="probit",
             weights=weights,
+            weight_type="frequency",
             levels=counts.labels,
         )
     return ProbitFit(fit._analysis)

@@ -1,0 +1,126 @@
+"""The covariance under a survey design: by linearisation (Binder 1983), or from replicate weights.
+
+With t the total of the weighted scores in a first-stage unit, and n units in a stratum, the
+linearised covariance is A⁻¹ [Σ (1 - f) n / (n - 1) Σ (t - t̄)(t - t̄)′] A⁻¹, summed over strata.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from clmpy.errors import ClmError
+from clmpy.fitting.data import InMemory
+from clmpy.fitting.diagnosis import diagnose
+from clmpy.fitting.fit import Fit
+from clmpy.fitting.reference import Adjustment, Reference
+from clmpy.fitting.sandwich import from_meat, row_scores, score_function
+from clmpy.fitting.search import search
+from clmpy.fitting.survey_design import SurveyDesign
+from clmpy.likelihood.model import Model
+from clmpy.likelihood.rows import Rows
+from clmpy.mixed.rules import Rule
+from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.information import Covariance
+from clmpy.numerics.newton import OptimizerOptions
+from clmpy.numerics.threads import BATCH_ROWS, even_slices
+
+
+@dataclass(frozen=True)
+class DesignReference(Reference):
+    """t and F on the design's degrees of freedom, less one for each location column."""
+
+    den_df: float
+
+    description = "Tests and limits use the design's df, less the number of location columns."
+    no_test = "The design has too few first-stage units for a test. Drop terms."
+
+    def each(self, gradients: Floats) -> Adjustment:
+        """See `Reference.each`."""
+        return Adjustment(*(np.full(len(gradients), part) for part in self.joint(gradients)))
+
+    def joint(self, gradients: Floats) -> Adjustment:
+        """See `Reference.joint`."""
+        return Adjustment(*np.array([1.0, self.den_df] if self.den_df > 0 else [np.nan, np.nan]))
+
+
+def survey_covariance(fit: Fit, survey: SurveyDesign) -> Covariance:
+    """Return the design-based covariance of the internal parameters."""
+    if survey.replicates is not None:
+        return _from_replicates(fit, survey.of_weighted_rows())
+    parts = fit.scaled_data.map_survey(partial(_moments, fit.model, fit.rule, fit.x), survey)
+    products, totals = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+    # A lonely unit is centred at the mean of all the units, which is zero at the maximum.
+    centring = np.where(survey.sizes > 1, survey.factors / survey.sizes, 0)
+    return from_meat(products - (totals.T * centring) @ totals, fit.model_covariance)
+
+
+def _moments(
+    model: Model, rule: Rule | None, x: Floats, rows: Rows, survey: SurveyDesign
+) -> tuple[Floats, Floats]:
+    """Return Σ factor × t t′ over whole units, and the (strata, p) sums of t."""
+    survey = survey.of_weighted_rows()
+    stratum, factors = survey.stratum, survey.factors
+    if survey.clustered:
+        scores = _totals(model, rule, x, rows, survey, survey.unit, stratum.size)
+        totals = np.column_stack([np.bincount(stratum, line, factors.size) for line in scores.T])
+        return (scores.T * factors[stratum]) @ scores, totals
+    stratum = stratum.take(survey.unit)
+    squares = survey.by_row(factors.take(stratum) * survey.weights**2)
+    multiplier, products = np.sqrt(squares) / rows.weights, np.zeros((x.size, x.size))
+    for part in even_slices(len(rows), BATCH_ROWS):
+        scores = row_scores(model, x, rows.take(part), multiplier[part])
+        products += scores.T @ scores
+    return products, _totals(model, rule, x, rows, survey, stratum, factors.size)
+
+
+def _totals(
+    model: Model,
+    rule: Rule | None,
+    x: Floats,
+    rows: Rows,
+    survey: SurveyDesign,
+    codes: Codes,
+    count: int,
+) -> Floats:
+    """Sum the weighted scores into (count, p), by a code for each sampled row."""
+    if survey.row is not None and not rule:  # a merged row may have members in several units
+        from scipy.sparse import coo_array  # on use: it is slow to load
+
+        members = coo_array((survey.weights, (codes, survey.row)), (count, len(rows)))
+        return members @ row_scores(model, x, rows, 1 / rows.weights)
+    if survey.row is not None:
+        codes, members = np.empty(len(rows), dtype=np.int32), codes
+        codes[survey.row] = members
+    scores = score_function(model, rule, rows, codes)(x)
+    return np.pad(scores, [(0, count - len(scores)), (0, 0)])
+
+
+def _from_replicates(fit: Fit, survey: SurveyDesign) -> Covariance:
+    """Refit under each replicate's weights, and sum the squares about the replicates' mean."""
+    assert survey.replicates is not None
+    rows, control = fit.scaled_rows, fit.options.control
+    options = OptimizerOptions(control.tolerance * 1e-2, control.max_iterations)
+    full, estimates = survey.by_row(survey.weights), []
+    for number, weights in enumerate(survey.replicates, 1):
+        ratio = survey.by_row(weights) / full
+        own = replace(rows, weights=rows.weights * ratio)
+        if fit.grouping:
+            by_group = (
+                np.ones(rows.groups.shape) if own.group_weights is None else own.group_weights
+            )
+            own = replace(own, group_weights=by_group.copy())
+            own.group_weights[fit.grouping.outermost] *= ratio  # type: ignore[index]
+        data = InMemory(own.weighted(), control.threads)
+        problem = replace(fit.scaled, data=data, counts=data.level_counts(fit.scaled.counts.size))
+        with np.errstate(all="ignore"):
+            result = search(problem, options, 1, fit.x)[0] if ratio.any() else None
+            found = result and diagnose(problem, result, False)
+        if not found or (fit.converged and found.status != "converged"):
+            raise ClmError(
+                f"The model cannot be estimated under replicate {number}, whose weights probably "
+                "leave out a rare level of the response or of a factor. Merge the rare levels."
+            )
+        estimates.append(found.x)
+    deviations = (estimates - np.mean(estimates, axis=0)).T * np.sqrt(survey.scale)
+    return Covariance(deviations, fit.model_covariance.flat)
