@@ -45,7 +45,9 @@ def test_a_weighted_row_gets_as_many_answers_and_fractions_are_refused():
     assert answers.index.equals(HOUSING.index.repeat(HOUSING["Freq"]))
     assert answers.equals(fit.simulate(2, seed=0))
     assert len(fit.residuals()) == 1681
-    fractional = clm("income ~ year", datasets.load_income(), weights="pct")
+    fractional = clm(
+        "income ~ year", datasets.load_income(), weights="pct", weight_type="frequency"
+    )
     for method in (fractional.simulate, fractional.bootstrap, fractional.residuals):
         with pytest.raises(ClmError, match="whole numbers"):
             method()

@@ -61,7 +61,11 @@ class Case:
             name: getattr(self, name)
             for name in ("scale", "nominal", "link", "threshold", "guessing")
         }
-        options |= {"weights": "w", "levels": range(1, self.n_levels + 1)}
+        options |= {
+            "weights": "w",
+            "weight_type": "frequency",
+            "levels": range(1, self.n_levels + 1),
+        }
         options |= {"control": clmpy.Control(progress=False)}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
