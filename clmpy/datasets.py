@@ -60,7 +60,7 @@ def load_income() -> pd.DataFrame:
     -------
     DataFrame
         14 rows: `year`, the ordered class `income` in thousands of dollars, and the percentage
-        `pct`. As weights, percentages give valid estimates but meaningless standard errors.
+        `pct`. With weight_type="frequency" they give valid estimates, but no valid errors.
     """
     classes = ["0-3", "3-5", "5-7", "7-10", "10-12", "12-15", "15+"]
     return _load("income", "income", year=None, income=classes)

@@ -64,7 +64,7 @@ def fit(case, **changes):
     import clmpy
 
     function = partial(clmpy.clmm, nAGQ=1) if "|" in case["formula"] else clmpy.clm
-    options = {"small_sample": False} | case["kwargs"] | changes
+    options = {"small_sample": False, "weight_type": "frequency"} | case["kwargs"] | changes
     return function(case["formula"], data=data(case["dataset"]), **options)
 
 
