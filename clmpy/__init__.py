@@ -12,6 +12,7 @@ from clmpy.results.results import CLMMResult, CLMResult
 
 if TYPE_CHECKING:
     from clmpy.effects.means import MarginalMeans
+    from clmpy.pooling.results import PooledResult, pool
     from clmpy.report.curves import LikelihoodCurves
     from clmpy.resampling.bootstrap import Bootstrap
     from clmpy.results.convergence import Convergence
@@ -28,6 +29,7 @@ __all__ = [
     "ConvergenceWarning",
     "LikelihoodCurves",
     "MarginalMeans",
+    "PooledResult",
     "Survey",
     "anova",
     "bootstrap_anova",
@@ -35,19 +37,22 @@ __all__ = [
     "clmm",
     "datasets",
     "links",
+    "pool",
 ]
-_LAZY_CLASSES = {
+_LAZY_NAMES = {
     "Bootstrap": "clmpy.resampling.bootstrap",
     "Convergence": "clmpy.results.convergence",
     "LikelihoodCurves": "clmpy.report.curves",
     "MarginalMeans": "clmpy.effects.means",
+    "PooledResult": "clmpy.pooling.results",
+    "pool": "clmpy.pooling.results",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """Import extensions, and the classes that a fit's methods return, on first use."""
-    if name in _LAZY_CLASSES:
-        return getattr(import_module(_LAZY_CLASSES[name]), name)
+    """Import extensions, pooling, and the classes that a fit's methods return, on first use."""
+    if name in _LAZY_NAMES:
+        return getattr(import_module(_LAZY_NAMES[name]), name)
     if name in ("bayes", "plots", "sensory", "sklearn"):
         return import_module(f"clmpy.{name}")
     raise AttributeError(f"module 'clmpy' has no attribute {name!r}")
