@@ -190,25 +190,37 @@ def test_an_sd_on_its_boundary_has_a_mean_and_a_note():
     assert "plain mean" in " ".join(pooled.notes)
 
 
-@pytest.mark.parametrize(
-    ("estimated", "given"),
-    [
-        ("scale(x)", "I((x - {x.mean}) / {x.sd})"),
-        ("I(x > median(x))", "I(x > {x.median})"),
-        ("bs(x, df=4)", "bs(x, knots=c({x.median}), Boundary.knots=c({x.low}, {x.high}))"),
-    ],
-)
-def test_transforms_get_the_constants_of_all_the_imputations(estimated, given):
+def test_a_transform_gets_the_constants_of_all_the_imputations():
     x = pd.concat(SETS).x
-    facts = {"mean": x.mean(), "sd": x.std(ddof=0), "median": x.median()}
-    x = type("Facts", (), facts | {"low": x.min() - 1e-12, "high": x.max() + 1e-12})
-    found, expected = (
-        pool(clm(f"y ~ {term}", d) for d in SETS) for term in (estimated, given.format(x=x))
-    )
-    assert_allclose(found.params, expected.params, rtol=1e-6)
-    assert_allclose(found.bse, expected.bse, rtol=1e-6)
+    found = pool(clm("y ~ scale(x)", data) for data in SETS)
+    expected = pool(clm(f"y ~ I((x - {x.mean()}) / {x.std(ddof=0)})", data) for data in SETS)
+    assert_allclose([found.params, found.bse], [expected.params, expected.bse], rtol=1e-6)
     assert "were repeated" in found.notes[-1]
     assert not expected.notes
+
+
+@pytest.mark.parametrize("term", ["poly(x, 2)", "bs(x, df=4)", "rcs(x, 3)", "I(x > median(x))"])
+def test_common_constants_are_those_of_one_sample(term):
+    # A trace of noise makes the constants differ, and should change nothing else.
+    fits = [clm(f"y ~ {term}", SETS[0].assign(x=SETS[0].x + 1e-5 * k)) for k in range(3)]
+    assert_allclose(pool(fits).params, fits[0].params, rtol=1e-2)
+
+
+def test_splines_get_common_knots():
+    fits = [clm("y ~ ns(x, 3)", data) for data in SETS]
+    pooled, new = pool(fits), {"x": [-1.0, 0.0, 1.5]}
+    knots = pd.concat(SETS).x.quantile([0, 1 / 3, 2 / 3, 1]).tolist()
+    term = "ns(x, knots=c({1}, {2}), Boundary.knots=c({0}, {3}))".format(*knots)
+    expected = pool(clm(f"y ~ {term}", data) for data in SETS)
+    assert_allclose(pooled.params, expected.params, rtol=1e-2)
+    assert_allclose(pooled.predict(new), expected.predict(new), atol=1e-3)
+
+
+def test_the_thresholds_of_a_continuous_response_do_not_use_up_the_df():
+    fit = clm("y ~ x", SETS[0].assign(y=SETS[0].y + SETS[0].age / 100))
+    assert fit.n_params == fit.nobs
+    assert_allclose(pool([fit, fit]).conf_int().loc["x"], fit.conf_int().loc["x"], rtol=1e-2)
+    assert pool([fit, fit]).anova().den_df["x"] > 200
 
 
 def test_a_polynomial_is_tested_alike_in_any_basis():

@@ -73,14 +73,17 @@ class Expression:
         return [name for key, name in self.columns.items() if key in self.as_labels]
 
     def fit(
-        self, table: Mapping[str, Column], n: int, weights: Floats | None
+        self, table: Mapping[str, Column], n: int, weights: Floats | None, copies: int = 1
     ) -> tuple["Expression", Column]:
-        """Return a copy whose transforms are estimated on these rows, and its values there."""
+        """Return a copy whose transforms are estimated on these rows, and its values there.
+
+        The rows may be a stack of several `copies` of a sample, which together count as one.
+        """
         if self.pinned:
             return self, self(table, n)
         fitted = replace(self, _constants={})
         counts = np.ones(n) if weights is None else frequencies(weights)
-        values = fitted._evaluate(table, n, counts)
+        values = fitted._evaluate(table, n, counts / copies)
         if (counts != 1).any():  # Python's own reductions, such as x.mean(), ignore the weights
             repeats = np.ceil(counts * min(1, _CHECKED_REPEATS / counts.sum()))
             rows = np.arange(n).repeat(repeats.astype(np.intp))

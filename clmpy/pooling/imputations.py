@@ -29,6 +29,7 @@ _CHOICES: dict[str, Callable[[Analysis], Any]] = {
     "cov_type": lambda analysis: analysis.fit.options.cov_type,
     "small_sample": lambda analysis: analysis.fit.options.small_sample,
 }
+_COUNTED_THRESHOLDS = 10
 _SAME_LEVELS = "Give the column the same categories in each, and merge a level that is this rare."
 
 
@@ -71,12 +72,22 @@ class Imputations:
     @property
     def residual_df(self) -> float:
         """The complete-data df of an estimate that has no `den_df` of its own."""
-        return max(self.nobs - self.first.fit.model.size, 1)
+        return residual_df(self.analyses)
 
     @property
     def note(self) -> str:
         """The sentence under every table."""
         return f"Pooled over {len(self.analyses)} imputations."
+
+
+def residual_df(analyses: Sequence[Analysis]) -> float:
+    """Return the number of observations less that of parameters.
+
+    A continuous response has a threshold for each observation. Like the baseline of a Cox model,
+    those cost the other estimates next to nothing, so no more count than a rating scale has.
+    """
+    model, nobs = analyses[0].fit.model, np.mean([analysis.nobs for analysis in analyses])
+    return max(float(nobs) - model.size + max(model.thresholds.size - _COUNTED_THRESHOLDS, 0), 1)
 
 
 def require_same(what: str, values: Any, advice: str) -> None:
@@ -125,8 +136,9 @@ def _require_converged(analyses: Sequence[Analysis]) -> None:
 
 def _require_same_response(analyses: Sequence[Analysis]) -> None:
     responses = [analysis.design.observations.response for analysis in analyses]
-    name, advice = responses[0].name, "Merge a level that is this rare with its neighbour."
-    require_same(f"the levels of {name!r}", (list(r.levels) for r in responses), _SAME_LEVELS)
+    name = responses[0].name
+    advice = "Impute only values that were observed, or merge a rare level with its neighbour."
+    require_same(f"the levels of {name!r}", (list(r.levels) for r in responses), advice)
     used = ([responses[0].levels[k] for k in a.fit.placed_levels] for a in analyses)
     require_same(f"the levels of {name!r} that occur", used, advice)
 
@@ -204,7 +216,7 @@ def _fitted_to_all(variable: Variable, seen: Sequence[Observations]) -> Expressi
         else:
             table[name] = np.concatenate(parts)
     weights = np.concatenate([np.ones(len(s)) if s.weights is None else s.weights for s in samples])
-    common, values = first.fit(table, weights.size, weights)
+    common, values = first.fit(table, weights.size, weights, copies=len(seen))
     rows = np.arange(len(samples[0]))
     # Neither x.mean() nor a value that the caller computed for each imputation can be shared.
     if not common.reproduces(table, rows[::2], take(values, rows[::2])) or any(

@@ -43,7 +43,8 @@ def pool(fits: Iterable[Result]) -> "PooledResult":
     -------
     PooledResult
     """
-    given = list(fits) if isinstance(fits, Iterable) else [fits]
+    several = isinstance(fits, Iterable) and not isinstance(fits, Mapping | pd.DataFrame)
+    given: list[Any] = list(fits) if several else [fits]
     for fit in given:
         if not isinstance(fit, Result):
             raise ClmError(

@@ -11,7 +11,7 @@ from clmpy.errors import ClmError, check_choice
 from clmpy.inference.terms import STATISTICS, Pair, Statistic, read_hypothesis
 from clmpy.inference.tests import Test, restrictions_between, tabulated, wald, wald_note
 from clmpy.numerics.arrays import Floats
-from clmpy.pooling.imputations import Imputations, in_common_parameters, require_same
+from clmpy.pooling.imputations import Imputations, in_common_parameters, require_same, residual_df
 from clmpy.pooling.rubin import d1, total_covariance
 from clmpy.report.tables import Table
 
@@ -26,9 +26,7 @@ def term_tests(
     if STATISTICS[name].by_likelihood:
         raise ClmError(f"test={test!r} {NO_LIKELIHOOD}. Use test='Wald'.")
     rows = zip(*(_pairs(analysis, table) for analysis in imputations.analyses), strict=True)
-    statistic = Statistic(
-        lambda _: _between(next(rows), imputations.nobs), lambda _: _note(imputations), False
-    )
+    statistic = Statistic(lambda _: _between(next(rows)), lambda _: _note(imputations), False)
     return table(imputations.first, test=statistic)
 
 
@@ -44,7 +42,7 @@ def _pairs(analysis: Analysis, table: Callable[..., pd.DataFrame]) -> list[Pair]
     return pairs
 
 
-def _between(pairs: Sequence[Pair], nobs: float) -> Test:
+def _between(pairs: Sequence[Pair]) -> Test:
     """Test one row.
 
     Each fit writes the hypothesis in columns that are orthogonalized on its own data, and in
@@ -56,20 +54,18 @@ def _between(pairs: Sequence[Pair], nobs: float) -> Test:
         for analysis, pair in zip(analyses, pairs, strict=True)
     ]
     require_same("this test's df", map(len, matrices), "Merge sparse levels.")
-    return _pooled_wald(analyses, np.mean(matrices, axis=0), 0.0, nobs)
+    return _pooled_wald(analyses, np.mean(matrices, axis=0), 0.0)
 
 
-def _pooled_wald(
-    analyses: Sequence[Analysis], matrix: Floats, value: Floats | float, nobs: float
-) -> Test:
+def _pooled_wald(analyses: Sequence[Analysis], matrix: Floats, value: Floats | float) -> Test:
     own = [wald(analysis, matrix, value) for analysis in analyses]
     for k, test in enumerate(own):
         if np.isnan(test.p_value):
             return Test(test.df, note=f"fits[{k}]: {test.note}" if test.df else test.note)
     den_df = np.nan_to_num([test.den_df for test in own], nan=np.inf, posinf=np.inf)
     inflation = np.nan_to_num([test.inflation for test in own], nan=1)
-    residual_df = max(nobs - analyses[0].fit.model.size, 1)
-    statistic, null = d1(*_moments(analyses, matrix, value), den_df, inflation, residual_df)
+    df = residual_df(analyses)
+    statistic, null = d1(*_moments(analyses, matrix, value), den_df, inflation, df)
     return Test.of(len(matrix), statistic, null=null)
 
 
@@ -87,7 +83,7 @@ def wald_test(imputations: Imputations, hypothesis: Any) -> pd.DataFrame:
     analyses = imputations.analyses
     # Every fit reads it, because any may have one of its parameters on a boundary.
     (label, matrix, value, notes), *_ = [read_hypothesis(a, hypothesis) for a in analyses]
-    table = tabulated({label: _pooled_wald(analyses, matrix, value, imputations.nobs)})
+    table = tabulated({label: _pooled_wald(analyses, matrix, value)})
     if len(matrix) == 1:
         values, within = _moments(analyses, matrix, value)
         table.insert(0, "estimate", values.mean())
