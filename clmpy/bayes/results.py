@@ -12,6 +12,7 @@ from clmpy.bayes.sampling import Draws, Settings, import_extra, sample
 from clmpy.effects.grid import anchored_groups
 from clmpy.errors import ClmError, warn
 from clmpy.inference.anchoring import Anchoring
+from clmpy.inference.tests import refuse_survey
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.tables import Table
@@ -259,6 +260,7 @@ def anchoring_of(fit: Result, anchors: Any, function: str) -> Anchoring:
     """Return a fit's anchoring, after checking that its posterior can be sampled."""
     if not isinstance(fit, Result):
         raise ClmError(f"{function} takes a fit from clm or clmm, not a {type(fit).__name__}.")
+    refuse_survey(fit._analysis, "A posterior", "the fit's anchored() and anova()")
     if (cov_type := fit._analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"A posterior takes the likelihood to be right, which cov_type={cov_type!r} does not "

@@ -91,8 +91,9 @@ def effects_table(
         raise ClmError("There are no predictors, and so no marginal effects.")
     table = pd.DataFrame({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
     table["level"] = pd.Categorical.from_codes(table["level"], response.levels, ordered=True)
+    weighted = ", with their sampling weights" * bool(analysis.survey)
     notes = [
-        f"Averaged over the {analysis.nobs:,.10g} observations.",
+        f"Averaged over the {analysis.nobs:,.10g} observations{weighted}.",
         f"Intervals are {100 * (1 - alpha):g}%.",
     ]
     if analysis.fit.model.blocks:

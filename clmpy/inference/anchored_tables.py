@@ -157,6 +157,11 @@ class LeastSquares:
     """
 
     def __init__(self, anchoring: Anchoring, strata: Indices | int = 0, n_strata: int = 1) -> None:
+        if anchoring.analysis.survey:
+            raise ClmError(
+                "metric=True is ordinary least squares, whose errors and tests ignore a survey "
+                "design. Leave it out."
+            )
         design = anchoring.analysis.design
         rows, row_of = design.rows, design.observations.row_of
         rows, weights = (

@@ -67,6 +67,10 @@ def brant_test(analysis: Analysis) -> pd.DataFrame:
 
 
 def _check_brant(fit: Fit) -> None:
+    if fit.options.cov_type == "survey":
+        raise ClmError(
+            "Brant's test does not allow for a survey design. Use nominal_test(), which does."
+        )
     model, full = fit.model, fit.full_model
     scaled = full.n_scale or fit.scaled_rows.scale_offset is not None
     if model.blocks or scaled or full.n_nominal > 1 or model.family.guessing != 0:

@@ -103,7 +103,7 @@ class Patterns:
 
 def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
     """Tabulate three pseudo-R², then the tests that the design allows."""
-    require_likelihood(analysis, "Goodness of fit", "residuals()")
+    require_likelihood(analysis, "Goodness of fit", "nominal_test() and plots.observed()")
     formulas, loglik = analysis.formulas, analysis.fit.loglik
     sides = formulas.location.with_terms([]), formulas.scale.with_terms([])  # random terms stay
     null = analysis.refit(Formulas(formulas.response, *sides)).fit.loglik

@@ -57,8 +57,18 @@ def attempted(test: Callable[[], Test]) -> Test:
         return Test(note=str(error))
 
 
+def refuse_survey(analysis: Analysis, what: str, instead: str) -> None:
+    """Refuse a method that needs a true likelihood, if the fit has a survey design."""
+    if analysis.survey:
+        raise ClmError(
+            f"{what} needs a true likelihood, and a fit with sampling weights has only a "
+            f"pseudo-likelihood. Use {instead}."
+        )
+
+
 def require_likelihood(analysis: Analysis, what: str, instead: str) -> None:
     """Refuse a likelihood-based method under a robust covariance, or short of the maximum."""
+    refuse_survey(analysis, what, instead)
     if (cov_type := analysis.fit.options.cov_type) != "nonrobust":
         raise ClmError(
             f"{what} takes the likelihood to be right, which cov_type={cov_type!r} does not "
@@ -144,7 +154,8 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
     if not fit.at_supremum:
         return Test(df, note="The fit did not converge.")
     if not fit.determines(matrix).all():
-        return Test(df, note="It has no standard error. A likelihood-ratio test may still hold.")
+        other = " A likelihood-ratio test may still hold." * (not analysis.survey)
+        return Test(df, note=f"It has no standard error.{other}")
     covariance = matrix @ fit.reported_covariance.times(matrix.T)
     unit = np.sqrt(covariance.diagonal()) + 1e-300
     values, vectors = np.linalg.eigh(covariance / unit / unit[:, None])
@@ -170,6 +181,8 @@ def restrictions_between(analysis: Analysis, smaller: Design, larger: Design) ->
 
 def wald_note(analysis: Analysis) -> str:
     """Name the covariance behind a table's Wald tests."""
+    if analysis.survey and analysis.fit.options.small_sample:
+        return "Wald tests under the survey design: F is statistic / df, on df and den_df."
     return f"Wald tests, {analysis.fit.options.cov_type} covariance."
 
 

@@ -77,7 +77,8 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
             f"The {fit.link} link has no finite variance, so there is no intraclass correlation. "
             "See varcorr() for the sds."
         )
-    moments = data.sum(lambda rows: (rows.effects * rows.weights) @ rows.effects.T) / analysis.nobs
+    total = fit.level_counts.sum()
+    moments = data.sum(lambda rows: (rows.effects * rows.weights) @ rows.effects.T) / total
     scaled = model.n_scale or data.template.scale_offset is not None
 
     def total_variance(x: Floats, rows: Rows) -> Floats:
@@ -88,7 +89,7 @@ def intraclass_correlations(analysis: Analysis, alpha: float) -> pd.DataFrame:
         by_effect = ((root @ root.T) * moments).sum(axis=1)
         by_factor = np.array([by_effect[own].sum() for own in model.effects_of])
         error = model.family.link_at(x[model.layout.family]).variance
-        error *= float(data.sum(partial(total_variance, x))) / analysis.nobs if scaled else 1
+        error *= float(data.sum(partial(total_variance, x))) / total if scaled else 1
         return by_factor / (by_factor.sum() + error)
 
     def slopes(function: Callable[[Floats], Floats], x: Floats) -> Floats:

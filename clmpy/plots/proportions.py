@@ -57,6 +57,7 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     splits = {name: _binned(column, weights) for name, column in row_columns(design, by).items()}
     group, examples = distinct_rows([np.zeros(weights.size), *splits.values()], sort=True)
     sizes = np.bincount(group, weights)
+    counts = np.bincount(group, weights > 0) if analysis.survey else sizes
     used, rows = sizes > 0, design.observations.row_of
 
     def shares(by_level: Any) -> Floats:
@@ -68,6 +69,7 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     fitted = shares(_fitted(analysis, ends))
     levels, colours = level_ranges(response.levels, ends), drawing.ordered_colours(ends.size - 1)
     notes = ["Fitted probabilities are averaged over each group's rows."]
+    notes += ["Both are weighted by the sampling weights."] * bool(analysis.survey)
     notes += [RandomMode("conditional").note] if analysis.fit.model.blocks else []
     if len(seen) > _MOST_PANELS or (len(seen) > 1 and ax is not None and np.size(ax) == 1):
         axes = drawing.panels(1, ax)
@@ -79,7 +81,7 @@ def observed(fit: Result, by: Any, *, ax: Any = None) -> Any:
     height = 2.5 if len(levels) == len(response.levels) else 3.1  # room for slanted ranges
     axes, x = drawing.panels(len(seen), ax, (2.9, height), sharey=True), np.arange(len(levels))
     for axis, row, size, own, model in zip(
-        axes, examples[used], sizes[used], seen, fitted, strict=True
+        axes, examples[used], counts[used], seen, fitted, strict=True
     ):
         bars = axis.bar(x, own, 0.8, color=colours)
         (line,) = axis.plot(x, model, "o-", color="0.15", mfc="white", lw=1, ms=5.5)

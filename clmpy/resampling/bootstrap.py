@@ -108,8 +108,8 @@ def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | No
     frequencies(analysis, "The bootstrap")
     if not fit.converged:
         raise ClmError("The bootstrap needs a fit that converged. See convergence().")
-    stacked = can_batch(fit)
-    work = partial(_refits, fit, scheme_for(fit, kind), stacked)
+    stacked = can_batch(fit) and not (analysis.survey and fit.rule)  # no group weights there
+    work = partial(_refits, fit, scheme_for(fit, kind, analysis.survey), stacked)
     size = max(1, min(_STACKED_ROWS // len(fit.scaled_rows), 250 if stacked else 10))
     chunks = in_chunks(work, n, size, seed, n_jobs, fit.options.control.progress)
     causes = [cause for _, own in chunks for cause in own]
@@ -118,9 +118,10 @@ def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | No
     estimates = pd.Series(fit.estimates, parameters.names).iloc[parameters.order]
     result = Bootstrap(draws, dict(Counter(filter(None, causes))), estimates, kind)
     if draws.empty:
+        method = "method='profile'" * (fit.options.cov_type == "nonrobust")
         raise ClmError(
             f"No resample gave a proper fit. {left_out(result.failures)} Merge rare levels, or "
-            "use conf_int(method='profile')."
+            f"use conf_int({method})."
         )
     if result.n_failed > _MANY_FAILURES * n:
         warn(f"{left_out(result.failures)} That is enough of the {n:,} to bias the intervals.")

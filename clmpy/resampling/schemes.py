@@ -1,6 +1,6 @@
 """Ways to resample a fit's rows. Each makes many resamples at once, stacked end to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,8 +10,9 @@ import numpy as np
 from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.fit import Fit
 from clmpy.fitting.sandwich import independent_units
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Codes, Indices
+from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.prediction.predictor import Linearised
 from clmpy.resampling.simulation import copies, draw
 
@@ -31,10 +32,14 @@ class Stack(NamedTuple):
 Scheme = Callable[[int, np.random.Generator], Stack]
 
 
-def scheme_for(fit: Fit, kind: str) -> Scheme:
+def scheme_for(fit: Fit, kind: str, survey: SurveyDesign | None) -> Scheme:
     """Choose how to resample."""
     check_choice("kind", kind, ["parametric", "case", "cluster"])
     rows = fit.rows.weighted()
+    if survey:
+        _check_survey(survey, kind)
+        outermost = fit.grouping.outermost if fit.grouping else None
+        return partial(_rescaled, rows, survey.of_weighted_rows(), outermost)
     clustered = fit.options.cov_type == "cluster"
     if clustered and kind != "cluster":
         raise ClmError(f"kind={kind!r} would ignore this fit's clusters. Use kind='cluster'.")
@@ -55,6 +60,21 @@ def scheme_for(fit: Fit, kind: str) -> Scheme:
     if kind == "cluster":
         raise ClmError("kind='cluster' needs to know the clusters. Fit with cluster=.")
     return partial(_cases, _merged(rows, by_level=True))
+
+
+def _check_survey(survey: SurveyDesign, kind: str) -> None:
+    if survey.replicates is not None:
+        raise ClmError(
+            "This survey's replicate weights are its resamples, and the standard errors come from "
+            "them already. Use bse and conf_int()."
+        )
+    if kind == "parametric":
+        raise ClmError(
+            "The parametric bootstrap needs a true likelihood, and would ignore the survey design. "
+            "Use kind='cluster', which resamples first-stage units within strata."
+        )
+    if kind == "case" and survey.clustered:
+        raise ClmError("kind='case' would ignore the survey's clusters. Use kind='cluster'.")
 
 
 def _merged(rows: Rows, by_level: bool) -> Rows:
@@ -93,6 +113,40 @@ def _clusters(rows: Rows, sizes: Indices, count: int, rng: np.random.Generator) 
     for codes in stack.groups:
         codes[:] = np.unique(draw_number * (codes.max() + 1) + codes, return_inverse=True)[1]
     return Stack(stack, _codes(draw_number // sizes.size))
+
+
+def _rescaled(
+    rows: Rows, survey: SurveyDesign, outermost: int | None, count: int, rng: np.random.Generator
+) -> Stack:
+    """Reweight the rows or, in a mixed model, the outermost groups."""
+    totals = [survey.by_row(survey.weights * f[survey.unit]) for f in _rao_wu(survey, count, rng)]
+    ratio, stack = np.ravel(totals / survey.by_row(survey.weights)), copies(rows, count)
+    if outermost is None:
+        stack = replace(stack, weights=stack.weights * ratio)
+    else:
+        given = stack.group_weights
+        by_group = np.ones(stack.groups.shape) if given is None else given
+        by_group[outermost] *= ratio
+        stack = replace(stack, group_weights=by_group)
+    kept = np.flatnonzero(ratio)
+    return Stack(stack.take(kept), _codes(kept // len(rows)))
+
+
+def _rao_wu(survey: SurveyDesign, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+    """Yield each resample's factors for the units' weights (Rao, Wu and Yue 1992).
+
+    A stratum's n units are drawn n - 1 times. One drawn m times gets 1 - λ + λ m n / (n - 1),
+    with λ² = 1 - f. A lonely unit gets 1 ± λ.
+    """
+    stratum, sizes = survey.stratum, survey.sizes
+    order, n = np.argsort(stratum, kind="stable"), sizes[stratum]
+    first, choices = (v.repeat((sizes - 1).clip(0)) for v in (sizes.cumsum() - sizes, sizes))
+    spread, lonely = np.sqrt(1 - survey.fractions)[stratum], np.flatnonzero(n == 1)
+    for _ in range(count):
+        drawn = np.bincount(order[first + rng.integers(choices)], minlength=n.size)
+        times = drawn * n / np.maximum(n - 1, 1)
+        times[lonely] = 2 * rng.integers(2, size=lonely.size)
+        yield 1 + spread * (times - 1)
 
 
 def _codes(values: Indices) -> Codes:

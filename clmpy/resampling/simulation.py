@@ -31,10 +31,12 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def frequencies(analysis: Analysis, what: str) -> Indices:
-    """Return the sample's frequency weights; fractions are refused."""
+    """Return how many observations each of the sample's rows is; fractions are refused."""
     sample = analysis.design.observations.sample
     if sample.weights is None:
         return np.ones(len(sample), dtype=np.int64)
+    if analysis.survey:
+        return (sample.weights > 0).astype(np.int64)
     if (sample.weights % 1).any():
         raise ClmError(f"{what} needs weights that are whole numbers of observations.")
     return sample.weights.astype(np.int64)

@@ -131,6 +131,8 @@ def _divergence(analysis: Analysis) -> str:
         if fit.diverging == "scale" and analysis.formulas.location.offsets:
             advice = "Beside an offset, a scale column's origin is part of the model: centre it"
     rest = "The other estimates, likelihood-ratio tests and profile intervals still hold"
+    if fit.options.cov_type != "nonrobust":  # it has no likelihood ratios
+        rest = "The other estimates still hold"
     if not fit.at_supremum:
         rest = "The search stopped on the way, so none of its numbers can be trusted"
     return (

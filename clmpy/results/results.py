@@ -40,8 +40,9 @@ class Result:
 
     A table of tests has `df`, `statistic`, `p_value` and `note`, which gives the reason for any
     missing number. Its refits keep the rows, random terms and options of the fit. `test` is "LR"
-    by default, or "Wald" if the covariance is robust or clustered. With a small-sample correction,
-    tables of tests and estimates also have `den_df` and `inflation`.
+    by default, or "Wald" if the covariance is robust, clustered or a survey's. With a small-sample
+    correction or a survey design, tables of tests and estimates also have `den_df` and
+    `inflation`. A survey fit refuses whatever needs a true likelihood.
     """
 
     def __init__(self, analysis: Analysis) -> None:
@@ -76,18 +77,24 @@ class Result:
 
     @property
     def llf(self) -> float:
-        """The log-likelihood."""
+        """The log-likelihood; under sampling weights, the pseudo-log-likelihood."""
         return self._analysis.fit.loglik
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
-        return self._analysis.aic
+        """Akaike's information criterion. A survey fit has none."""
+        return self._with_likelihood("AIC").aic
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, with `nobs` as the sample size."""
-        return self._analysis.bic
+        return self._with_likelihood("BIC").bic
+
+    def _with_likelihood(self, what: str) -> Analysis:
+        from clmpy.inference.tests import refuse_survey
+
+        refuse_survey(self._analysis, what, "the Wald tests of anova() or add1()")
+        return self._analysis
 
     @property
     def nobs(self) -> float:
@@ -668,7 +675,8 @@ class Result:
         Returns
         -------
         Series
-            On the data's index. A row of weight w appears w times.
+            On the data's index. A row of frequency weight w appears w times, and one with a
+            sampling weight once.
         """
         from clmpy.resampling.simulation import residuals
 
@@ -701,8 +709,9 @@ class Result:
         Returns
         -------
         DataFrame
-            Ordered categorical columns 0 to n - 1, on the data's index. A row of weight w appears
-            w times.
+            Ordered categorical columns 0 to n - 1, on the data's index. A row of frequency weight w
+            appears w times, and one with a sampling weight once. The draws follow the model, and
+            know nothing of a survey's clusters.
         """
         from clmpy.resampling.simulation import simulate
 
@@ -722,7 +731,8 @@ class Result:
             How many resamples.
         kind : {"parametric", "case", "cluster"}
             Simulate from the fit; resample observations; or resample the fit's `cluster=`. In a
-            mixed fit the independent cases are the outermost groups.
+            mixed fit the independent cases are the outermost groups. For a survey fit, "cluster"
+            resamples first-stage units within strata, by Rao and Wu's rescaling bootstrap.
         seed : int or Generator, optional
         n_jobs : int, optional
             Workers, as in joblib. The result does not depend on it.

@@ -126,7 +126,9 @@ class ProbitFit:
         """Yield notes on the underlying fit, with its warnings."""
         yield f"Probit fit of {self.analysis.nobs:,.10g} responses: {self.analysis.description}."
         yield from map(str, warnings_of(self.analysis))
-        if (self.design.observations.weights % 1).any():
+        if self.analysis.survey:
+            yield "Errors, limits and tests follow the survey design."
+        elif (self.design.observations.weights % 1).any():
             yield "The weights are fractional, but errors, limits and tests treat them as counts."
 
     def _value_and_gradient(self, function: Function, x: Floats) -> tuple[float, Floats]:

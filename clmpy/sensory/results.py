@@ -240,8 +240,8 @@ def resolve_method(method: str | None, robust: bool = False) -> str:
     check_choice("method", "wald" if method is None else method, ["profile", "wald"])
     if robust and method == "profile":
         raise ClmError(
-            "A profile takes the likelihood to be right, which a robust covariance does not "
-            "assume. Use method='wald', or refit with cov_type='nonrobust'."
+            "A profile takes the likelihood to be right, which a robust or survey covariance does "
+            "not assume. Use method='wald'."
         )
     return method or ("wald" if robust else "profile")
 
