@@ -14,7 +14,7 @@ recorded value, which holds for real data and for seed 1. Where the peer is anot
 ratio is this one's time over that one's, and the target is an upper limit.
 
 With no NAME, every section runs. Needs the extra `bench`, and for the peers R with ordinal, rms,
-glmmTMB, emmeans, jsonlite and data.table.
+glmmTMB, survey, emmeans, jsonlite and data.table.
 """
 
 import argparse
@@ -87,6 +87,7 @@ def measure_peer(peer: Peer, name: str, csv: Path, args: argparse.Namespace) -> 
         "csv": str(csv),
         "formula": workload.formula,
         "options": workload.options,
+        "survey": workload.survey,
         "task": workload.task and workload.task.r,
         "cores": os.cpu_count(),
     }

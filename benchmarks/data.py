@@ -61,6 +61,15 @@ def survey(rng: Generator, n: int) -> pd.DataFrame:
     return rate(rng, frame, eta, k=7)
 
 
+def sampled(rng: Generator, n: int, strata: int = 100, units: int = 20) -> pd.DataFrame:
+    """A stratified cluster sample, with `units` in each stratum and log-normal weights."""
+    frame, eta = covariates(rng, n, 10)
+    frame["stratum"], frame["unit"] = rng.integers([strata, units], size=(n, 2)).T
+    frame["weight"] = rng.lognormal(6, 0.5, n)
+    eta += rng.normal(0, 0.5, (strata, units))[frame["stratum"], frame["unit"]]
+    return rate(rng, frame, eta)
+
+
 def unequal_spread(rng: Generator, n: int) -> pd.DataFrame:
     frame, eta = covariates(rng, n, 6)
     eta += add_factor(rng, frame, "f0", 3, 0.5)

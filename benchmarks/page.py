@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.report import markdown
 from benchmarks.timing import ROOT
-from benchmarks.workloads import CLM, CLMM, ORM, STAND_IN
+from benchmarks.workloads import CLM, CLMM, ORM, STAND_IN, SVYOLR
 
 DOCS = ROOT / "docs"
 
@@ -26,7 +26,7 @@ def chart(table: Sequence[Mapping[str, str]]) -> None:
 
     ratios: dict[str, float] = {}
     for row in table:
-        if row["Ratio"] and row["Peer"] in (CLM, CLMM, ORM, STAND_IN):
+        if row["Ratio"] and row["Peer"] in (CLM, CLMM, ORM, STAND_IN, SVYOLR):
             ratio = float(row["Ratio"].rstrip("×").replace(",", ""))
             ratios[row["Workload"]] = min(ratio, ratios.get(row["Workload"], ratio))
     figure, axis = pyplot.subplots(figsize=(7, 0.27 * len(ratios) + 0.8), layout="constrained")

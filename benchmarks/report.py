@@ -20,7 +20,7 @@ def rows(
         if workload.function == "clmm":
             reference, source = mixed_reference(workload, seed, peers)
         else:
-            reference, source = theirs.loglik, ""
+            reference, source = None if peer.is_workload else theirs.loglik, ""
         gap = None if ours.loglik is None or reference is None else ours.loglik - reference
         ratio = theirs.seconds / ours.seconds if theirs.seconds and ours.seconds else None
         if ratio and peer.is_workload:

@@ -19,6 +19,11 @@ peer <- switch(job$peer,
     arguments = list(family = if (link == "logit") "logistic" else link),
     converged = function(fit) !isTRUE(fit$fail)
   ),
+  "survey::svyolr" = list(
+    package = "survey", name = "svyolr", converged = function(fit) fit$convergence == 0,
+    # Its deviance is at weights with a mean of one, as is clmpy's pseudo-likelihood.
+    loglik = function(fit) -fit$deviance / 2
+  ),
   "glmmTMB binomial (stand-in)" = list(
     package = "glmmTMB", name = "glmmTMB",
     arguments = list(
@@ -43,6 +48,15 @@ load_peer_and_data <- function() {
 fit_call <- as.call(c(
   as.name(peer$name), as.formula(job$formula), data = quote(frame), peer$arguments
 ))
+if (!is.null(job$survey)) {
+  columns <- lapply(job$survey, reformulate)
+  fit_call$data <- NULL
+  fit_call$design <- bquote(svydesign(
+    .(columns$cluster), strata = .(columns$strata), weights = .(columns$weights), data = frame,
+    nest = TRUE
+  ))
+}
+loglik <- if (is.null(peer$loglik)) logLik else peer$loglik
 task <- if (!is.null(job$task)) str2lang(job$task)
 
 time_once <- function(loaded) {
@@ -55,7 +69,7 @@ time_once <- function(loaded) {
     eval(task)
   }
   seconds <- as.numeric(Sys.time()) - as.numeric(start)
-  list(seconds = seconds, loglik = as.numeric(logLik(fit)), converged = peer$converged(fit))
+  list(seconds = seconds, loglik = as.numeric(loglik(fit)), converged = peer$converged(fit))
 }
 
 # Loaded at first use, so that a missing package is reported like any other error.

@@ -21,9 +21,10 @@ def time_clmpy(workload: Workload, frame: pd.DataFrame) -> dict[str, Any]:
     import clmpy
 
     function = getattr(clmpy, workload.function)
+    design = {"survey": clmpy.Survey(**workload.survey)} if workload.survey else {}
     try:
         start = perf_counter()
-        fit = function(workload.formula, data=frame, **workload.arguments)
+        fit = function(workload.formula, data=frame, **workload.arguments, **design)
         _ = fit.bse
         if workload.task:  # always from a new fit, which can hold no cached answer
             start = perf_counter()

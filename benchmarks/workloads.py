@@ -12,6 +12,7 @@ from benchmarks import data
 CLM = "ordinal::clm"
 CLMM = "ordinal::clmm"
 ORM = "rms::orm"
+SVYOLR = "survey::svyolr"
 STAND_IN = "glmmTMB binomial (stand-in)"
 GLMM = "glmm binomial (stand-in)"
 GPBOOST = "GPBoost binomial (stand-in)"
@@ -60,6 +61,7 @@ class Workload:
     formula: str
     peers: tuple[Peer, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    survey: Mapping[str, str] | None = None  # the arguments of `Survey`
     recorded: Recorded | None = None
     task: Task | None = None
     in_memory: bool = False  # too large for a file or a copy, so the worker makes the data
@@ -121,6 +123,14 @@ FITS = {
         lambda rng: data.survey(rng, 1_000_000),
         "y ~ f0 + f1 + f2 + f3",
         large_fixed_peers(100),
+    ),
+    "clm_200k": Workload("clm", lambda rng: data.sampled(rng, 200_000), xs(10)),
+    "clm_200k_design": Workload(
+        "clm",
+        lambda rng: data.sampled(rng, 200_000),
+        xs(10),
+        (Peer(SVYOLR, 20), Peer("clm_200k", 2)),
+        survey={"weights": "weight", "cluster": "unit", "strata": "stratum"},
     ),
     "clm_scale_nominal": Workload(
         "clm",
