@@ -139,11 +139,17 @@ class Sample:
 
 
 def read_sample(
-    source: Source, names: Iterable[str], weights: Any, cluster: Any, policy: str
+    source: Source,
+    names: Iterable[str],
+    weights: Any,
+    cluster: Any,
+    policy: str,
+    part: bool = False,
 ) -> Sample:
     """Read the named columns, weights and clusters, and apply one mask of missing rows to all.
 
-    `weights` may be a `Survey`. Its weights are scaled so that the positive ones have a mean of 1.
+    `weights` may be a `Survey`. Its weights are scaled so that the positive ones have a mean of 1,
+    unless the rows are only a `part` of the data, which may also have no usable row.
     """
     check_choice("missing", policy, ["drop", "raise"])
     if not len(source.index):
@@ -164,33 +170,37 @@ def read_sample(
         extras[cluster_name] = cluster = as_factor(source.aligned("cluster", cluster))
 
     owned, block = _copied(columns, None)
-    kept = _usable_rows([*owned.items(), *extras.items()], survey, policy)
+    kept = _usable_rows([*owned.items(), *extras.items()], survey, policy, part)
     if survey and kept is not None and not survey.cluster:
         survey = replace(survey, variables=owned)
     index = source.index if kept is None else source.index[kept]
     if kept is not None:
         owned, block = _copied(owned, kept)
     if weights is not None:
-        weights = _checked_weights(weights_name, weights.copy() if kept is None else weights[kept])
+        weights = weights.copy() if kept is None else weights[kept]
+        weights = weights if part else _checked_weights(weights_name, weights)
     if cluster is not None and kept is not None:
         cluster = take(cluster, kept)
     n_dropped = len(source.index) - len(index)
     sample = Sample(owned, index, weights, cluster, kept, n_dropped, named, policy, block)
     if not survey:
         return sample
-    weights /= weights.max()  # so that equal weights become exactly 1
-    weights *= np.count_nonzero(weights) / weights.sum()
+    if not part:
+        weights /= weights.max()  # so that equal weights become exactly 1
+        weights *= np.count_nonzero(weights) / weights.sum()
     return replace(sample, survey=survey, n_outside=survey.n_outside)
 
 
 def _usable_rows(
-    columns: list[tuple[str, Column]], survey: SurveyColumns | None, policy: str
+    columns: list[tuple[str, Column]], survey: SurveyColumns | None, policy: str, part: bool
 ) -> Indices | None:
     """Return the complete rows within any domain, or None for all the rows."""
+    policy = "keep" if part and policy == "drop" else policy
     if not survey or not survey.n_outside:
         gaps = find_gaps(columns, policy)
         return None if gaps is None else np.flatnonzero(~gaps)
-    if not (inside := np.flatnonzero(survey.domain != 0)).size:
+    inside = np.flatnonzero(survey.domain != 0)
+    if not (inside.size or part):
         raise ClmError(f"The domain {survey.names['domain']!r} is False in every row.")
     gaps = find_gaps(((name, take(column, inside)) for name, column in columns), policy)
     return inside if gaps is None else inside[~gaps]

@@ -51,7 +51,7 @@ def survey_covariance(fit: Fit, survey: SurveyDesign) -> Covariance:
     parts = fit.scaled_data.map_survey(partial(_moments, fit.model, fit.rule, fit.x), survey)
     products, totals = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
     # A lonely unit is centred at the mean of all the units, which is zero at the maximum.
-    centring = np.where(survey.sizes > 1, survey.factors / survey.sizes, 0)
+    centring = (survey.sizes > 1) * survey.factors / np.maximum(survey.sizes, 1)
     return from_meat(products - (totals.T * centring) @ totals, fit.model_covariance)
 
 

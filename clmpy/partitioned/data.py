@@ -11,6 +11,7 @@ import pandas as pd
 from clmpy.design.design import Design
 from clmpy.errors import ClmError, NotInMemoryError
 from clmpy.fitting.data import Data, InMemory, Result
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.model import Model
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping
@@ -19,6 +20,7 @@ from clmpy.numerics.arrays import Floats
 from clmpy.numerics.objective import Evaluation, Objective, add_up
 from clmpy.numerics.unlocked import cached_property
 from clmpy.partitioned.partitions import Partitions, Reader
+from clmpy.partitioned.survey import on_part
 
 MAX_PATTERNS = 10_000
 _SUBSAMPLE_ROWS = 100_000
@@ -54,6 +56,13 @@ class PartitionedData(Data):
     def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
         """See `Data.map_parts`."""
         return self._map(function, whole=True)
+
+    def map_survey(
+        self, function: Callable[[Rows, SurveyDesign], Result], survey: SurveyDesign
+    ) -> list[Result]:
+        """See `Data.map_survey`."""
+        job = partial(on_part, function, self._rows_of, self.partitions.reader.strata, survey)
+        return self.partitions.map_batches([self.examples], job, whole=survey.clustered)
 
     def transform(self, function: Callable[[Rows], Rows]) -> Data:
         """See `Data.transform`."""

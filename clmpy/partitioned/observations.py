@@ -15,9 +15,11 @@ from clmpy.design.source import Source, is_partitioned
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.data import Data, SideBySide
+from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.partitioned.data import PartitionedData
 from clmpy.partitioned.partitions import Partitions, Reader
 from clmpy.partitioned.scan import scan
+from clmpy.partitioned.survey import scan_survey
 
 
 def read_frame(
@@ -44,9 +46,21 @@ class PartitionedObservations(RemoteObservations):
     def __init__(self, formulas: Formulas, frame: Any, reader: Reader, levels: Any) -> None:
         self._frame, self._levels = frame.copy(), levels  # with all its columns, for `read_again`
         partitions = Partitions.of(frame, reader)
-        self._scan = scan(partitions, formulas, levels)
+        designs: dict[tuple[Term, ...], SurveyDesign] = {}
+        n_outside = 0
+        if survey := reader.survey:
+            if formulas.groups or survey.group_weights or survey.replicates is not None:
+                raise ClmError(
+                    "On a Dask frame, sampling weights go with neither random terms nor "
+                    "replicates. Use clm with cluster= and strata=, or a frame in memory."
+                )
+            reader, designs[()], n_outside = scan_survey(partitions)
+            partitions = replace(partitions, reader=reader)
+        self._scan = scan(partitions, formulas, levels, n_outside)
         self.partitions = partitions.shuffled(formulas.groups)
         super().__init__(self._scan.examples)
+        for seen in (self, self.examples):
+            seen.survey_designs.update(designs)
 
     @property
     def weighting(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from clmpy.design.new_rows import conformed_value
 from clmpy.design.observations import Observations, evaluate
 from clmpy.design.sample import FloatBlock, Sample, find_gaps, read_sample
 from clmpy.design.source import Source
+from clmpy.design.survey import Survey, has_arrays, named_columns
 from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote
 from clmpy.fitting.sandwich import CUTS_THROUGH
@@ -38,15 +39,28 @@ def batches(frame: pd.DataFrame, at_least: int = 0) -> Iterator[pd.DataFrame]:
 class Reader:
     """How to take the complete rows from a partition. It is sent to the workers."""
 
-    names: list[str]  # with the clusters
+    names: list[str]  # with the clusters, or a survey's columns
     expressions: Mapping[Variable, Expression]
-    weights: str | None
+    weights: str | Survey | None
     cluster: str | None
     missing: str
+    weight_scale: float = 1.0  # gives a survey's weights a mean of 1 in the whole frame
+    strata: Sequence[str] = ()  # the labels of its strata
+
+    @property
+    def survey(self) -> Survey | None:
+        """The design, if the weights are sampling weights."""
+        return self.weights if isinstance(self.weights, Survey) else None
 
     def sample(self, frame: pd.DataFrame) -> Sample | None:
         """Read some rows, or return None if none is complete. Their weights may all be 0."""
         source = Source(frame)
+        if isinstance(self.weights, Survey):
+            if frame.empty:
+                return None
+            sample = read_sample(source, self.names, self.weights, None, self.missing, part=True)
+            assert sample.weights is not None
+            return replace(sample, weights=sample.weights * self.weight_scale) or None
         try:
             return read_sample(source, self.names, self.weights, None, self.missing)
         except ClmError:  # perhaps for what is a fault only in the whole frame
@@ -69,7 +83,7 @@ class Reader:
     @property
     def all_names(self) -> list[str]:
         """The columns to read, with the weights."""
-        return list(dict.fromkeys([*self.names, *filter(None, [self.weights])]))
+        return list(dict.fromkeys([*self.names, *named_columns(self.weights)]))
 
     def value(self, variable: Variable, sample: Sample) -> Any:
         """Evaluate a variable on a partition's rows."""
@@ -104,6 +118,7 @@ class Reader:
             row_of=None,
             donors=donors,
         )
+        local.survey_designs.update(seen.survey_designs)  # the whole frame's
         return replace(examples, observations=local)
 
     def _has_known_levels(self, seen: Observations, sample: Sample) -> Mask:
@@ -162,9 +177,12 @@ class Partitions:
     def of(cls, frame: Any, reader: Reader) -> "Partitions":
         """Select the columns that a reader needs."""
         for argument in ("weights", "cluster"):
-            if not isinstance(getattr(reader, argument), str | None):
+            if not isinstance(getattr(reader, argument), str | Survey | None):
                 raise ClmError(f"With a Dask frame, {argument}= must name a column.")
-        names = list(dict.fromkeys([*reader.names, *filter(None, [reader.cluster])]))
+        if reader.survey and has_arrays(reader.survey):
+            raise ClmError("With a Dask frame, sampling weights and designs must name columns.")
+        others = [*named_columns(reader.cluster), *named_columns(reader.survey)]
+        names = list(dict.fromkeys([*reader.names, *others]))
         reader, source = replace(reader, names=names), Source(make_meta(frame))
         return cls(frame[list(dict.fromkeys(map(source.label_of, reader.all_names)))], reader)
 
@@ -217,7 +235,10 @@ class Partitions:
     def shuffled(self, groups: list[Term]) -> "Partitions":
         """Bring each cluster, or else each outermost group, into one partition."""
         reader, frame = self.reader, self.frame
-        clusters = [Term.of([Variable.column(reader.cluster)])] if reader.cluster else []
+        names = named_columns(reader.cluster)
+        if reader.survey and reader.survey.cluster:
+            names = [*named_columns(reader.survey.strata), reader.survey.cluster]
+        clusters = [Term.of(map(Variable.column, names))] if names else []
         if not (terms := {*groups, *clusters}):
             return self
         outermost = (
@@ -227,7 +248,9 @@ class Partitions:
 
         def keyed(part: pd.DataFrame) -> pd.DataFrame:
             keys = reader.group_keys(part, [key])
-            return part.assign(**{_KEY: keys.to_numpy()[:, 0]})
+            part = part.assign(**{_KEY: keys.to_numpy()[:, 0]})
+            # Or all the rows outside a domain would go to one partition.
+            return part[part[_KEY] != 0] if reader.survey else part
 
         frame = frame.map_partitions(keyed, meta=keyed(make_meta(frame))).shuffle(on=_KEY)
         return replace(self, frame=frame.persist(), outermost=outermost)

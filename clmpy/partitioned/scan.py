@@ -16,6 +16,7 @@ from clmpy.design.observations import Observations, distinct_rows, is_fractional
 from clmpy.design.reading import source_columns
 from clmpy.design.sample import Sample, read_sample
 from clmpy.design.source import Source
+from clmpy.design.survey import SurveyColumns
 from clmpy.design.terms import Formulas, Variable
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
@@ -49,7 +50,7 @@ class _Summary(NamedTuple):
     fractional: bool = False
 
 
-def scan(partitions: Partitions, formulas: Formulas, levels: Any) -> Scan:
+def scan(partitions: Partitions, formulas: Formulas, levels: Any, n_outside: int) -> Scan:
     """Read and check the variables of the formulas, in one pass."""
     reader = partitions.reader
     total = _combined(partitions.map(partial(_scan_partition, reader, formulas)))
@@ -60,9 +61,13 @@ def scan(partitions: Partitions, formulas: Formulas, levels: Any) -> Scan:
     sample = read_sample(source, reader.names, None, reader.cluster, "drop")
     _check_expressions(reader.expressions, sample)
     sample = replace(sample, n_dropped=total.n_rows - total.n_complete, tallies=total.tallies)
+    if reader.survey:
+        survey = SurveyColumns.read(source, reader.survey)
+        sample = replace(sample, survey=survey, n_outside=n_outside)
     counted = None
     if reader.weights:
-        counted = np.sign(as_numbers(reader.weights, source.column(reader.weights)))
+        name = reader.weights if isinstance(reader.weights, str) else reader.weights.weights
+        counted = np.sign(as_numbers(name, source.column(name)))
         if not counted.any():
             raise ClmError("Every weight is zero, so there is nothing to fit.")
     examples = observe(formulas, sample, reader.expressions, levels, counted)
