@@ -139,6 +139,7 @@ REPLICATES = DESIGNS["JK1"]["replicates"]
         ({"fpc": "one"}, "every first-stage unit was sampled"),
         ({"cluster": "psu", "strata": "lone"}, "only one first-stage unit in stratum 7 of 'lone'"),
         ({"cluster": "one", "lonely": "center"}, "only one first-stage unit"),
+        ({"cluster": "id", "domain": DATA["id"] == "3-1"}, "lie in only one first-stage unit"),
         ({"domain": "arm"}, "'arm' must be True or False"),
         ({"domain": DATA["w"] < 0}, "False in every row"),
         ({"lonely": "adjust"}, "center"),
@@ -323,6 +324,8 @@ def test_what_follows_a_dask_fit_keeps_the_design():
             assert_allclose(method(fit), method(expected), rtol=1e-4)
         with pytest.raises(ClmError, match="not whole numbers"):
             clm("y ~ x", frame, weights="w")
+        with pytest.warns(ClmWarning, match="no table of counts"):
+            clm("y ~ x", dd.from_pandas(DATA, npartitions=2), weights="people")
         with pytest.raises(ClmError, match="neither random terms"):
             clmm("y ~ x + (1 | id)", frame, survey=SURVEY)
         with pytest.raises(ClmError, match="only one first-stage unit in stratum '7'"):

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _COLLAPSE_FROM = 300  # rows
 _PEEK = 256
-_FEWEST_SAMPLED, _LARGE_WEIGHT = 100, 10  # rows, and their mean weight
+_FEWEST_SAMPLED, LARGE_WEIGHT = 100, 10  # rows, and their mean weight
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Observations:
         no repeated row, and several rows for each combination of the predictors.
         """
         weights = self.sample.weights
-        if weights is None or weights.size < _FEWEST_SAMPLED or weights.mean() < _LARGE_WEIGHT:
+        if weights is None or weights.size < _FEWEST_SAMPLED or weights.mean() < LARGE_WEIGHT:
             return False
         counts = np.bincount(self.level if self.row_of is None else self.level[self.row_of])
         if not np.ptp(counts[counts > 0]):

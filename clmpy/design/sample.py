@@ -187,7 +187,7 @@ def read_sample(
         return sample
     if not part:
         weights /= weights.max()  # so that equal weights become exactly 1
-        weights *= np.count_nonzero(weights) / weights.sum()
+        weights *= np.count_nonzero(weights > 0) / weights.sum()
     return replace(sample, survey=survey, n_outside=survey.n_outside)
 
 

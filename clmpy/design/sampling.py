@@ -15,8 +15,9 @@ from clmpy.errors import ClmError, quote, suggest
 from clmpy.fitting.survey_design import SurveyDesign
 from clmpy.likelihood.rows import Rows
 from clmpy.mixed.grouping import Grouping, is_nested
-from clmpy.numerics.arrays import Codes, Floats, Indices
+from clmpy.numerics.arrays import Codes, Floats, Indices, Mask
 
+_MANY_LABELS = 1000
 _ROUNDING = 1e-4  # relative: weights in a file that differ by less are the same
 
 
@@ -36,17 +37,22 @@ def survey_design(seen: Observations, groups: Sequence[Term]) -> SurveyDesign:
         )
     if survey.replicates is not None:
         return _with_replicates(design, seen, outermost)
-    fitted = np.bincount(design.unit, weights, design.stratum.size) > 0
-    df = np.count_nonzero(fitted) - np.count_nonzero(np.bincount(design.stratum, fitted))
+    fitted = design.sizes  # each stratum's units that have a row in the fit
+    if design.n_rows < survey.weights.size:
+        has_rows = np.bincount(design.unit, weights, design.stratum.size) > 0
+        fitted = np.bincount(design.stratum[has_rows])
     labels, codes = (survey.strata.levels, survey.strata.codes) if survey.strata else ([0], 0)
     extremes = np.full((2, len(labels)), np.nan)
     if survey.fpc is not None:
-        sampled = survey.sampled
-        codes = np.broadcast_to(codes, sampled.shape)[sampled]
-        np.fmin.at(extremes[0], codes, survey.fpc[sampled])
-        np.fmax.at(extremes[1], codes, survey.fpc[sampled])
+        rows = _selected(survey.sampled)
+        codes, fpc = np.broadcast_to(codes, survey.fpc.shape)[rows], survey.fpc[rows]
+        extremes[0, codes] = fpc
+        extremes[1] = extremes[0]
+        other = fpc != extremes[0].take(codes)
+        np.minimum.at(extremes[0], codes[other], fpc[other])
+        np.maximum.at(extremes[1], codes[other], fpc[other])
     fractions = checked_strata(survey, labels, design.sizes, *extremes)
-    return replace(design, fractions=fractions, df=int(df))
+    return replace(design, fractions=fractions, df=design_df(fitted))
 
 
 def locate(seen: Observations, cluster: Factor | None) -> SurveyDesign:
@@ -54,20 +60,41 @@ def locate(seen: Observations, cluster: Factor | None) -> SurveyDesign:
     survey, kept, weights = seen.sample.survey, seen.sample.kept, seen.sample.weights
     assert survey and weights is not None
     sampled = survey.sampled if cluster is None else survey.sampled & (cluster.codes >= 0)
-    rows: Any = slice(None) if sampled.all() else np.flatnonzero(sampled)
+    rows = _selected(sampled)
     strata = survey.strata or Factor(np.zeros(sampled.size, dtype=np.int32), [0])
     stratum = strata.codes[rows]
-    unit = np.arange(stratum.size, dtype=np.int32)
+    if cluster and len(cluster.levels) == sampled.size == len(cluster.compact().levels):
+        cluster = None  # an ID of the rows
     if cluster:
         keys = [replace(f, codes=f.codes[rows]) for f in filter(None, [survey.strata, cluster])]
+        if len(cluster.levels) > _MANY_LABELS and is_nested(keys[-1].codes, stratum):
+            keys = keys[-1:]  # which spares hashing the pairs
         numbers, example = distinct_rows(keys, sort=True)
         unit, stratum = numbers.astype(np.int32), stratum[example]
+    else:
+        unit = np.arange(stratum.size, dtype=np.int32)
     if kept is not None:
         unit = unit[(sampled.cumsum() - 1)[kept]]
-    sizes, count = np.bincount(stratum, minlength=len(strata.levels)), np.count_nonzero(weights)
+    sizes, count = np.array([stratum.size]), np.count_nonzero(weights > 0)
+    if survey.strata:
+        sizes = np.bincount(stratum, minlength=len(strata.levels))
     return SurveyDesign(
         weights, seen.row_of, unit, stratum, sizes, sizes * 0.0, bool(cluster), int(count), 0
     )
+
+
+def _selected(mask: Mask) -> Indices | slice:
+    return slice(None) if mask.all() else np.flatnonzero(mask)
+
+
+def design_df(fitted: Indices) -> int:
+    """Return units less strata, given each stratum's number of units with a row in the fit."""
+    if fitted.sum() == 1:
+        raise ClmError(
+            "The rows of the fit lie in only one first-stage unit, and a variance needs many. "
+            "Check cluster=, or widen the domain."
+        )
+    return int(fitted.sum() - np.count_nonzero(fitted))
 
 
 def checked_strata(
@@ -77,7 +104,8 @@ def checked_strata(
 
     def which(mask: Any) -> str:
         own = quote(compress(labels, mask))
-        return f"stratum {own} of {survey.names['strata']!r}" if survey.strata else "the sample"
+        name = survey.names.get("strata")
+        return f"stratum {own} of {name!r}" if name else "the sample"
 
     fractions, used = np.zeros(sizes.size), sizes > 0
     if survey.fpc is not None:
@@ -93,8 +121,6 @@ def checked_strata(
             raise ClmError(f"The fpc {name!r} is less than {least} in {which(wrong)}. {meaning}")
         fractions[used] = sizes[used] / high[used] if are_counts else high[used]
     lonely = (sizes == 1) & (fractions < 1)
-    if sizes.sum() == 1:
-        raise ClmError("The survey has only one first-stage unit, and a variance needs many.")
     if lonely.any() and survey.given.lonely == "raise":
         raise ClmError(
             f"There is only one first-stage unit in {which(lonely)}, so it has no variance. If the "

@@ -207,8 +207,10 @@ def _checked_replicates(replicates: Floats, weights: Floats) -> Floats:
             "Some rows have replicate weights but a sampling weight of zero. Check that the "
             "replicates belong to these weights."
         )
-    mean, own = replicates[:, weights > 0].mean(), weights[weights > 0].mean()
-    if max(mean / own, own / mean) > _MOST_RATIO:
+    if not (counted := weights > 0).any():
+        return replicates
+    mean, own = replicates[:, counted].mean(), weights[counted].mean()
+    if not own / _MOST_RATIO < mean < own * _MOST_RATIO:
         raise ClmError(
             f"The replicate weights average {mean:.4g}, but the sampling weights {own:.4g}. If "
             "the replicates are multipliers, multiply each by the sampling weights first."

@@ -76,11 +76,9 @@ class Data(ABC):
         """Return a map over `build(rows, threads)` of each part, which only memory keeps."""
         return partial(_map_prepared, self, build)
 
-    def map_survey(
-        self, function: Callable[[Rows, SurveyDesign], Result], survey: SurveyDesign
-    ) -> list[Result]:
-        """Apply a function to parts that hold whole units, each with its share of the design."""
-        return [function(self.rows, survey)]
+    @abstractmethod
+    def map_survey(self, function: Callable[..., Result], survey: SurveyDesign) -> list[Result]:
+        """Call `function(rows, their share of the design, threads)` on parts with whole units."""
 
     def sum(self, function: Callable[[Rows], Floats]) -> Floats:
         """Add up a function's results over the batches."""
@@ -208,6 +206,10 @@ class InMemory(Data):
     def map_parts(self, function: Callable[[Rows], Result]) -> list[Result]:
         """See `Data.map_parts`."""
         return [function(self.rows)]
+
+    def map_survey(self, function: Callable[..., Result], survey: SurveyDesign) -> list[Result]:
+        """See `Data.map_survey`."""
+        return [function(self.rows, survey, self.threads)]
 
     def prepared(
         self, build: Callable[..., Any]

@@ -23,7 +23,8 @@ from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Codes, Floats
 from clmpy.numerics.information import Covariance
 from clmpy.numerics.newton import OptimizerOptions
-from clmpy.numerics.threads import BATCH_ROWS, even_slices
+from clmpy.numerics.products import scatter
+from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
 
 
 @dataclass(frozen=True)
@@ -48,30 +49,50 @@ def survey_covariance(fit: Fit, survey: SurveyDesign) -> Covariance:
     """Return the design-based covariance of the internal parameters."""
     if survey.replicates is not None:
         return _from_replicates(fit, survey.of_weighted_rows())
-    parts = fit.scaled_data.map_survey(partial(_moments, fit.model, fit.rule, fit.x), survey)
-    products, totals = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+    job = partial(_moments, fit.model, fit.rule, fit.x)
+    products, totals = _added(fit.scaled_data.map_survey(job, survey))
     # A lonely unit is centred at the mean of all the units, which is zero at the maximum.
     centring = (survey.sizes > 1) * survey.factors / np.maximum(survey.sizes, 1)
     return from_meat(products - (totals.T * centring) @ totals, fit.model_covariance)
 
 
 def _moments(
-    model: Model, rule: Rule | None, x: Floats, rows: Rows, survey: SurveyDesign
+    model: Model,
+    rule: Rule | None,
+    x: Floats,
+    rows: Rows,
+    survey: SurveyDesign,
+    threads: int | None,
 ) -> tuple[Floats, Floats]:
     """Return Σ factor × t t′ over whole units, and the (strata, p) sums of t."""
     survey = survey.of_weighted_rows()
     stratum, factors = survey.stratum, survey.factors
     if survey.clustered:
         scores = _totals(model, rule, x, rows, survey, survey.unit, stratum.size)
-        totals = np.column_stack([np.bincount(stratum, line, factors.size) for line in scores.T])
-        return (scores.T * factors[stratum]) @ scores, totals
-    stratum = stratum.take(survey.unit)
-    squares = survey.by_row(factors.take(stratum) * survey.weights**2)
-    multiplier, products = np.sqrt(squares) / rows.weights, np.zeros((x.size, x.size))
-    for part in even_slices(len(rows), BATCH_ROWS):
-        scores = row_scores(model, x, rows.take(part), multiplier[part])
-        products += scores.T @ scores
-    return products, _totals(model, rule, x, rows, survey, stratum, factors.size)
+        return _unit_moments(scores, stratum, factors)
+    stratum = stratum if stratum.size == survey.unit.size else stratum.take(survey.unit)
+    if survey.row is not None:  # each member of a merged row is a unit, with the same score
+        squares = survey.by_row(factors.take(stratum) * survey.weights**2)
+        scores = row_scores(model, x, rows, np.sqrt(squares) / rows.weights)
+        return scores.T @ scores, _totals(model, rule, x, rows, survey, stratum, factors.size)
+
+    def of_batch(part: slice) -> tuple[Floats, Floats]:
+        batch = rows.take(part)
+        return _unit_moments(row_scores(model, x, batch, batch.nominal[0]), stratum[part], factors)
+
+    return _added(map_batches(of_batch, even_slices(len(rows), BATCH_ROWS), threads))
+
+
+def _unit_moments(scores: Floats, stratum: Codes, factors: Floats) -> tuple[Floats, Floats]:
+    totals = np.zeros((factors.size, scores.shape[1]))
+    scatter(stratum, scores.T, np.ones(stratum.size), totals)
+    scores *= np.sqrt(factors).take(stratum)[:, None]
+    return scores.T @ scores, totals
+
+
+def _added(parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    products, totals = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+    return products, totals
 
 
 def _totals(

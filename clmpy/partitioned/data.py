@@ -57,9 +57,7 @@ class PartitionedData(Data):
         """See `Data.map_parts`."""
         return self._map(function, whole=True)
 
-    def map_survey(
-        self, function: Callable[[Rows, SurveyDesign], Result], survey: SurveyDesign
-    ) -> list[Result]:
+    def map_survey(self, function: Callable[..., Result], survey: SurveyDesign) -> list[Result]:
         """See `Data.map_survey`."""
         job = partial(on_part, function, self._rows_of, self.partitions.reader.strata, survey)
         return self.partitions.map_batches([self.examples], job, whole=survey.clustered)

@@ -8,8 +8,8 @@ from typing import Any
 from dask.dataframe.utils import make_meta
 
 from clmpy.design.columns import Extent
-from clmpy.design.design import Design
-from clmpy.design.observations import Observations, RemoteObservations
+from clmpy.design.design import Design, make_design
+from clmpy.design.observations import LARGE_WEIGHT, Observations, RemoteObservations
 from clmpy.design.reading import read_names, resolve_names
 from clmpy.design.source import Source, is_partitioned
 from clmpy.design.terms import Formulas, Term, Variable
@@ -45,7 +45,7 @@ class PartitionedObservations(RemoteObservations):
 
     def __init__(self, formulas: Formulas, frame: Any, reader: Reader, levels: Any) -> None:
         self._frame, self._levels = frame.copy(), levels  # with all its columns, for `read_again`
-        partitions = Partitions.of(frame, reader)
+        self._formulas, partitions = formulas, Partitions.of(frame, reader)
         designs: dict[tuple[Term, ...], SurveyDesign] = {}
         n_outside = 0
         if survey := reader.survey:
@@ -75,8 +75,13 @@ class PartitionedObservations(RemoteObservations):
 
     @property
     def weights_look_sampled(self) -> bool:
-        """See `Observations.weights_look_sampled`."""
-        return False
+        """See `Observations.weights_look_sampled`. It goes by the first partition."""
+        if self._scan.level_counts.sum() < LARGE_WEIGHT * self._scan.n_rows:
+            return False
+        job = partial(
+            _look_sampled, self.partitions.reader, make_design(self.examples, self._formulas)
+        )
+        return any(self.partitions.map(job, only=slice(1)))
 
     def extent(self, variable: Variable) -> Extent | None:
         """See `Observations.extent`."""
@@ -190,6 +195,11 @@ class PartitionedObservations(RemoteObservations):
             "The fits come from Dask frames with different columns, so their rows cannot be "
             "matched. Fit both to one frame that has all the columns."
         )
+
+
+def _look_sampled(reader: Reader, examples: Design, frame: Any) -> bool:
+    design = reader.design(examples, frame)
+    return bool(design and design.observations.weights_look_sampled)
 
 
 def _on_rows(function: Callable[..., Any], *designs: Design) -> Any:

@@ -11,7 +11,7 @@ from dask.dataframe.utils import make_meta
 from clmpy.design.columns import Factor, label
 from clmpy.design.design import Design
 from clmpy.design.sample import read_sample
-from clmpy.design.sampling import checked_strata, locate
+from clmpy.design.sampling import checked_strata, design_df, locate
 from clmpy.design.source import Source
 from clmpy.design.survey import SurveyColumns
 from clmpy.errors import ClmError
@@ -39,7 +39,7 @@ def scan_survey(partitions: Partitions) -> tuple[Reader, SurveyDesign, int]:
     labels, sizes = strata.index.tolist(), strata["units"].to_numpy(np.intp)
     columns = SurveyColumns.read(Source(make_meta(frame)), reader.survey)
     fractions = checked_strata(columns, labels, sizes, *strata[["low", "high"]].to_numpy().T)
-    df, none = int((strata["fitted"] - 1).clip(0).sum()), np.empty(0, dtype=np.int32)
+    df, none = design_df(strata["fitted"].to_numpy(np.intp)), np.empty(0, dtype=np.int32)
     clustered = bool(reader.survey.cluster)
     design = SurveyDesign(np.empty(0), None, none, none, sizes, fractions, clustered, n_rows, df)
     reader = replace(reader, weight_scale=n_rows / strata["weight"].sum(), strata=labels)
@@ -92,6 +92,5 @@ def on_part(
     if survey.strata:
         place = pd.Index(labels).get_indexer([*map(label, survey.strata.levels)])
     stratum = place.astype(np.int32)[own.stratum]
-    return function(
-        rows_of(design), replace(whole, weights=own.weights, unit=own.unit, stratum=stratum)
-    )
+    share = replace(whole, weights=own.weights, unit=own.unit, stratum=stratum)
+    return function(rows_of(design), share, 1)
