@@ -128,6 +128,16 @@ def test_data_as_people_have_them_give_the_same_fit():
 REPLICATES = DESIGNS["JK1"]["replicates"]
 
 
+def test_replicates_may_be_names_or_a_frame_in_any_order():
+    frame = pd.DataFrame(REPLICATES).add_prefix("r")
+    expected, *others = (
+        clm("y ~ x", DATA.join(frame), survey=Survey("w", replicates=given, scale=32 / 33))
+        for given in (REPLICATES, frame[::-1], frame.columns, list(frame))
+    )
+    for fit in others:
+        assert_same_fit(fit, expected)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -140,6 +150,7 @@ REPLICATES = DESIGNS["JK1"]["replicates"]
         ({"cluster": "psu", "strata": "lone"}, "only one first-stage unit in stratum 7 of 'lone'"),
         ({"cluster": "one", "lonely": "center"}, "only one first-stage unit"),
         ({"cluster": "id", "domain": DATA["id"] == "3-1"}, "lie in only one first-stage unit"),
+        ({"group_weights": {"id": "units"}}, "no random term"),
         ({"domain": "arm"}, "'arm' must be True or False"),
         ({"domain": DATA["w"] < 0}, "False in every row"),
         ({"lonely": "adjust"}, "center"),
@@ -322,6 +333,11 @@ def test_what_follows_a_dask_fit_keeps_the_design():
             lambda f: f.marginal_means("arm").contrasts()["lower"],
         ):
             assert_allclose(method(fit), method(expected), rtol=1e-4)
+        for options in ({"survey": SURVEY}, {"weights": "psu"}):
+            added = [
+                clm("y ~ arm", d, **options).add1("z", d.assign(z=d["x"])) for d in (frame, DATA)
+            ]
+            assert_allclose(*(table["statistic"] for table in added), rtol=1e-5)
         with pytest.raises(ClmError, match="not whole numbers"):
             clm("y ~ x", frame, weights="w")
         with pytest.warns(ClmWarning, match="no table of counts"):

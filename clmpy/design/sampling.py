@@ -25,6 +25,11 @@ def survey_design(seen: Observations, groups: Sequence[Term]) -> SurveyDesign:
     """Number the units and strata of a model with these grouping factors, and check them."""
     survey, weights = seen.sample.survey, seen.sample.weights
     assert survey and weights is not None
+    if survey.group_weights and not (groups or survey.cluster or survey.replicates is not None):
+        raise ClmError(
+            "group_weights= means that groups were sampled, but the model has no random term for "
+            "them. Use clmm, or give the outermost groups to Survey as cluster=."
+        )
     outermost = groups[_chain(seen, groups)[-1]] if groups else None
     cluster = survey.cluster or (_all_groups(seen, outermost) if outermost else None)
     design = locate(seen, cluster)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing
 from clmpy.design.source import Source, shape_of
@@ -101,6 +102,8 @@ class Survey:
     def _replicate_columns(self) -> list[Any]:
         if isinstance(self.replicates, list | tuple):
             return list(self.replicates)
+        if isinstance(self.replicates, pd.DataFrame):  # whose columns are aligned by index
+            return [column for _, column in self.replicates.items()]
         rank = 0 if self.replicates is None else len(shape_of(self.replicates))
         return list(np.asarray(self.replicates).T) if rank else []
 

@@ -39,7 +39,7 @@ def batches(frame: pd.DataFrame, at_least: int = 0) -> Iterator[pd.DataFrame]:
 class Reader:
     """How to take the complete rows from a partition. It is sent to the workers."""
 
-    names: list[str]  # with the clusters, or a survey's columns
+    names: list[str]  # with the weights and clusters
     expressions: Mapping[Variable, Expression]
     weights: str | Survey | None
     cluster: str | None
@@ -181,7 +181,7 @@ class Partitions:
                 raise ClmError(f"With a Dask frame, {argument}= must name a column.")
         if reader.survey and has_arrays(reader.survey):
             raise ClmError("With a Dask frame, sampling weights and designs must name columns.")
-        others = [*named_columns(reader.cluster), *named_columns(reader.survey)]
+        others = [*named_columns(reader.cluster), *named_columns(reader.weights)]
         names = list(dict.fromkeys([*reader.names, *others]))
         reader, source = replace(reader, names=names), Source(make_meta(frame))
         return cls(frame[list(dict.fromkeys(map(source.label_of, reader.all_names)))], reader)
