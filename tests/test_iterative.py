@@ -141,6 +141,16 @@ def test_everything_after_the_fit(design):
     assert_allclose(ours, theirs, atol=1e-3)
 
 
+@pytest.mark.parametrize("formula", [CROSSED, "y ~ x + (x | user) + (1 | item)"])
+def test_a_pair_that_meets_often_keeps_its_errors(formula):
+    data = ratings()
+    data.loc[:29, ["user", "item"]] = 0
+    found, exact = both(formula, data)
+    assert_allclose(found.ranef()["std_error"], exact.ranef()["std_error"], rtol=0.02)
+    ours, theirs = (fit.predict_ci(data[:60], which="latent") for fit in (found, exact))
+    assert_allclose(ours["std_error"], theirs["std_error"], rtol=0.02)
+
+
 def test_the_default_corrects_laplace():
     found, exact = both(CROSSED, ratings(n=4_000, users=2_000, items=150, sd=2.5), nAGQ=None)
     assert found.nAGQ == exact.nAGQ == "ep"

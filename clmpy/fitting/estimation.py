@@ -53,9 +53,7 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
             if not (result := search(own, options, control.n_starts, start)[0]):
                 return None
             diagnosis = diagnose(own, result, hessian)
-            fit = Fit(problem, own, result, diagnosis, diagnosis.covariance)
-            iterative = own.grouping and own.grouping.iterative
-            return with_solver_error(fit, of_estimates=errors) if iterative else fit
+            return Fit(problem, own, result, diagnosis, diagnosis.covariance)
 
         wanted = problem.options.rule if scaled.rule else None
         if not (fit := fit_by(scaled.rule, start, errors and not isinstance(wanted, str))):
@@ -63,12 +61,14 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
                 "Some responses have probability zero wherever the search starts. The usual cause "
                 "is an offset that is far too large: check its units."
             )
+        if scaled.rule and not isinstance(wanted, Rule):
+            fit = with_chosen_rule(fit, fit_by, errors)
+        if scaled.grouping and scaled.grouping.iterative:
+            fit = with_solver_error(fit, of_estimates=errors)
         if solver := fallback_solver(fit):
             other = replace(problem, options=replace(problem.options, fallback=solver))
             x = fit.x if fit.converged else None
             return estimate(other, lambda _: x, errors)
-        if scaled.rule and not isinstance(wanted, Rule):
-            fit = with_chosen_rule(fit, fit_by, errors)
     if survey := problem.survey:
         if errors:
             with idle_blas(batched):

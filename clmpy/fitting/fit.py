@@ -44,7 +44,7 @@ class SolverError:
     noise: float  # the standard error of that
     shift: float  # the largest error of an estimate, in standard errors
 
-    MOST_NOISE: ClassVar[float] = 0.05
+    MOST_NOISE: ClassVar[float] = 0.03
     MOST_SHIFT: ClassVar[float] = 0.04
 
     @property

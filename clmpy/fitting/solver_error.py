@@ -18,24 +18,27 @@ from clmpy.numerics.arrays import Floats
 _FIRST_PROBES, _PROBED_ROWS = (4, 16), 8_000_000  # the first round: probes, and probes × rows
 _MOST_PROBES, _MOST_PROBED_ROWS = 1_024, 100_000_000
 _TOO_FEW_CYCLES = 0.05  # in the log-likelihood; so small a remainder cannot move an estimate
+_WANTED_NOISE = 0.02  # in the log-likelihood: 2.5 times this is 0.1 in a likelihood ratio
 _STEP = 0.02  # in Λ; the remainder is good to only about three digits
-_DISTINCT = 0.98
 _UNKNOWN = SolverError(0.0, np.inf, np.inf)
 
 
 def fallback_solver(fit: Fit) -> Literal["merged", "exact"] | None:
     """Name a better solver, if the iterative one fell short and there is one."""
-    if not fit.solver_error or (fit.at_supremum and fit.solver_error.is_negligible):
+    if not (error := fit.solver_error) or (fit.diverged and not fit.at_supremum):
         return None
-    if fit.at_supremum and not fit.options.fallback and _can_merge(fit):
+    # A few pairs that meet very often add cycles whose probes are too skewed to be trusted.
+    doubtful = not error.is_negligible or error.correction > 2 * _TOO_FEW_CYCLES
+    if doubtful and fit.at_supremum and not fit.options.fallback and _can_merge(fit):
         return "merged"
-    return "exact" if fit.options.control.solver == "auto" and _exact_is_possible(fit) else None
+    may_change = fit.options.control.solver == "auto" and not error.is_negligible
+    return "exact" if may_change and _exact_is_possible(fit) else None
 
 
 def _can_merge(fit: Fit) -> bool:
-    """Say whether the effects are all intercepts, and a good share of the rows repeat groups."""
+    """Say whether the effects are all intercepts, and some rows share all their groups."""
     rows = fit.scaled_rows
-    return bool((rows.effects == 1).all()) and cells(rows.groups)[1].size < _DISTINCT * len(rows)
+    return bool((rows.effects == 1).all()) and cells(rows.groups)[1].size < len(rows)
 
 
 def _exact_is_possible(fit: Fit) -> bool:
@@ -47,6 +50,8 @@ def _exact_is_possible(fit: Fit) -> bool:
 def with_solver_error(fit: Fit, of_estimates: bool) -> Fit:
     """Estimate the cycles' share of the log-likelihood, and if asked, their effect on estimates."""
     assert fit.grouping
+    if not fit.at_supremum:
+        return replace(fit, solver_error=_UNKNOWN)
     threads = fit.options.control.threads
     likelihood = MarginalLikelihood(fit.model, fit.scaled_rows, fit.grouping, Laplace(), threads)
     return replace(fit, solver_error=likelihood.map(lambda b: _measure(fit, b, of_estimates))[0])
@@ -66,7 +71,7 @@ def _measure(fit: Fit, batch: Batch, of_estimates: bool) -> SolverError:
         shift = _shift(fit, solver, seeds, short + long.mean() * bool(seeds))
     # Where the exact solver is the alternative, more probes cost less.
     most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n) if shift <= SolverError.MOST_SHIFT else 0
-    while _noise(long) > SolverError.MOST_NOISE / 2 and 2 * long.size <= most:
+    while _noise(long) > _WANTED_NOISE and 2 * long.size <= most:
         if not _exact_is_possible(fit):
             break
         long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)

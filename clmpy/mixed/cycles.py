@@ -53,36 +53,61 @@ class Cycles:
         """
         total = np.zeros(projected[0, new].size)
         for c, d in combinations(range(len(self._chains)), 2):
-            coupling, first, second = self._coupling(c, d)[0], self._chains[c], self._chains[d]
+            coupling, first, second = self._coupling(c, d), self._chains[c], self._chains[d]
             for x, i in zip(first.lines, first.pattern.column[:, new], strict=True):
                 for y, j in zip(second.lines, second.pattern.column[:, new], strict=True):
                     total -= 2 * projected[x, new] * projected[y, new] * coupling[i, j]
         return total
 
-    def _coupling(self, c: int, d: int) -> tuple[Any, float]:
-        """Return the sparse A′ diag(ω) A between two chains, and Σ ωᵢ² SᵢᵢS′ᵢᵢ: see `_between`."""
+    def local_errors(self) -> Floats:
+        """Bound the relative error that cycles of length two leave in each effect's variance."""
         from scipy import sparse  # on use: importing it slows every start
 
-        solver, (first, second) = self._solver, (self._chains[k].pattern for k in (c, d))
-        omega = np.empty(solver.weights.size)
+        result = np.zeros(self._solver.pattern.size)
+        for c, d in combinations(range(len(self._chains)), 2):
+            chains = self._chains[c], self._chains[d]
+            rho = np.sqrt(
+                np.abs(self._solver.pattern.by_row(partial(self._squared_correlation, c, d)))
+            )
+            inner = [chain.pattern.column[chain.pattern.path[0]] for chain in chains]
+            squares = sparse.csr_array((rho, inner)).power(2)
+            for chain, own, axis in zip(chains, inner, (1, 0), strict=True):
+                excess = squares.sum(axis=axis) - np.bincount(own, rho * rho)
+                result[chain.span][: excess.size] += excess
+        return result
 
-        def weigh(part: slice) -> float:
-            w, (u, v) = solver.weights[part], (self._cavities[k][part] for k in (c, d))
-            tau, other = w * solver.shares(c, part), w * solver.shares(d, part)
-            omega[part] = tau * (1 + other * v)
-            return np.sum(omega[part] ** 2 * u / (1 + tau * u) * v / (1 + other * v))
+    def _omega(self, c: int, d: int, part: slice) -> Floats:
+        """Return each row's weight ω in the coupling of two chains."""
+        solver, w = self._solver, self._solver.weights[part]
+        return (
+            w * solver.shares(c, part) * (1 + w * solver.shares(d, part) * self._cavities[d][part])
+        )
 
-        diagonal = sum(solver.pattern.over_slices(weigh))
+    def _squared_correlation(self, c: int, d: int, part: slice) -> Floats:
+        """Return ωᵢ² SᵢᵢS′ᵢᵢ: see `_between`."""
+        result, w = self._omega(c, d, part) ** 2, self._solver.weights[part]
+        for k in (c, d):
+            v = self._cavities[k][part]
+            result *= v / (1 + w * self._solver.shares(k, part) * v)
+        return result
+
+    def _coupling(self, c: int, d: int) -> Any:
+        """Return the sparse A′ diag(ω) A between two chains."""
+        from scipy import sparse
+
+        first, second = (self._chains[k].pattern for k in (c, d))
+        omega = self._solver.pattern.by_row(partial(self._omega, c, d))
         blocks = (
             sparse.csr_array((omega * a * b, (i, j)), (first.size, second.size))
             for a, i in zip(self._loadings[c], first.column, strict=True)
             for b, j in zip(self._loadings[d], second.column, strict=True)
         )
-        return sum(blocks), diagonal
+        return sum(blocks)
 
     def _between(self, c: int, d: int) -> float:
         """Return Σ ωᵢωⱼ SᵢⱼS′ᵢⱼ over i ≠ j, where S and S′ are two chains' covariances of rows."""
-        coupling, diagonal = self._coupling(c, d)
+        coupling, over_slices = self._coupling(c, d), self._solver.pattern.over_slices
+        diagonal = sum(over_slices(lambda part: self._squared_correlation(c, d, part).sum()))
         # Each covariance is R′R - Y′Y, for the sparse R = L⁻¹.
         (r, y), (s, z) = (
             (_sparse_inverse(self._beliefs[k].factor), self._beliefs[k].removed) for k in (c, d)

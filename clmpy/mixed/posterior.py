@@ -18,8 +18,11 @@ from clmpy.mixed.marginal import Batch, MarginalLikelihood
 from clmpy.mixed.pattern import Pattern
 from clmpy.mixed.rules import Laplace
 from clmpy.mixed.solver import solver_for
-from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.arrays import Codes, Floats, Indices
 from clmpy.numerics.threads import BATCH_ROWS
+
+_VARIANCE_ERROR = 0.02  # relative, from the iterative solver
+_MOST_SOLVES, _MOST_SOLVED_ROWS = 500, 300_000_000
 
 
 class GroupEffects(NamedTuple):
@@ -60,7 +63,20 @@ def _mode_and_inverse(batch: Batch, x: Floats) -> tuple[Floats, list[Floats]]:
             _, mode = batch.mode_at(share * x)
     if mode is None:
         return np.full(batch.pattern.size, np.nan), [np.array(np.nan)] * len(batch.rows.groups)
-    return mode.point.b + mode.step, mode.solver.inverse_blocks()
+    blocks, pattern = mode.solver.inverse_blocks(), batch.pattern
+    if isinstance(mode.solver, Iterative):
+        for first in _worst(Cycles(mode.solver).local_errors(), len(batch.rows)):
+            f = next(f for f, span in pattern.span.items() if first < span.stop)
+            q = len(pattern.effects_of[f])
+            block = mode.solver.inverse_form(np.eye(q, pattern.size, first))
+            blocks[f][(first - pattern.span[f].start) // q] = block
+    return mode.point.b + mode.step, blocks
+
+
+def _worst(errors: Floats, n_rows: int) -> Indices:
+    """Choose the approximate variances that are worth a solve each, given their relative errors."""
+    found = np.flatnonzero(errors > _VARIANCE_ERROR)
+    return found[np.argsort(-errors[found])][: min(_MOST_SOLVES, _MOST_SOLVED_ROWS // n_rows + 1)]
 
 
 def given_modes(model: Model, rows: Rows, x: Floats, modes: Sequence[Floats]) -> Conditional:
@@ -160,8 +176,12 @@ def shift_variances(
             projected = (solver := solver_for(pattern, a, curvature[part])).inverse_rows(a)
             result[part] = np.einsum("xi,xi->i", a, projected)
             if isinstance(solver, Iterative):  # which takes all the rows as one batch
-                new = slice(len(rows), None)
-                result[new] += Cycles(solver).with_new_rows(projected, new)
+                cycles, new = Cycles(solver), slice(len(rows), None)
+                result[new] += cycles.with_new_rows(projected, new)
+                errors = cycles.local_errors()[pattern.column[:, new]].max(axis=0)
+                for i in _worst(errors, len(rows)) + len(rows):
+                    line = np.bincount(pattern.column[:, i], a[:, i], pattern.size)
+                    result[i] = line @ solver.solve(line)
     return result[len(rows) :]
 
 

@@ -48,7 +48,7 @@ def warnings_of(analysis: Analysis) -> list[ClmWarning]:
     if not fit.integral_is_accurate:
         kept = f"{_LAPLACE_KEPT} {_advice_on_integral(fit)}."
         found.append(ClmWarning(kept if fit.rule == Laplace() else _OUT_OF_NODES))
-    if fit.solver_error and (text := _solver_warning(fit.solver_error)):
+    if fit.at_supremum and fit.solver_error and (text := _solver_warning(fit.solver_error)):
         found.append(ClmWarning(text))
     return found
 

@@ -99,7 +99,8 @@ def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
             reason = " (Laplace is inaccurate here)"
         yield "Integration", f"{fit.rule}{reason}"
         if error := fit.solver_error:
-            yield "Solver", f"iterative (log-likelihood ± {max(error.noise, 0.001):.1g})"
+            noise = f" (log-likelihood ± {max(error.noise, 0.001):.1g})"
+            yield "Solver", "iterative" + noise * bool(error.noise < np.inf)
         elif fit.grouping and fit.grouping.crossed:
             yield "Solver", "exact"
     yield "", ""
