@@ -28,7 +28,7 @@ def fallback_solver(fit: Fit) -> Literal["merged", "exact"] | None:
     if not (error := fit.solver_error) or (fit.diverged and not fit.at_supremum):
         return None
     # A few pairs that meet very often add cycles whose probes are too skewed to be trusted.
-    doubtful = not error.is_negligible or error.correction > 2 * _TOO_FEW_CYCLES
+    doubtful = error.shift > error.MOST_SHIFT or error.correction > 2 * _TOO_FEW_CYCLES
     if doubtful and fit.at_supremum and not fit.options.fallback and _can_merge(fit):
         return "merged"
     may_change = fit.options.control.solver == "auto" and not error.is_negligible
