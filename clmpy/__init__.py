@@ -12,6 +12,7 @@ from clmpy.results.results import CLMMResult, CLMResult
 
 if TYPE_CHECKING:
     from clmpy.effects.means import MarginalMeans
+    from clmpy.inference.power import power
     from clmpy.pooling.results import PooledResult, pool
     from clmpy.report.curves import LikelihoodCurves
     from clmpy.resampling.bootstrap import Bootstrap
@@ -38,6 +39,7 @@ __all__ = [
     "datasets",
     "links",
     "pool",
+    "power",
 ]
 _LAZY_NAMES = {
     "Bootstrap": "clmpy.resampling.bootstrap",
@@ -46,6 +48,7 @@ _LAZY_NAMES = {
     "MarginalMeans": "clmpy.effects.means",
     "PooledResult": "clmpy.pooling.results",
     "pool": "clmpy.pooling.results",
+    "power": "clmpy.inference.power",
 }
 
 
