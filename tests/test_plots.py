@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import trapezoid
 
-from clmpy import ClmError, clm, clmm, datasets, plots
+from clmpy import ClmError, clm, clmm, datasets, plots, pool
 
 WINE, HOUSING = datasets.load_wine(), datasets.load_housing()
 RNG = np.random.default_rng(0)
@@ -180,7 +180,12 @@ def test_labels_stay_text():
     shown = words(bars.figure.legends[0].get_texts())
     assert [label.replace(r"\$", "$") for label in shown] == [*names.values()]
     others = plots.latent, plots.coefficients, plots.random_effects, plots.diagnostics
-    for drawn in (bars, plots.observed(fit, "$_$"), *(plot(fit) for plot in others)):
+    for drawn in (
+        bars,
+        plots.observed(fit, "$_$"),
+        plots.stacked(fit, "$_$"),
+        *(plot(fit) for plot in others),
+    ):
         drawn.figure.canvas.draw()  # as mathematics, these labels would not parse
 
 
@@ -236,3 +241,38 @@ def test_the_deciles_drawn_are_those_of_the_whole_table(options):
         own = table[table["level"] == int(name.get_text())]
         assert_allclose(line.get_ydata(), own["estimate"])
         assert_allclose(np.array(bars.get_segments())[:, :, 1], own[["lower", "upper"]])
+
+
+def widths(axis):
+    return np.array([[bar.get_width() for bar in bars] for bars in axis.containers]).T / 100
+
+
+def test_stacked_bars_are_each_groups_shares():
+    fit = clm("Sat ~ Infl + Type", HOUSING, weights="Freq")
+    counts = HOUSING.pivot_table("Freq", "Type", "Sat", "sum", observed=True)
+    axis = plots.stacked(fit, "Type", observed=True)
+    assert_allclose(widths(axis), counts.div(counts.sum(axis=1), axis=0))
+    assert words(axis.get_yticklabels())[0] == "Tower\n(n = 400)"
+    totals = (
+        fit.predict().mul(HOUSING["Freq"], axis=0).groupby(HOUSING["Type"], observed=True).sum()
+    )
+    assert_allclose(widths(plots.stacked(fit, "Type")), totals.div(counts.sum(axis=1), axis=0))
+
+
+def test_diverging_bars_are_centred_on_the_middle_of_the_scale(wine):
+    for bar in plots.stacked(wine, "temp", diverging=True).containers[2]:
+        assert bar.get_x() == pytest.approx(-bar.get_width() / 2)
+    even = plots.stacked(clm("y ~ arm", DATA), "arm", diverging=True)
+    assert [bar.get_x() for bar in even.containers[2]] == [0, 0]
+
+
+def test_stacked_bars_of_survey_and_pooled_fits():
+    data = DATA[:200].assign(w=np.exp(DATA["x"] / 2))
+    fit = clm("y ~ arm", data, weights="w", weight_type="sampling")
+    shares = pd.crosstab(data["arm"], data["y"], data["w"], aggfunc="sum", normalize="index")
+    assert_allclose(widths(plots.stacked(fit, "arm", observed=True)), shares)
+    fits = [clm("y ~ arm + x", DATA[start : start + 200].reset_index()) for start in (0, 200)]
+    each = [widths(plots.stacked(fit, "arm")) for fit in fits]
+    assert_allclose(widths(plots.stacked(pool(fits), "arm")), np.mean(each, axis=0))
+    with pytest.raises(ClmError, match="differ between the imputations"):
+        plots.stacked(pool(fits), "x")

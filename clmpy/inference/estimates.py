@@ -1,18 +1,20 @@
 """Tables of the estimates, with Wald tests and intervals."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, suggest
+from clmpy.links.standard import CLogLog, Logit, LogLog
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.information import Covariance
 from clmpy.significance import NullDistribution, reported_gradients
 
 Transform = Callable[[Floats], Floats]
+Columns = dict[str, Any]  # those of `tidy()`, as arrays in the layout of the full model
 
 
 class _Range(NamedTuple):
@@ -148,10 +150,9 @@ def _variance_limits(analysis: Analysis, j: int, bounded: _Range, alpha: float) 
     return bounded.limits(source.estimates[j], null.critical(alpha) * source.standard_errors[j])
 
 
-def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
-    """Tabulate every parameter, variance components last."""
+def coefficients(analysis: Analysis, null: NullDistribution, alpha: float) -> Columns:
+    """Return every parameter's estimate, Wald test and Wald limits."""
     fit, parameters, z = analysis.fit, analysis.parameters, z_values(analysis)
-    null = null_distribution(analysis)
     lower, upper = wald_limits(analysis, null, alpha)
     note = np.select(
         [fit.aliased, fit.on_boundary, fit.undetermined],
@@ -162,7 +163,7 @@ def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
         ],
         "" if fit.at_supremum else "not converged",
     )
-    columns = {
+    return {
         "role": parameters.roles,
         "estimate": fit.estimates,
         "std_error": fit.standard_errors,
@@ -173,35 +174,72 @@ def coefficients(analysis: Analysis, alpha: float) -> pd.DataFrame:
         "upper": upper,
         "note": null.noted(note),
     }
-    order = parameters.order
-    index = pd.Index([parameters.names[j] for j in order])
-    return pd.DataFrame({name: values[order] for name, values in columns.items()}, index)
 
 
-def exponentiated(analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
-    """Turn effects into odds ratios of a higher rating, and scale effects into ratios of sds."""
-    family, thresholds = analysis.fit.model.family, analysis.fit.model.thresholds
-    if not family.log_odds:
-        model = f"the {family.link.name} link" if family.guessing == 0 else "guessing"
-        raise ClmError(
-            f"With {model}, coefficients are not log odds, so their exponentials are not odds "
-            "ratios. Use exponentiate=False, or the plain logit link."
-        )
-    columns = {name: column.to_numpy(copy=True) for name, column in table.items()}
-    role, note = columns["role"], columns["note"]
-    if not thresholds.flexible:
-        note[role == "nominal"] = "per parameter"
-    if analysis.formulas.scale:  # elsewhere, the log odds ratio is divided by the row's sd
-        note[np.isin(role, ["location", "nominal"]) & (note == "")] = "where the scale is 1"
-    effect = np.isin(role, ["location", "nominal", "scale"])
-    sign = np.where(role == "nominal", -1.0, 1.0)[effect]
-    with np.errstate(over="ignore"):
-        ratio, *ends = (np.exp(sign * columns[n][effect]) for n in ("estimate", "lower", "upper"))
-    columns["estimate"][effect] = ratio
-    columns["std_error"][effect] *= ratio
-    columns["statistic"][effect] *= sign
-    columns["lower"][effect], columns["upper"][effect] = np.sort(ends, axis=0)
-    return pd.DataFrame(columns, table.index)
+class Ratio(NamedTuple):
+    """What exp(`sign` × a location effect) is."""
+
+    kind: str
+    event: str
+    sign: int
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> "Ratio":
+        """Return the ratio that the link implies, or refuse.
+
+        Under cloglog, P(Y > j) = S(j) ** exp(-x′β): proportional hazards, from the first level on.
+        Under loglog, P(Y ≤ j) = F(j) ** exp(x′β): the same, from the last level back.
+        """
+        family, response = analysis.fit.model.family, analysis.design.observations.response
+        if family.guessing != 0 or not isinstance(family.link, Logit | CLogLog | LogLog):
+            model = f"the {family.link.name} link" if family.guessing == 0 else "guessing"
+            raise ClmError(
+                f"With {model}, coefficients are not log odds or log hazards, so their "
+                "exponentials are not odds or hazard ratios. Use exponentiate=False, or the plain "
+                "logit, cloglog or loglog link."
+            )
+        if isinstance(family.link, Logit):
+            return cls("odds", f"a {response.later} rating", 1)
+        forward = isinstance(family.link, CLogLog)
+        start = response.labels[0 if forward else -1]
+        return cls("hazard", f"stopping at a level, starting from {start}", -1 if forward else 1)
+
+    def signs(self) -> dict[str, int]:
+        """Return the sign in the exponent, for each role that is exponentiated."""
+        return {"location": self.sign, "nominal": -self.sign, "scale": 1}
+
+    def name(self, role: str = "location") -> str:
+        """Name one role's ratios. A nominal effect acts on the cumulative hazard at a cut-point."""
+        cumulative = "cumulative " * (role == "nominal" and self.kind == "hazard")
+        return "ratios of sds" if role == "scale" else f"{cumulative}{self.kind} ratios"
+
+
+def exponentiated(analysis: Analysis, columns: Columns) -> Columns:
+    """Turn effects into odds or hazard ratios, and scale effects into ratios of sds."""
+    signs, role = Ratio.of(analysis).signs(), columns["role"]
+    sign = np.array([signs.get(own, 0) for own in role.tolist()])
+    effect, shift = sign != 0, np.isin(role, ["location", "nominal"])
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratio, *ends = (np.exp(sign * columns[name]) for name in ("estimate", "lower", "upper"))
+        changed = {
+            "estimate": ratio,
+            "std_error": ratio * columns["std_error"],
+            "statistic": sign * columns["statistic"],
+            "lower": np.where(sign < 0, ends[1], ends[0]),
+            "upper": np.where(sign < 0, ends[0], ends[1]),
+        }
+    marks = {
+        "not exponentiated": ~effect,
+        "sign reversed": sign < 0,
+        "per parameter": (role == "nominal") & (not analysis.fit.model.thresholds.flexible),
+        # Elsewhere, the log ratio is divided by the row's sd.
+        "where the scale is 1": shift & bool(analysis.formulas.scale),
+    }
+    note = np.array(columns["note"], dtype=object)
+    for mark, rows in marks.items():
+        note[rows] = [f"{old}; {mark}" if old else mark for old in note[rows]]
+    changed = {name: np.where(effect, values, columns[name]) for name, values in changed.items()}
+    return columns | changed | {"note": note}
 
 
 def covariance_table(analysis: Analysis) -> pd.DataFrame:

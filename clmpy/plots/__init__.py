@@ -7,7 +7,7 @@ and otherwise the Figure.
 from clmpy.plots.densities import latent
 from clmpy.plots.estimates import coefficients, profiles, random_effects, slices
 from clmpy.plots.means import marginal_means, probabilities
-from clmpy.plots.proportions import observed
+from clmpy.plots.proportions import observed, stacked
 from clmpy.plots.residual_checks import diagnostics, qq, residuals
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "random_effects",
     "residuals",
     "slices",
+    "stacked",
 ]

@@ -58,11 +58,10 @@ class PooledParameters:
         notes = [f"on the boundary in {k} of {len(fits)} imputations" if k else "" for k in counts]
         return self.pooled.null.noted(np.where(fits[0].aliased, "aliased", notes))
 
-    def table(self, alpha: float) -> pd.DataFrame:
-        """Tabulate every parameter, variance components last."""
-        parameters = self.imputations.first.parameters
-        columns = {"role": parameters.roles, **self.figures(alpha), "note": self.notes}
-        return pd.DataFrame(columns, parameters.names).iloc[parameters.order]
+    def columns(self, alpha: float) -> estimates.Columns:
+        """Return all the columns of `tidy()`."""
+        roles = self.imputations.first.parameters.roles
+        return {"role": roles, **self.figures(alpha), "note": self.notes}
 
     def covariance(self) -> pd.DataFrame:
         """Return the total covariance of the parameters other than variance components."""

@@ -11,7 +11,7 @@ import pandas as pd
 from clmpy.effects.means import MarginalMeans, marginal_means
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference import selection
-from clmpy.inference.estimates import chosen_parameters, exponentiated
+from clmpy.inference.estimates import chosen_parameters
 from clmpy.inference.terms import term_table
 from clmpy.inference.variances import variance_table
 from clmpy.numerics.arrays import Floats
@@ -21,7 +21,7 @@ from clmpy.prediction.predictor import RandomMode
 from clmpy.report.document import Document
 from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.results import Result
-from clmpy.results.summary import Summary, coefficient_grid, model_facts, sign_note, variance_grid
+from clmpy.results.summary import Summary, model_facts, summary_of, tidy_table
 
 _BY_LIKELIHOOD = {"llf", "aic", "bic", "anode", "profile", "slice", "step", "goodness_of_fit"}
 _UNPOOLED_FACTS = {"Log-likelihood", "AIC", "BIC", "Converged", "Solver"}
@@ -133,20 +133,22 @@ class PooledResult:
         """Return the total covariance matrix of `params`."""
         return self._parameters.covariance()
 
-    def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(
+        self, exponentiate: bool = False, alpha: float = 0.05, method: str = "wald"
+    ) -> pd.DataFrame:
         """Tabulate every parameter as `CLMResult.tidy` does, with `den_df` and `fmi`."""
-        table = self._parameters.table(alpha)
-        return exponentiated(self._first, table) if exponentiate else table
+        check_choice("method", method, ["wald", "profile"])
+        if method == "profile":
+            raise ClmError(f"A profile {tests.NO_LIKELIHOOD}. Use method='wald'.")
+        columns, notes = self._parameters.columns(alpha), [self._imputations.note]
+        return tidy_table(self._first, columns, exponentiate, alpha, notes)
 
     def conf_int(
         self, alpha: float = 0.05, method: str = "wald", params: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
         """Return Wald limits, `lower` and `upper`, for every parameter or for `params`."""
-        check_choice("method", method, ["wald", "profile"])
-        if method == "profile":
-            raise ClmError(f"A profile {tests.NO_LIKELIHOOD}. Use method='wald'.")
         names = [self._first.parameters.names[j] for j in chosen_parameters(self._first, params)]
-        return self.tidy(alpha=alpha).loc[names, ["lower", "upper"]]
+        return self.tidy(False, alpha, method).loc[names, ["lower", "upper"]]
 
     def varcorr(self) -> pd.DataFrame:
         """Tabulate the variance components of mixed fits. `tidy()` has their limits."""
@@ -154,19 +156,23 @@ class PooledResult:
             raise ClmError("These fits have no random terms, and so no variance components.")
         return variance_table(self._first, self._parameters.pooled.estimate)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Summarise the pooled fit, with intervals at the confidence level 1 - alpha."""
-        first, pooled, found = self._first, self._parameters.pooled, self._parameters.figures(alpha)
-        columns = [found[name] for name in ("estimate", "std_error", "statistic", "lower", "upper")]
-        grids = [coefficient_grid(first, np.transpose(columns), pooled.null, alpha)]
-        if mixed := bool(first.fit.model.blocks):
-            grids.append(variance_grid(first, pooled.estimate))
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        exponentiate: bool = False,
+        labels: Mapping[str, str] | None = None,
+        digits: int = 4,
+    ) -> Summary:
+        """Summarise the pooled fit; see `CLMResult.summary`."""
+        first, columns = self._first, self._parameters.columns(alpha)
         method = "Rubin's rules, with Barnard and Rubin's df."
         notes = [*self.notes, f"{method} fmi is the fraction of missing information."]
         if reference := first.fit.reference:
             notes.append(f"In each fit: {reference.description} tidy() gives any inflation.")
-        title = f"Pooled Cumulative Link {'Mixed ' * mixed}Model Results"
-        return Summary(Document(title, list(self._facts()), grids, [*notes, sign_note(first)]))
+        title = f"Pooled Cumulative Link {'Mixed ' * bool(first.fit.model.blocks)}Model Results"
+        page = Document(title, list(self._facts()), (), notes)
+        return summary_of(first, page, columns, alpha, exponentiate, labels, digits)
 
     def _facts(self) -> Iterator[tuple[str, str]]:
         each = [dict(model_facts(analysis)) for analysis in self._imputations.analyses]

@@ -13,6 +13,8 @@ INK, MUTED = "#0072B2", "#767676"
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 DISTINCT = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MOST_LEVELS = 12  # that colours can tell apart
+COLUMN_WIDTH = 3.4  # inches, in a journal
+_LABEL_WIDTH = 22  # characters
 
 
 def pyplot() -> Any:
@@ -57,9 +59,34 @@ def ordered_colours(count: int) -> list[Any]:
     return list(pyplot().get_cmap("viridis")(np.linspace(0.05, 0.88, count)))
 
 
+def diverging_colours(count: int) -> list[Any]:
+    """Return colours from red through grey to blue, for a scale with two poles."""
+    colours = list(pyplot().get_cmap("RdBu")(np.linspace(0.1, 0.9, count)))
+    if count % 2:  # the map's centre is too near white
+        colours[count // 2] = np.array([0.85, 0.85, 0.85, 1])
+    return colours
+
+
 def short(value: object) -> str:
     """Write a level for a tick or a legend, without a fraction's endless digits."""
     return text(f"{value:.6g}" if isinstance(value, float) else value)
+
+
+def wrapped(name: object, width: int = _LABEL_WIDTH) -> str:
+    """Write a name on lines short enough to leave room for the data at a column's width."""
+    lines = short(name).splitlines()
+    return "\n".join(textwrap.fill(line, width, break_long_words=False) for line in lines)
+
+
+def rows_height(labels: Sequence[str]) -> float:
+    """Return the inches that evenly spaced rows need for these labels."""
+    return len(labels) * (0.1 + 0.125 * max(label.count("\n") + 1 for label in labels))
+
+
+def name_rows(axis: Any, labels: Sequence[str]) -> None:
+    """Label the places 0, 1, ... from the top down."""
+    axis.set_yticks(range(len(labels)), labels, size="small", linespacing=1)
+    axis.set_ylim(len(labels) - 0.4, -0.6)
 
 
 def name_ticks(axis: Any, names: Sequence[object]) -> None:
@@ -75,12 +102,32 @@ def name_ticks(axis: Any, names: Sequence[object]) -> None:
 
 def legend(axes: list[Any], entries: Mapping[Any, Any], title: object, outside: bool) -> None:
     """Name the artists, beside a figure of our own or else within the caller's last axes."""
-    blanks = ["-"] * len(entries)  # matplotlib may skip a label that starts with an underscore
     owner, place = axes[-1], "best"
     if outside:
         owner, place = axes[0].figure, "outside right upper"
         owner.set_figwidth(owner.get_figwidth() + 0.9)
-    box = owner.legend([*entries.values()], blanks, title=text(title), loc=place, frameon=False)
+    _legend(owner, entries, title, loc=place)
+
+
+def legend_above(axes: list[Any], entries: Mapping[Any, Any], title: object, own: bool) -> None:
+    """Name the artists above the axes, in rows that fit a column's width."""
+    figure, widths = axes[-1].figure, [0.28 + 0.066 * len(short(name)) for name in entries]
+    inches = COLUMN_WIDTH if len(axes) == 1 else figure.get_figwidth()
+    columns = len(entries)
+    while columns > 1 and sum(map(max, np.array_split(widths, columns))) > inches:
+        columns -= 1
+    style: dict[str, Any] = {"ncols": columns, "fontsize": "small"}
+    style |= {"handlelength": 0.9, "handletextpad": 0.4, "columnspacing": 0.9, "borderpad": 0}
+    if own:
+        _legend(figure, entries, title, loc="outside upper center", **style)
+    else:
+        anchor = (1, 1.08 if axes[-1].get_title() else 1)
+        _legend(axes[-1], entries, title, loc="lower right", bbox_to_anchor=anchor, **style)
+
+
+def _legend(owner: Any, entries: Mapping[Any, Any], title: object, **style: Any) -> None:
+    blanks = ["-"] * len(entries)  # matplotlib may skip a label that starts with an underscore
+    box = owner.legend([*entries.values()], blanks, title=text(title), frameon=False, **style)
     for label, name in zip(box.get_texts(), entries, strict=True):
         label.set_text(short(name))
 
@@ -90,11 +137,11 @@ def caption(axes: list[Any], notes: Sequence[str], own_figure: bool) -> None:
     if not notes:
         return
     axis, style = axes[0], {"fontsize": 8, "color": MUTED, "ha": "left"}
-    inches = axis.figure.get_figwidth() * (1 if own_figure else axis.get_position().width)
-    lines = text(textwrap.fill(" ".join(notes), max(20, int(16 * inches))))
-    if own_figure:
-        axis.figure.supxlabel(lines, x=0.01, **style)
+    if own_figure:  # wrapped on drawing, since the figure may yet be resized
+        axis.figure.supxlabel(text(" ".join(notes)), x=0.01, wrap=True, **style)
     else:
+        inches = axis.figure.get_figwidth() * axis.get_position().width
+        lines = text(textwrap.fill(" ".join(notes), max(20, int(11 * inches))))
         below = {"xycoords": ("axes fraction", axis.xaxis.label), "textcoords": "offset points"}
         axis.annotate(lines, (0, 0), (0, -4), va="top", **below, **style)
 

@@ -11,21 +11,44 @@ from clmpy.report.document import Document, Grid, Printable
 _WHOLE = {"df", "n_params", "decimals", "digits", "ess"}
 _SHORT_NOTE = 24
 _MAX_ROWS = 200
+_STATISTICS = {"statistic", "inflation", "fmi", "llf", "aic", "bic"}
+_IN_ESTIMATES_UNIT = {"estimate", "std_error", "lower", "upper"}
+_MAX_DECIMALS, _MAX_FIXED = 8, 1e9
+_ROUNDING_ERROR = 1e-12  # relative to a column's largest number
 
 
-def number(value: float, column: str = "") -> str:
-    """Write a number to four decimals, or to four digits where that would hide it."""
-    if math.isnan(value):
-        return ""
+def numbers(
+    values: Sequence[float], column: str = "", digits: int = 4, errors: Sequence[float] = ()
+) -> list[str]:
+    """Write a column's numbers in one format. `errors` are the table's standard errors."""
     if column.endswith("p_value"):
-        return f"{value:.4f}" if value >= 0.001 else f"{value:.1e}" if value > 1e-16 else "<1e-16"
-    if column in _WHOLE or math.isinf(value):
-        return f"{value:.0f}"
-    if column == "den_df":
-        return f"{value:.1f}" if value < 1e4 else ">9999"
-    if column in ("statistic", "inflation", "llf", "aic", "bic"):
-        return f"{value:z.3f}"
-    return f"{value:z.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.3e}"
+        decimals = max(digits, 3)
+        least = 10.0**-decimals
+        cells = [f"<{least:.{decimals}f}" if p < least else f"{p:.{decimals}f}" for p in values]
+    elif column == "den_df":
+        cells = [f"{df:.1f}" if df < 1e4 or df == math.inf else ">9999" for df in values]
+    else:
+        if column in _WHOLE or column in _STATISTICS:
+            spec = "z.0f" if column in _WHOLE else f"z.{min(digits, 3)}f"
+        else:
+            spec = _format(values, errors if column in _IN_ESTIMATES_UNIT else (), digits)
+        cells = [format(value, spec) for value in values]
+    return ["" if math.isnan(value) else cell for value, cell in zip(values, cells, strict=True)]
+
+
+def _format(values: Sequence[float], errors: Sequence[float], digits: int) -> str:
+    """Choose `digits` decimals, or enough to show two digits of a standard error under 0.001.
+
+    Without standard errors, the values' own sizes decide. Extreme ones get scientific notation.
+    """
+    sizes = [abs(value) for value in values if math.isfinite(value)]
+    largest = max(sizes, default=0)
+    floor = _ROUNDING_ERROR * largest
+    least = min([e for e in errors if e > floor] or [s for s in sizes if s > floor] or [1])
+    needed = 1 - math.floor(math.log10(least)) if least < 1e-3 else 0
+    if needed > _MAX_DECIMALS or largest >= _MAX_FIXED:
+        return f"z.{max(digits - 1, 1)}e"
+    return f"z.{max(digits, needed)}f"
 
 
 def formatted(table: pd.DataFrame) -> Grid:
@@ -35,9 +58,10 @@ def formatted(table: pd.DataFrame) -> Grid:
     header = [str(index.names[k] or "") for k in named]
     columns = [[*map(str, index.get_level_values(k))] for k in named]
     left = [True] * len(columns)
+    errors = table["std_error"].tolist() if "std_error" in table else []
     for name, values in table.items():
         if values.dtype.kind == "f":
-            cells = [number(value, str(name)) for value in values.tolist()]
+            cells = numbers(values.tolist(), str(name), errors=errors)
         else:
             cells = ["" if pd.isna(value) else str(value) for value in values.tolist()]
         if any(cells) or name != "note":

@@ -23,7 +23,7 @@ from clmpy.links import Link
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 from clmpy.results.notes import failure_of, notes_of, warnings_of
-from clmpy.results.summary import Summary, summarise
+from clmpy.results.summary import Summary, summarise, tidy
 
 if TYPE_CHECKING:
     from clmpy.effects.means import MarginalMeans
@@ -144,32 +144,58 @@ class Result:
         """Return the covariance matrix of `params`."""
         return estimates.covariance_table(self._analysis)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        exponentiate: bool = False,
+        labels: Mapping[str, str] | None = None,
+        digits: int = 4,
+    ) -> Summary:
         """Summarise the fit.
+
+        A coded factor prints under its column's name: ``C(arm, Sum)[S.a]`` as ``arm[S.a]``.
 
         Parameters
         ----------
         alpha : float
             The intervals have the confidence level 1 - alpha.
+        exponentiate : bool
+            Show odds or hazard ratios, as in `tidy`.
+        labels : dict, optional
+            Text to print for predictors, grouping factors, the response or single parameters. A
+            factor's levels then read "Temperature: warm". Keys that the model lacks are ignored,
+            so that one dict serves several fits.
+        digits : int
+            Decimals. Estimates get more if a standard error is below 0.001, test statistics get
+            at most 3, and p-values at least 3.
 
         Returns
         -------
         Summary
             Prints as text and shows as HTML; it has `as_text()`, `as_html()` and `as_latex()`.
         """
-        return summarise(self._analysis, alpha, self._fit_notes)
+        return summarise(self._analysis, self._fit_notes, alpha, exponentiate, labels, digits)
 
-    def tidy(self, exponentiate: bool = False, alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(
+        self, exponentiate: bool = False, alpha: float = 0.05, method: str = "wald"
+    ) -> pd.DataFrame:
         """Tabulate every parameter, variance components included.
 
         Parameters
         ----------
         exponentiate : bool
-            Return the odds ratio of a later level for location and nominal terms, and a ratio of
-            sds for scale terms. Logit link only. In a mixed fit, an odds ratio compares rows
-            within a group; with scale terms, it holds where their columns are zero.
+            Return ratios for location and nominal terms. Under logit they are odds ratios of a
+            later level. Under cloglog they are hazard ratios of stopping at a level, starting from
+            the first, and under loglog from the last. Scale terms get ratios of sds. In a mixed
+            fit, a ratio compares rows within a group; with scale terms, it holds where their
+            columns are zero. `note` marks the rows that are not exponentiated, and those whose
+            sign is reversed first.
         alpha : float
-            The Wald intervals have the confidence level 1 - alpha.
+            The intervals have the confidence level 1 - alpha.
+        method : {"wald", "profile"}
+            The limits, as in `conf_int`. The tests are Wald's in either case, and so are the
+            limits of more than 200 thresholds.
 
         Returns
         -------
@@ -178,8 +204,7 @@ class Result:
             and a `note` that explains any missing number. A small-sample correction adds `den_df`
             and `inflation`.
         """
-        table = estimates.coefficients(self._analysis, alpha)
-        return estimates.exponentiated(self._analysis, table) if exponentiate else table
+        return tidy(self._analysis, exponentiate, alpha, method)
 
     def conf_int(
         self, alpha: float = 0.05, method: str = "wald", params: str | Sequence[str] | None = None

@@ -1,32 +1,34 @@
-"""The summary of a fit."""
+"""The summary of a fit, and its table of parameters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.errors import quote
+from clmpy.errors import ClmError, check_choice, check_count, quote
 from clmpy.fitting.survey_design import SurveyDesign
-from clmpy.inference.estimates import null_distribution, wald_limits, z_values
+from clmpy.inference import estimates
+from clmpy.inference.estimates import Columns, Ratio
 from clmpy.inference.variances import variance_columns
 from clmpy.mixed.rules import Laplace
 from clmpy.numerics.arrays import Floats
 from clmpy.report.document import Document, Grid, Printable
-from clmpy.report.tables import number
-from clmpy.results.notes import warnings_of
+from clmpy.report.tables import Table, numbers
+from clmpy.results.labels import Labels, label_of, labelled, printed_names
+from clmpy.results.notes import failure_of, warnings_of
 from clmpy.significance import NullDistribution
 
 _SECTIONS = {
     "location": "Location",
-    "scale": "Scale (log sd)",
+    "scale": "Scale",
     "nominal": "Nominal",
     "threshold": "Thresholds",
     "link": "Link shape",
     "guessing": "Guessing",
 }
-_MAX_THRESHOLDS = 24
+_MAX_THRESHOLDS, _MAX_DIGITS = 24, 15
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,21 +42,81 @@ class Summary(Printable):
         return self.content
 
 
-def summarise(analysis: Analysis, alpha: float, fit_notes: list[str]) -> Summary:
-    """Assemble the summary."""
-    mixed = bool(analysis.fit.model.blocks)
-    null = null_distribution(analysis)
-    fit, limits = analysis.fit, wald_limits(analysis, null, alpha)
-    figures = np.array([fit.estimates, fit.standard_errors, z_values(analysis), *limits]).T
-    grids = [coefficient_grid(analysis, figures, null, alpha)]
-    if mixed:
-        grids.append(variance_grid(analysis, fit.estimates))
-    signs = sign_note(analysis)
+def summarise(
+    analysis: Analysis,
+    fit_notes: list[str],
+    alpha: float,
+    exponentiate: bool,
+    labels: Labels,
+    digits: int,
+) -> Summary:
+    """Assemble the summary of a single fit."""
+    null = estimates.null_distribution(analysis)
     notes = [*(f"Warning: {w}" for w in warnings_of(analysis)), *fit_notes]
-    notes += [*_reference_notes(analysis, null), signs]
-    title = "Cumulative Link Mixed Model" if mixed else "Cumulative Link Model"
+    notes += _reference_notes(analysis, null)
+    title = "Cumulative Link Mixed Model" if analysis.fit.model.blocks else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
-    return Summary(Document(title, list(model_facts(analysis)), grids, notes))
+    page = Document(title, list(model_facts(analysis)), (), notes)
+    columns = estimates.coefficients(analysis, null, alpha)
+    return summary_of(analysis, page, columns, alpha, exponentiate, labels, digits)
+
+
+def summary_of(
+    analysis: Analysis,
+    page: Document,
+    columns: Columns,
+    alpha: float,
+    exponentiate: bool,
+    labels: Labels,
+    digits: int,
+) -> Summary:
+    """Add the tables of the parameters to a page of facts and notes."""
+    check_count("digits", digits, 0)
+    if digits > _MAX_DIGITS:
+        raise ClmError(f"digits= may be at most {_MAX_DIGITS}, the precision of the numbers.")
+    names, ratio = printed_names(analysis, labels), Ratio.of(analysis) if exponentiate else None
+    columns = estimates.exponentiated(analysis, columns) if ratio else columns
+    grids = [_coefficient_grid(analysis, columns, names, ratio, alpha, digits)]
+    if analysis.fit.model.blocks:
+        grids.append(_variance_grid(analysis, columns["estimate"], labels, digits))
+    response = analysis.design.observations.response.name
+    facts = [("Response", label_of(response, labels))] if labels and response in labels else []
+    notes = [*page.notes, ratio_note(analysis, ratio) if ratio else sign_note(analysis)]
+    return Summary(replace(page, facts=[*facts, *page.facts], grids=grids, notes=notes))
+
+
+def tidy(analysis: Analysis, exponentiate: bool, alpha: float, method: str) -> pd.DataFrame:
+    """Tabulate the parameters of a single fit, with Wald or profile limits."""
+    check_choice("method", method, ["wald", "profile"])
+    columns = estimates.coefficients(analysis, estimates.null_distribution(analysis), alpha)
+    notes = [f"Warning: {failure}"] if (failure := failure_of(analysis)) else []
+    if method == "profile":
+        from clmpy.inference.profiles import confidence_limits
+
+        thresholds = columns["role"] == "threshold"
+        many = thresholds.sum() > estimates.MAX_PROFILED
+        chosen = np.flatnonzero(~(thresholds & many))
+        names = [analysis.parameters.names[j] for j in chosen]
+        limits = confidence_limits(analysis, alpha, method, names)
+        columns["lower"][chosen], columns["upper"][chosen] = limits.to_numpy().T
+        others = "the tests and the thresholds' limits" if many else "the tests"
+        notes.append(f"Limits are from the profile likelihood; {others} are Wald's.")
+    return tidy_table(analysis, columns, exponentiate, alpha, notes)
+
+
+def tidy_table(
+    analysis: Analysis, columns: Columns, exponentiate: bool, alpha: float, notes: list[str]
+) -> pd.DataFrame:
+    """Index the columns by name, with variance components last."""
+    title, meaning = "Estimates", sign_note(analysis)
+    if exponentiate:
+        ratio, columns = Ratio.of(analysis), estimates.exponentiated(analysis, columns)
+        title, meaning = ratio.name().capitalize(), ratio_note(analysis, ratio)
+    order, names = analysis.parameters.order, analysis.parameters.names
+    index = pd.Index([names[j] for j in order])
+    table = pd.DataFrame({name: values[order] for name, values in columns.items()}, index)
+    notes = [*notes, f"Intervals are {100 * (1 - alpha):g}%. {meaning}"]
+    return Table.of(table, f"{title}: {analysis.description}", notes)
 
 
 def _reference_notes(analysis: Analysis, null: NullDistribution) -> Iterator[str]:
@@ -74,6 +136,16 @@ def sign_note(analysis: Analysis) -> str:
     }[analysis.design.observations.response.later]
     nominal = f" Nominal effects are added to the thresholds, so a positive one {down}."
     return f"A positive location effect {up}." + (nominal if analysis.formulas.nominal else "")
+
+
+def ratio_note(analysis: Analysis, ratio: Ratio) -> str:
+    """State what the exponentiated effects are ratios of."""
+    kind = "subject-specific " * bool(analysis.fit.model.blocks) + ratio.name()
+    unit = ", where the scale is 1" * bool(analysis.formulas.scale)
+    note = f"Effects are {kind} of {ratio.event}{unit}."
+    if analysis.formulas.nominal and not analysis.fit.model.thresholds.flexible:
+        note += " Nominal ratios are per parameter of the thresholds."
+    return f"{note} A ratio's standard error is by the delta method; its test is of the log ratio."
 
 
 def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
@@ -117,9 +189,8 @@ def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if analysis.survey:
         yield from _survey_facts(analysis, analysis.survey)
     else:
-        yield "Log-likelihood", number(fit.loglik, "llf")
-        yield "AIC", number(analysis.aic, "aic")
-        yield "BIC", number(analysis.bic, "bic")
+        criteria = numbers([fit.loglik, analysis.aic, analysis.bic], "llf")
+        yield from zip(("Log-likelihood", "AIC", "BIC"), criteria, strict=True)
     yield "Parameters", f"{fit.model.size:,}"
     yield "Converged", "yes" if fit.converged else "NO"
 
@@ -144,51 +215,62 @@ def _survey_facts(analysis: Analysis, design: SurveyDesign) -> Iterator[tuple[st
     yield "Design df", f"{design.df:,}"
 
 
-def coefficient_grid(
-    analysis: Analysis, figures: Floats, null: NullDistribution, alpha: float
+def _coefficient_grid(
+    analysis: Analysis,
+    columns: Columns,
+    names: list[str],
+    ratio: Ratio | None,
+    alpha: float,
+    digits: int,
 ) -> Grid:
-    """Lay out each parameter's estimate, standard error, statistic and two limits."""
-    fit, parameters, z = analysis.fit, analysis.parameters, figures[:, 2]
-    df, fmi = map(null.columns().get, ("den_df", "fmi"))
-    test = ["z", "P>|z|"] if df is None else ["t", "df", "P>|t|"]
-    header = ["", "coef", "std err", *test, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-    header += [] if fmi is None else ["fmi"]
-    sections: dict[str, list[int]] = {role: [] for role in _SECTIONS}
-    for j, role in enumerate(parameters.roles[parameters.fixed].tolist()):
-        sections[role].append(j)
-    rows: list[list[str]] = []
-    for role, places in sections.items():
-        heading, count = _SECTIONS[role], len(places)
-        if role == "threshold" and count > _MAX_THRESHOLDS:
-            heading += f" (9 of {count:,}; see .thresholds)"
-            places = [places[k * (count - 1) // 8] for k in range(9)]
-        if not places:
-            continue
+    """Lay out the parameters other than variance components, in a section for each role."""
+    test = "t" if "den_df" in columns else "z"
+    header = {
+        "estimate": "estimate" if ratio else "coef",
+        "std_error": "std err",
+        "statistic": test,
+        "den_df": "df",
+        "p_value": f"P>|{test}|",
+        "lower": f"[{alpha / 2:g}",
+        "upper": f"{1 - alpha / 2:g}]",
+        "fmi": "fmi",
+    }
+    header = {name: text for name, text in header.items() if name in columns}
+    sections = dict(_sections(analysis, ratio))
+    shown = np.array([j for places in sections.values() for j in places])
+    errors = columns["std_error"][shown].tolist()
+    cells = [numbers(columns[name][shown].tolist(), name, digits, errors) for name in header]
+    lines, rows = zip(*cells, strict=True), []
+    for heading, places in sections.items():
         rows.append([heading])
-        p_values = null.map(itemgetter(places)).two_sided(z[places])
-        for j, p in zip(places, p_values.tolist(), strict=True):
-            estimate, error, statistic, lower, upper = figures[j].tolist()
-            rows.append(
-                [
-                    "  " + parameters.names[j],
-                    "aliased" if fit.aliased[j] else number(estimate),
-                    number(error),
-                    number(statistic, "statistic"),
-                    *([] if df is None else [number(df[j], "den_df")]),
-                    number(p, "p_value"),
-                    number(lower),
-                    number(upper),
-                    *([] if fmi is None else [number(fmi[j], "statistic")]),
-                ]
-            )
-    return Grid(header, rows, [True] + [False] * (len(header) - 1))
+        for j, (estimate, *others) in zip(places, lines, strict=False):
+            estimate = "aliased" if analysis.fit.aliased[j] else estimate
+            rows.append(["  " + names[j], estimate, *others])
+    return Grid(["", *header.values()], rows, [True] + [False] * len(header))
 
 
-def variance_grid(analysis: Analysis, estimates: Floats) -> Grid:
+def _sections(analysis: Analysis, ratio: Ratio | None) -> Iterator[tuple[str, list[int]]]:
+    """Yield each heading, with the indices of the parameters to show under it."""
+    sections: dict[str, list[int]] = {role: [] for role in _SECTIONS}
+    for j, role in enumerate(analysis.parameters.roles[analysis.parameters.fixed].tolist()):
+        sections[role].append(j)
+    for role, places in sections.items():
+        remarks, count = ["log sd"] * (role == "scale"), len(places)
+        if ratio and (sign := ratio.signs().get(role)):
+            remarks = [ratio.name(role), *["sign reversed: exp(-coef)"] * (sign < 0)]
+        elif ratio:
+            remarks = ["not exponentiated"]
+        if role == "threshold" and count > _MAX_THRESHOLDS:
+            remarks.append(f"9 of {count:,}; see .thresholds")
+            places = [places[k * (count - 1) // 8] for k in range(9)]
+        if places:
+            yield _SECTIONS[role] + f" ({'; '.join(remarks)})" * bool(remarks), places
+
+
+def _variance_grid(analysis: Analysis, values: Floats, labels: Labels, digits: int) -> Grid:
     """Lay out the variance components."""
-    columns = variance_columns(analysis, estimates)
-    rows = [
-        [*effect, *(number(values[k]) for values in columns.values())]
-        for k, effect in enumerate(analysis.design.effects)
-    ]
+    design = labelled(analysis, labels).design
+    columns = variance_columns(replace(analysis, design=design), values)
+    cells = [numbers(column.tolist(), digits=digits) for column in columns.values()]
+    rows = [[*effect, *own] for effect, *own in zip(design.effects, *cells, strict=True)]
     return Grid(["Random effects", "", *columns], rows, [True, True] + [False] * len(columns))

@@ -1,0 +1,140 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from clmpy import ClmError, clm, clmm, datasets, pool
+from clmpy.report.tables import numbers
+
+WINE = datasets.load_wine()
+FORMULA = "rating ~ temp + contact"
+CELLS = {"temp": ["cold", "warm"], "contact": "no"}
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return clmm(f"{FORMULA} + (1 | judge)", WINE)
+
+
+@pytest.fixture(scope="module")
+def pooled():
+    other = WINE.assign(rating=WINE["rating"].mask(WINE.index < 3, 4))
+    return pool([clm(FORMULA, data) for data in (WINE, other)])
+
+
+def rows(summary):
+    """Return the cells of the coefficient table by name; a heading has none."""
+    return {row[0].strip(): row[1:] for row in summary.content.grids[0].rows}
+
+
+@pytest.mark.parametrize("link", ["cloglog", "loglog"])
+def test_hazard_ratios_are_ratios_of_the_predicted_cumulative_hazards(link):
+    def ratios(fit):
+        below = fit.predict(CELLS, "cumprob").to_numpy()[:, :-1]
+        cold, warm = -np.log(1 - below if link == "cloglog" else below)
+        return warm / cold
+
+    fit = clm(FORMULA, WINE, link=link)
+    row = fit.tidy(exponentiate=True).loc["temp[T.warm]"]
+    assert_allclose(ratios(fit), row["estimate"])
+    assert row["lower"] < row["estimate"] < row["upper"]
+    assert np.sign(row["statistic"]) == np.sign(np.log(row["estimate"]))
+    assert row["note"] == ("sign reversed" if link == "cloglog" else "")
+    text = " ".join(str(fit.summary(exponentiate=True)).split())
+    assert (
+        f"hazard ratios of stopping at a level, starting from {1 + 4 * (link == 'loglog')}" in text
+    )
+
+    merged = WINE.assign(rating=WINE["rating"].astype(int).clip(2, 4))
+    nominal = clm("rating ~ contact", merged, nominal="temp", link=link)
+    assert_allclose(ratios(nominal), nominal.tidy(True).query("role == 'nominal'")["estimate"])
+
+
+def test_an_exponentiated_table_marks_what_was_left_and_what_was_reversed():
+    fit = clmm("rating ~ temp + (1 | judge)", WINE, nominal="contact")
+    assert dict(fit.tidy(exponentiate=True)[["role", "note"]].to_numpy()) == {
+        "threshold": "not exponentiated",
+        "nominal": "sign reversed",
+        "location": "",
+        "sd": "not exponentiated",
+    }
+    table = rows(fit.summary(exponentiate=True, digits=2))
+    assert [name for name, cells in table.items() if not cells] == [
+        "Location (odds ratios)",
+        "Nominal (odds ratios; sign reversed: exp(-coef))",
+        "Thresholds (not exponentiated)",
+    ]
+    assert table["temp[T.warm]"][0] == f"{np.exp(fit.params['temp[T.warm]']):.2f}"
+    assert table["1|2"][0] == f"{fit.params['1|2']:.2f}"
+
+
+def test_tidy_takes_profile_limits(mixed, pooled):
+    table, limits = mixed.tidy(method="profile"), mixed.conf_int(method="profile")
+    assert_allclose(table[["lower", "upper"]], limits)
+    assert "profile likelihood" in table.as_text() and r"\toprule" in table.as_latex()
+    fit = clm(FORMULA, WINE, link="cloglog")
+    ratios = fit.tidy(True, method="profile").loc["temp[T.warm]", ["upper", "lower"]]
+    assert_allclose(ratios.tolist(), np.exp(-fit.conf_int(method="profile").loc["temp[T.warm]"]))
+    for refused in (pooled, fit.update(cluster="judge", data=WINE)):
+        with pytest.raises(ClmError, match="profile"):
+            refused.tidy(method="profile")
+
+
+def test_many_thresholds_keep_their_wald_limits():
+    x, noise = np.random.default_rng(0).normal(size=(2, 250))
+    fit = clm("y ~ x", {"x": x, "y": x + noise})
+    limits = fit.tidy(method="profile")[["lower", "upper"]]
+    assert_allclose(limits[:-1], fit.conf_int()[:-1])
+    assert_allclose(limits[-1:], fit.conf_int(method="profile", params="x"))
+
+
+@pytest.mark.parametrize(
+    ("term", "short", "readable"),
+    [
+        ("C(temp, Treatment(reference='warm'))", "temp[T.cold]", "Heat: cold"),
+        ("relevel(temp, ref='warm')", "temp[T.cold]", "Heat: cold"),
+        ("C(temp, Poly)", "temp.Linear", "Heat: Linear"),
+        (
+            "C(temp, Sum) * contact",
+            "temp[S.cold]:contact[T.yes]",
+            "Heat: cold vs mean × contact: yes",
+        ),
+        ("C(temp == 'warm')", "C(temp == 'warm')[T.True]", "C(temp == 'warm'): True"),
+    ],
+)
+def test_coded_contrasts_print_under_their_column(term, short, readable):
+    fit = clm(f"rating ~ {term}", WINE)
+    assert rows(fit.summary())[short][0] == f"{fit.params.iloc[-1]:.4f}"
+    assert readable in rows(fit.summary(labels={"temp": "Heat"}))
+    assert fit.params.index[-1].startswith(term.split(" * ")[0])
+
+
+def test_labels_reach_every_part_and_stay_text(mixed, pooled):
+    labels = {"temp": r"<b>\1 & 5%", "contact[T.yes]": "Skins", "1|2": "First", "judge": "Taster"}
+    labels |= {"rating": "Bitterness", "absent": "Ignored"}
+    for fit in (mixed, pooled):
+        summary = fit.summary(labels=labels)
+        assert {r"<b>\1 & 5%: warm", "Skins", "First"} <= set(rows(summary))
+        assert dict(summary.content.facts)["Response"] == "Bitterness"
+        assert "<b>" not in summary.as_html() and r"\& 5\%" in summary.as_latex()
+    assert mixed.summary(labels=labels).content.grids[1].rows[0][0] == "Taster"
+    for options in ({"labels": ["a"]}, {"digits": -1}, {"digits": 2.5}, {"digits": 10**6}):
+        with pytest.raises(ClmError, match=next(iter(options))):
+            mixed.summary(**options)
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=6))
+def test_a_column_has_one_format(values):
+    shapes = {re.sub(r"^-?\d+|(?<=e).*", "", cell) for cell in numbers(values)}
+    assert len({(len(shape), "e" in shape) for shape in shapes}) == 1
+
+
+def test_a_small_effect_keeps_its_digits():
+    fit = clm("rating ~ temp + x", WINE.assign(x=pd.Series(range(72)) * 100.0))
+    table = rows(fit.summary())
+    assert float(table["x"][1]) == pytest.approx(fit.bse["x"], rel=0.05)
+    assert len({len(c.split(".")[1]) for row in table.values() for c in row[:2] + row[4:]}) == 1
