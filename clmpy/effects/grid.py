@@ -5,7 +5,7 @@ levels, with covariates at their means.
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,11 +29,11 @@ from clmpy.design.columns import (
 from clmpy.design.design import Design
 from clmpy.design.new_rows import conformed_value
 from clmpy.design.reading import source_columns
-from clmpy.design.terms import Variable
+from clmpy.design.terms import Term, Variable
 from clmpy.errors import ClmError, quote, suggest
 from clmpy.inference.anchoring import Anchoring, Groups, is_number
 from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.arrays import Floats, Indices, Mask
 
 MAX_GRID, MAX_GROUPS = 2_000_000, 50
 FEW_VALUES = 12  # a number with no more distinct values can be tabulated like a factor
@@ -188,6 +188,17 @@ def chosen_values(design: Design, at: Any, known: dict[str, Column]) -> dict[str
     return {column_names(design, [name], known)[0]: values for name, values in (at or {}).items()}
 
 
+class Nesting(NamedTuple):
+    """A factor that is nested in others."""
+
+    values: dict[str, Column]  # of the nested factor, and then of those others
+    shares: Floats  # of each combination, among the nested factor's levels
+
+    def __str__(self) -> str:
+        inner, *outer = self.values
+        return f"{inner} is nested in {', '.join(outer)}."
+
+
 @dataclass(frozen=True)
 class Grid:
     """A reference grid. Each cell, a combination of the `shown` columns, averages the `others`.
@@ -200,7 +211,8 @@ class Grid:
     values: dict[str, Column]  # by column
     shown: list[str]
     others: list[str]
-    weights: Floats  # of the combinations of the others
+    weights: Floats  # of the combinations of the others; see `cell_weights`
+    nestings: Sequence[Nesting] = ()
 
     @property
     def n_cells(self) -> int:
@@ -220,15 +232,27 @@ class Grid:
 
     def rows(self, start: int, stop: int) -> Rows:
         """Return the design rows of a range of cells."""
-        rows = np.arange(start * self.weights.size, stop * self.weights.size)
-        columns = self._combinations([*self.others, *self.shown], rows)
-        return encode(self.design, columns, rows.size, self.slopes)
+        n = (stop - start) * self.weights.size
+        return encode(self.design, self._columns(start, stop), n, self.slopes)
+
+    def cell_weights(self, start: int, stop: int) -> Floats:
+        """Return the (cells, others) weights of `rows`, without what nesting rules out.
+
+        A cell that is itself ruled out keeps all its rows, and so is not estimable.
+        """
+        weights = np.tile(self.weights, (stop - start, 1))
+        for values, shares in self.nestings:
+            place = _cells(values, self._columns(start, stop), weights.size)
+            own = weights * shares[place].reshape(weights.shape)
+            total = own.sum(axis=1, keepdims=True)
+            np.divide(own, total, out=weights, where=total > 0)
+        return weights
 
     def mean_rows(self) -> Rows:
         """Return each cell's average design row."""
-        rows, shape = self.rows(0, self.n_cells), (self.n_cells, self.weights.size)
+        rows, weights = self.rows(0, self.n_cells), self.cell_weights(0, self.n_cells)
         means: dict[str, Any] = {
-            part: matrix.reshape(*matrix.shape[:-1], *shape) @ self.weights
+            part: (matrix.reshape(*matrix.shape[:-1], *weights.shape) * weights).sum(axis=-1)
             for part in ("location", "scale", "offset", "scale_offset")
             if (matrix := getattr(rows, part)) is not None
         }
@@ -243,7 +267,12 @@ class Grid:
             if name in self.others and len(c) == 1
         ]
         notes = [f"Averaged over {_first(averaged)} with {weighting} weights."] if averaged else []
+        notes += map(str, self.nestings)
         return [*notes, f"At {_first(held)}."] if held else notes
+
+    def _columns(self, start: int, stop: int) -> dict[str, Column]:
+        rows = np.arange(start * self.weights.size, stop * self.weights.size)
+        return self._combinations([*self.others, *self.shown], rows)
 
     def _combinations(self, names: Sequence[str], rows: Indices) -> dict[str, Column]:
         columns = {}
@@ -291,7 +320,74 @@ def reference_grid(
             raise ClmError(
                 "No row has the values in at=, so they have no proportions. Use 'equal'."
             )
-    return Grid(design, slopes, values, shown, others, counts / counts.sum())
+    factors = {
+        name: seen
+        for name, own in values.items()
+        if len(seen := columns[name].values) > 1
+        and is_categorical(seen)
+        and np.isin(_raw(own), _raw(seen)).all()
+    }
+    nestings = [*_nestings(design, slopes, factors, values, named, proportional)]
+    return Grid(design, slopes, values, shown, others, counts / counts.sum(), nestings)
+
+
+def _nestings(
+    design: Design,
+    slopes: bool,
+    factors: dict[str, Column],
+    chosen: dict[str, Column],
+    named: set[str],
+    proportional: bool,
+) -> Iterator[Nesting]:
+    """Find the nested factors, given each factor's observed and chosen levels.
+
+    One is nested in another if each of its levels occurs with only one of the other's, or if it is
+    to be averaged over and is in no term without the other, as in ``a / b``.
+    """
+
+    def occurring(*names: str) -> Mask:
+        count = partial(_count_cells, {name: factors[name] for name in names})
+        counts = np.sum(_map_columns(design, slopes, count), axis=0)
+        return counts.reshape(-1, len(factors[names[0]])) > 0
+
+    examples = grid_columns(design.examples, slopes)
+    few = np.flatnonzero(sample_weights(design.examples)[:1000])  # they rule out most pairs
+    codes = {name: pd.factorize(_raw(examples[name])[few])[0] for name in factors}
+    terms = _term_columns(design, factors)
+
+    def in_data(inner: str, outer: str) -> bool:
+        if len(factors[inner]) <= len(factors[outer]):
+            return False
+        partner = np.zeros(len(factors[inner]), dtype=np.intp)
+        partner[codes[inner]] = codes[outer]
+        possible = (partner[codes[inner]] == codes[outer]).all()
+        return bool(possible and (occurring(inner, outer).sum(axis=0) == 1).all())
+
+    def in_formula(inner: str, outer: str) -> bool:
+        return inner not in named and set() < terms[inner] < terms[outer]
+
+    for inner in factors:
+        outer = [name for name in factors if in_data(inner, name) or in_formula(inner, name)]
+        values = {name: factors[name] for name in (inner, *outer)}
+        if not outer or math.prod(map(len, values.values())) > MAX_GRID:
+            continue
+        if (occurs := occurring(*values)).all():
+            continue
+        occurs &= np.isin(_raw(factors[inner]), _raw(chosen[inner]))
+        if inner not in named:  # an empty cell of the outer factors must stay not estimable
+            occurs[~occurs.any(axis=1)] = True
+        count = 1 if proportional else occurs.sum(axis=1, keepdims=True).clip(1)
+        yield Nesting(values, (occurs / count).ravel())
+
+
+def _term_columns(design: Design, names: Iterable[str]) -> dict[str, set[Term]]:
+    """Return the fixed terms that each column or derived factor is in."""
+    formulas, found = design.formulas, {name: set[Term]() for name in names}
+    for term in (*formulas.location.terms, *formulas.scale.terms, *formulas.nominal.terms):
+        sources = source_columns(term.variables, design.observations.expressions)
+        for name in found.keys() & {*sources, *(v.name for v in term.variables)}:
+            found[name].add(term)
+    return found
 
 
 def _cells(values: dict[str, Column], columns: dict[str, Column], n: int) -> Indices:

@@ -95,10 +95,11 @@ def _cell_averages(
     size = grid.weights.size
     step = max(1, 10_000 // size)  # small cells are encoded many at a time
     for first in range(0, grid.n_cells, step):
-        rows = grid.rows(first, min(first + step, grid.n_cells))
-        for start in range(0, len(rows), size):
-            own = rows.take(slice(start, start + size))
-            yield average(predictor, own.take, grid.weights, latent, levels)
+        stop = min(first + step, grid.n_cells)
+        rows = grid.rows(first, stop)
+        for k, weights in enumerate(grid.cell_weights(first, stop)):
+            own = rows.take(slice(k * size, (k + 1) * size))
+            yield average(predictor, own.take, weights, latent, levels)
 
 
 def _check_size(at: Linearised, count: int, which: str) -> None:

@@ -130,11 +130,11 @@ def _distributions(analysis: Analysis, grid: Grid) -> tuple[Floats, Floats, Floa
     at = Linearised.of(analysis.fit, tangents=False)
     found = np.full((grid.n_cells, 2 + at.cuts.value.shape[1]), np.nan)
     for cell, line in enumerate(found):
-        rows = grid.rows(cell, cell + 1)
-        cuts, precision = rows.nominal.mean(axis=1) @ at.cuts.value, inverse_scale(at, rows)
-        if at.estimable(rows).all() and (np.diff(cuts) > -1e-6).all():
-            scale = 1 if precision is None else np.exp(-np.log(precision).mean())
-            line[:] = LinearPredictor(at, RandomMode())(rows).mean.mean(), scale, *cuts
+        rows, (weights,) = grid.rows(cell, cell + 1), grid.cell_weights(cell, cell + 1)
+        cuts, precision = rows.nominal @ weights @ at.cuts.value, inverse_scale(at, rows)
+        if at.estimable(rows)[weights > 0].all() and (np.diff(cuts) > -1e-6).all():
+            scale = 1 if precision is None else np.exp(-np.log(precision) @ weights)
+            line[:] = LinearPredictor(at, RandomMode())(rows).mean @ weights, scale, *cuts
     if np.isnan(found).all():
         raise ClmError("None of these cells is estimable. Choose others, with by= or at=.")
     return found[:, 0], found[:, 1], found[:, 2:]
