@@ -96,15 +96,117 @@ def test_the_result_does_not_depend_on_the_workers():
     assert_allclose(one, two, rtol=1e-10)
 
 
-def test_a_lost_level_is_counted_and_never_averaged_in():
-    data = ratings(60).assign(y=lambda d: d["y"].clip(upper=3))
-    data.loc[0, "y"] = 4
-    with pytest.warns(ClmWarning, match="lost a response level"):
-        result = clm("y ~ x", data).bootstrap(300, "case", seed=0)
-    assert result.failures["lost a response level"] == pytest.approx(300 / np.e, rel=0.25)
-    assert len(result.draws) + result.n_failed == 300
-    assert result.draws.abs().max().max() < 15
-    assert "lost a response level" in " ".join(repr(result).split())
+def rare_ends(n=60):
+    data = ratings(n).assign(y=lambda d: d["yg"].clip(1, 3), g=lambda d: d["g"] % 10)
+    data.loc[[0, 1], "y"] = 0, 4
+    return data
+
+
+def test_a_resample_without_an_end_level_gives_its_slopes():
+    result = clm("y ~ x", rare_ends()).bootstrap(300, "case", seed=0)
+    assert result.n_failed == 0
+    assert np.isfinite(result.draws["x"]).all()
+    assert result.infinite_thresholds == pytest.approx({"0|1": 110, "3|4": 110}, rel=0.25)
+    assert (
+        result.conf_int().loc["0|1", "lower"] == -result.conf_int().loc["3|4", "upper"] == -np.inf
+    )
+    assert result.bse.max() < 2
+    assert "lack an end level: '0|1', '3|4'" in " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g)"])
+def test_resamples_without_an_end_level_are_batched_too(formula, monkeypatch):
+    fit = (clmm if "|" in formula else clm)(formula, rare_ends())
+    with monkeypatch.context() as patch:
+        patch.setattr("clmpy.resampling.bootstrap._refit", lambda *_: (np.nan, "not batched"))
+        stacked = fit.bootstrap(40, "case", seed=0)
+    monkeypatch.setattr(batched, "_ITERATIONS", 0)
+    singly = fit.bootstrap(40, "case", seed=0)
+    assert min(stacked.infinite_thresholds.values()) > 5
+    assert_allclose(stacked.draws, singly.draws.loc[stacked.draws.index], atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*would make thresholds cross")
+def test_a_nominal_effect_on_an_infinite_threshold_is_missing():
+    data = ratings(300).assign(side=np.arange(300) % 2, y=lambda d: d["y"].clip(upper=3))
+    data.loc[:5, "y"] = 4
+    fit = clm("y ~ x", data.assign(pair=np.arange(300) // 6), nominal="side", cluster="pair")
+    with pytest.warns(ClmWarning, match=r"no value of '3\|4.side'"):
+        draws = fit.bootstrap(30, "cluster", seed=0).draws
+    assert draws["3|4.side"].isna().equals(np.isinf(draws["3|4"]))
+    assert len(draws) == draws["x"].count() == 30
+
+
+def all_parameters(fit):
+    return fit.tidy()["estimate"]
+
+
+SURVEYED = ratings(240).assign(w=lambda d: 1 + d["g"] % 3, inner=np.arange(240) // 120)
+SURVEYED["unit"] = SURVEYED["g"] // 2
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "kind"),
+    [
+        ("y ~ ns(x, 2)", {}, "parametric"),
+        ("y ~ ns(x, 2)", {"weights": SURVEYED["g"] % 3, "scale": "x"}, "case"),
+        ("y ~ x", {"cluster": "g"}, "cluster"),
+        ("yg ~ x + (1 | g)", {}, "parametric"),
+        ("yg ~ x + (1 | g/inner)", {}, "case"),
+        ("yg ~ x + (1 | g)", {"cluster": "unit"}, "cluster"),
+        ("y ~ x", {"survey": clmpy.Survey("w", cluster="g", domain=SURVEYED.x > -1)}, "cluster"),
+        ("yg ~ x + (1 | g)", {"survey": clmpy.Survey("w", cluster="unit")}, "cluster"),
+    ],
+)
+def test_a_statistic_sees_the_refit_of_the_same_resample(formula, options, kind, monkeypatch):
+    monkeypatch.setattr("clmpy.resampling.schemes._merged", lambda rows, by_level: rows)
+    fit = (clmm if "|" in formula else clm)(formula, SURVEYED, **options)
+
+    def statistic(refit):
+        assert str(refit.summary()) and len(refit.marginal_effects("x"))
+        return all_parameters(refit)
+
+    plain, own = (fit.bootstrap(3, kind, seed=0, statistic=s) for s in (None, statistic))
+    assert_allclose(own.draws, plain.draws, atol=2e-3)
+    assert own.estimates.index.equals(plain.estimates.index)
+
+
+def test_a_statistic_averages_over_the_resampled_rows():
+    data = ratings(400).assign(arm=lambda d: d["g"] % 2, x=lambda d: d["x"].round())
+    fit = clm("y ~ x + arm", data)
+
+    def statistic(refit):
+        x = refit.model_matrices()["location"]["x"]
+        assert x.equals(data.loc[x.index, "x"])
+        rows = data.loc[refit.simulate().index]  # each as often as it was drawn
+        by_hand = [refit.predict(rows.assign(arm=a), "mean").mean() for a in (0, 1)]
+        effect = refit.marginal_effects("arm").query("which == 'mean'")["estimate"].item()
+        assert effect == pytest.approx(by_hand[1] - by_hand[0])
+        return {"effect": effect, "mean of x": rows["x"].mean()}
+
+    result = fit.bootstrap(60, "case", seed=0, statistic=statistic)
+    delta = fit.marginal_effects("arm").query("which == 'mean'")["std_error"].item()
+    assert_allclose(result.bse, [delta, data["x"].sem()], rtol=0.25)
+
+
+def test_a_statistic_that_some_resamples_lack():
+    fit = clm("y ~ x", rare_ends())
+    with pytest.warns(ClmWarning, match=r"no value of '0\|1', '3\|4'"):
+        draws = fit.bootstrap(30, "case", seed=0, statistic=all_parameters).draws
+    assert draws["x"].count() == 30
+    for statistic in (lambda f: f.params["3|4"], lambda f: f.params.to_numpy()):
+        with pytest.warns(ClmWarning, match="had no value of the statistic"):
+            assert (
+                fit.bootstrap(30, "case", seed=0, statistic=statistic).draws.notna().all(axis=None)
+            )
+
+
+def test_a_statistic_must_be_a_function_that_returns_numbers():
+    fit = clm("rating ~ temp", WINE)
+    for statistic in ("llf", lambda f: f.tidy(), lambda f: None, lambda f: f.formula):
+        with pytest.raises(ClmError, match="statistic= must"):
+            fit.bootstrap(2, statistic=statistic)
+    assert "statistic" in repr(fit.bootstrap(3, seed=0, statistic=lambda f: f.llf))
 
 
 @pytest.mark.parametrize("nominal", [None, "side"])
@@ -114,7 +216,7 @@ def test_a_resample_without_an_inner_level_is_kept(nominal):
     data.loc[:1, "y"] = 3
     fit = clm("y ~ x", data, nominal=nominal)
     result = fit.bootstrap(120, "case", seed=0)
-    assert "lost a response level" not in result.failures
+    assert not result.infinite_thresholds
     closed = result.draws[result.draws["2|3"] == result.draws["3|4"]]
     assert len(closed) == pytest.approx(120 / np.e**2, rel=0.5)
     assert ((closed.mean() - fit.params).abs() < fit.bse).all()

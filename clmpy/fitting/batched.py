@@ -18,7 +18,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.mixed.marginal import Batch
 from clmpy.mixed.modes import Integrand
 from clmpy.mixed.rules import AdaptiveQuadrature, Laplace
-from clmpy.numerics.arrays import Codes, Floats
+from clmpy.numerics.arrays import Codes, Floats, Mask
 
 _SMALL = 4_000  # rows × parameters; beyond this, differencing costs more than the overhead saved
 _ITERATIONS = 14  # from the fit's estimates, a regular resample needs about half as many
@@ -42,20 +42,23 @@ def can_batch(fit: Fit) -> bool:
 
 
 def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
-    """Return each resample's reported estimates, or NaN, from their rows stacked end to end."""
+    """Return each resample's reported estimates, or NaN, from their rows stacked end to end.
+
+    A flexible threshold beyond a resample's lowest or highest level is held at infinity.
+    """
     model, x, count = fit.model, fit.x, int(resample[-1]) + 1
     rows = fit.scaling.scale_rows(rows)
     current, result = np.tile(interior(model, x), (count, 1)), np.full((count, x.size), np.nan)
-    seen = np.zeros((count, model.thresholds.n_cuts + 1), dtype=bool)
-    seen[resample, rows.level] = True
-    active, kept, size = np.asarray(seen.all(axis=1)), np.arange(0), rows.weights.sum() / count
+    active, infinite = _used_levels(model, rows, resample, count)
+    kept, size = np.arange(0), rows.weights.sum() / count
     for _ in range(_ITERATIONS):
         if not active.any():
             break
         if not 0 < kept.size < 1.5 * active.sum():  # drop the finished ones, now and then
             kept, own = np.flatnonzero(active), np.flatnonzero(active[resample])
             unit = (active.cumsum(dtype=np.int32) - np.int32(1))[resample[own]]
-            gradients = _gradients(fit, rows.take(own), unit)
+            gradients = _gradients(fit, rows.take(own), unit, infinite[kept])
+            held, cut = np.nonzero(infinite[kept])
         points = current[kept]
         if model.blocks:
             gradients(points)  # a second evaluation refines the conditional modes
@@ -64,13 +67,13 @@ def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
         information = (gradient[:, None] - np.stack(shifted, axis=1)) / _DIFFERENCE
         finite = np.isfinite(information.sum(axis=(1, 2)))
         information[~finite], gradient[~finite] = 0, 0
+        information[held, cut, cut] = size  # its gradient is zero, so it does not move
         values, vectors = np.linalg.eigh(information)
         along = np.einsum("bij,bi->bj", vectors, gradient) / np.maximum(np.abs(values), 1e-4)
         step = np.einsum("bij,bj->bi", vectors, along)
         length = np.abs(step).max(axis=1)
-        current[kept] = _advanced(
-            model, points, step / np.maximum(length / _LONGEST_STEP, 1)[:, None]
-        )
+        step /= np.maximum(length / _LONGEST_STEP, 1)[:, None]
+        current[kept] = _advanced(model, points, step, infinite[kept])
         done = active[kept] & (length < _LAST_STEP)
         isolated = kept[done & (values[:, 0] > _LEAST_CURVATURE * size)]
         result[isolated], active[kept[done]] = current[isolated], False
@@ -78,17 +81,31 @@ def batched_refits(fit: Fit, rows: Rows, resample: Codes) -> Floats:
     random[np.abs(random) < 1e-7] = 0  # on the boundary, but for the last step's error
     estimates = fit.to_reported(result)
     estimates[:, fit.aliased] = np.nan
+    if model.thresholds.flexible:
+        estimates[:, model.layout.thresholds] += infinite
     return estimates
 
 
-def _advanced(model: Model, points: Floats, step: Floats) -> Floats:
+def _used_levels(model: Model, rows: Rows, resample: Codes, count: int) -> tuple[Mask, Floats]:
+    """Mark the resamples whose levels allow a batched refit; return their cut-points' 0 or ±∞."""
+    used = np.zeros((count, model.thresholds.n_cuts + 1), dtype=bool)
+    used[resample, rows.level] = True
+    if not model.thresholds.flexible:
+        return np.asarray(used.all(axis=1)), np.zeros((count, model.thresholds.n_cuts))
+    below, total = used.cumsum(axis=1)[:, :-1], used.sum(axis=1)
+    infinite = np.select([below == 0, below == total[:, None]], [-np.inf, np.inf])
+    return (total > 1) & (np.isfinite(infinite).sum(axis=1) == total - 1), infinite
+
+
+def _advanced(model: Model, points: Floats, step: Floats, infinite: Floats) -> Floats:
     """Take each step, shortened so that no gap between cut-points loses more than two thirds."""
     thresholds = model.thresholds
     gaps, changes = (np.diff(thresholds.cuts(v[:, : thresholds.size])) for v in (points, step))
+    gaps[np.isinf(infinite[:, 1:]) | np.isinf(infinite[:, :-1])] = np.inf
     return points + step / np.maximum(1.5 * (-changes / gaps).max(axis=1, initial=0), 1)[:, None]
 
 
-def _gradients(fit: Fit, rows: Rows, unit: Codes) -> Callable[[Floats], Floats]:
+def _gradients(fit: Fit, rows: Rows, unit: Codes, infinite: Floats) -> Callable[[Floats], Floats]:
     """Make the map from (resamples, p) parameters to gradients; `unit` is a row's resample."""
     model, layout = fit.model, fit.model.layout
     batch = fit.grouping and fit.rule and Batch(model, rows, fit.grouping, fit.rule)
@@ -102,7 +119,7 @@ def _gradients(fit: Fit, rows: Rows, unit: Codes) -> Callable[[Floats], Floats]:
     def gradients(points: Floats) -> Floats:
         cuts = np.empty((len(points), model.thresholds.n_cuts + 2))
         cuts[:, 0], cuts[:, -1] = -np.inf, np.inf
-        cuts[:, 1:-1] = model.thresholds.cuts(points[:, layout.thresholds])
+        cuts[:, 1:-1] = model.thresholds.cuts(points[:, layout.thresholds]) + infinite
         bounds = cuts.take([lower + 1, lower]) - linear(
             points[:, layout.location], rows.location, rows.offset
         )

@@ -1,8 +1,8 @@
-"""The bootstrap of a fit's parameters, and of a likelihood ratio."""
+"""The bootstrap of a fit's parameters, of any statistic, and of a likelihood ratio."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from clmpy.analysis import Analysis
-from clmpy.errors import ClmError, check_count, warn
+from clmpy.analysis import Analysis, analyse
+from clmpy.errors import ClmError, check_count, quote, warn
 from clmpy.fitting.batched import batched_refits, can_batch
 from clmpy.fitting.control import QUIET_SECONDS, is_interactive
 from clmpy.fitting.estimation import estimate
@@ -27,10 +27,11 @@ from clmpy.report.document import Document, Printable
 from clmpy.report.tables import Table
 from clmpy.resampling.schemes import Scheme, scheme_for
 from clmpy.resampling.simulation import draw, frequencies, generator
+from clmpy.resampling.statistic import SampleRows, aligned, as_series
 
 _STACKED_ROWS = 18_000
 _MANY_FAILURES = 0.1
-_MAX_RATINGS = 20  # a response with more levels is a measurement, whose extremes are rare
+_NOT_FITTED = "could not be fitted"
 Result = TypeVar("Result")
 
 
@@ -42,19 +43,22 @@ class Bootstrap(Printable):
     ----------
     draws : DataFrame
         A row for each resample that gave a proper fit, by its number; a column for each
-        parameter, sds and correlations included.
+        parameter, sds and correlations included, or for each value of the statistic.
     failures : dict
         How many resamples were left out, by cause.
     estimates : Series
-        The original fit's parameters.
+        The original fit's parameters, or its statistic.
     kind : str
         How the data were resampled.
+    infinite_thresholds : dict
+        For each threshold, how many resamples had no response beyond it, if any.
     """
 
     draws: pd.DataFrame
     failures: dict[str, int]
     estimates: pd.Series
     kind: str
+    infinite_thresholds: dict[str, int] = field(default_factory=dict)
 
     @property
     def n_failed(self) -> int:
@@ -63,9 +67,13 @@ class Bootstrap(Printable):
 
     @property
     def bse(self) -> pd.Series:
-        """The sd of each parameter's draws; infinite if some are, as a t's df can be."""
-        finite = self.draws.mask(np.isinf(self.draws))
-        return finite.std().mask(np.isinf(self.draws).any(), np.inf)
+        """The sd of each column of draws; infinite if some are, as a t's df can be.
+
+        A threshold has the sd of its finite draws.
+        """
+        infinite = np.isinf(self.draws)
+        unbounded = infinite.any() & ~self.draws.columns.isin(list(self.infinite_thresholds))
+        return self.draws.mask(infinite).std().mask(unbounded, np.inf)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return percentile intervals.
@@ -87,13 +95,27 @@ class Bootstrap(Printable):
 
     def document(self) -> Document:
         """Lay out the estimates with their bootstrap errors and intervals."""
-        table = pd.DataFrame({"estimate": self.estimates, "std_error": self.bse}).join(
-            self.conf_int()
-        )
+        table = pd.concat({"estimate": self.estimates, "std_error": self.bse}, axis=1)
+        table[["lower", "upper"]] = self.conf_int().to_numpy()
         title = f"{self.kind.capitalize()} bootstrap, {len(self.draws) + self.n_failed:,} resamples"
-        return Table.of(
-            table, title, ["95% percentile intervals.", left_out(self.failures)]
-        ).document()
+        notes = ["95% percentile intervals.", left_out(self.failures)]
+        if self.infinite_thresholds:
+            notes.append(
+                f"Infinite in resamples that lack an end level: {quote(self.infinite_thresholds)}. "
+                "Those draws count in the limits, but not in std_error."
+            )
+        return Table.of(table, title, [*notes, *self._gaps(0)]).document()
+
+    def _gaps(self, share: float) -> list[str]:
+        """Describe the values that more than a share of the draws lack."""
+        counts = np.isnan(self.draws.to_numpy()).sum(axis=0) * ~np.isnan(self.estimates.to_numpy())
+        if not (lacking := counts > share * len(self.draws)).any():
+            return []
+        names = quote(self.draws.columns[lacking])
+        return [
+            f"Up to {counts.max():,} resamples have no value of {names}, whose standard errors and "
+            "limits come from the others."
+        ]
 
 
 def left_out(failures: dict[str, int]) -> str:
@@ -102,21 +124,40 @@ def left_out(failures: dict[str, int]) -> str:
     return f"Resamples left out: {causes or 'none'}."
 
 
-def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | None) -> Bootstrap:
-    """Resample, refit, and keep the proper fits."""
+def bootstrap(
+    analysis: Analysis,
+    n: int,
+    kind: str,
+    seed: Any,
+    n_jobs: int | None,
+    statistic: Callable[[Analysis], Any] | None = None,
+) -> Bootstrap:
+    """Resample, refit, and keep the parameters or the statistic of each proper fit."""
     fit, parameters = analysis.fit, analysis.parameters
     frequencies(analysis, "The bootstrap")
     if not fit.converged:
         raise ClmError("The bootstrap needs a fit that converged. See convergence().")
-    stacked = can_batch(fit) and not (analysis.survey and fit.rule)  # no group weights there
-    work = partial(_refits, fit, scheme_for(fit, kind, analysis.survey), stacked)
-    size = max(1, min(_STACKED_ROWS // len(fit.scaled_rows), 250 if stacked else 10))
+    if statistic is None:
+        stacked = can_batch(fit) and not (analysis.survey and fit.rule)  # no group weights there
+        scheme = scheme_for(fit, kind, fit.rows.weighted(), analysis.survey, merge=True)
+        estimates, order = pd.Series(fit.estimates, parameters.names), parameters.order
+        work, n_rows = partial(_refits, fit, scheme, stacked), len(fit.scaled_rows)
+    else:
+        sample, stacked = SampleRows(analysis), False
+        scheme = scheme_for(fit, kind, sample.rows, sample.survey, merge=False)
+        estimates = as_series(statistic(analysis))
+        order, n_rows = np.arange(estimates.size), len(sample.rows)
+        redrawn = bool(fit.grouping) and kind != "parametric" and not analysis.survey
+        work = partial(_statistics, fit, sample, scheme, redrawn, statistic, estimates.index)
+    size = max(1, min(_STACKED_ROWS // n_rows, 250 if stacked else 10))
     chunks = in_chunks(work, n, size, seed, n_jobs, fit.options.control.progress)
     causes = [cause for _, own in chunks for cause in own]
-    draws = pd.DataFrame(np.concatenate([values for values, _ in chunks]), columns=parameters.names)
-    draws = draws.iloc[[not cause for cause in causes], parameters.order]
-    estimates = pd.Series(fit.estimates, parameters.names).iloc[parameters.order]
-    result = Bootstrap(draws, dict(Counter(filter(None, causes))), estimates, kind)
+    draws = pd.DataFrame(np.concatenate([values for values, _ in chunks]), columns=estimates.index)
+    draws = draws.iloc[[not cause for cause in causes], order]
+    counts = np.isinf(draws.to_numpy()[:, : 0 if statistic else fit.model.thresholds.size]).sum(0)
+    infinite = {draws.columns[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+    failures = dict(Counter(filter(None, causes)))
+    result = Bootstrap(draws, failures, estimates.iloc[order], kind, infinite)
     if draws.empty:
         method = "method='profile'" * (fit.options.cov_type == "nonrobust")
         raise ClmError(
@@ -125,7 +166,39 @@ def bootstrap(analysis: Analysis, n: int, kind: str, seed: Any, n_jobs: int | No
         )
     if result.n_failed > _MANY_FAILURES * n:
         warn(f"{left_out(result.failures)} That is enough of the {n:,} to bias the intervals.")
+    for gap in result._gaps(_MANY_FAILURES):
+        warn(f"{gap} That is enough to bias them.")
     return result
+
+
+def _statistics(
+    fit: Fit,
+    sample: SampleRows,
+    scheme: Scheme,
+    redrawn: bool,
+    statistic: Callable[[Analysis], Any],
+    index: pd.Index,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, list[str]]:
+    """Compute a statistic from complete refits. `redrawn` says that groups may be drawn twice."""
+    options = replace(fit.refit_options, control=replace(fit.options.control, progress=False))
+    stack, values, causes = scheme(count, rng), np.full((count, index.size), np.nan), [""] * count
+    for k in range(count):
+        rows = stack.part(k)
+        copy_of = rows.groups[fit.grouping.outermost] if fit.grouping and redrawn else None
+        design = sample.design(rows, stack.source[stack.places(k)], copy_of)
+        try:
+            refit = analyse(design, options, same_estimates(fit))
+        except ClmError:
+            causes[k] = _NOT_FITTED
+            continue
+        try:
+            causes[k] = _failure(fit, refit.fit)
+            values[k] = np.nan if causes[k] else aligned(as_series(statistic(refit)), index)
+        except (ClmError, KeyError):  # it worked on the data, so this resample lacks something
+            causes[k] = "had no value of the statistic"
+    return values, causes
 
 
 def _refits(
@@ -142,31 +215,34 @@ def _refits(
 
 
 def _refit(fit: Fit, rows: Rows) -> tuple[Floats | float, str]:
-    placed, thresholds, used = fit.placed_levels, fit.model.thresholds, np.unique(rows.level)
-    # Without an end level, a flexible threshold is infinite. Most resamples of a measurement
-    # lack one, so those are kept.
-    needs_ends = thresholds.flexible and (placed.size <= _MAX_RATINGS or len(rows.nominal) > 1)
-    if used.size < 2 or (needs_ends and (used[0] > placed[0] or used[-1] < placed[-1])):
-        return np.nan, "lost a response level"
+    """Return the estimates in the fit's layout, or why there are none."""
     try:
         refit = estimate(fit.problem_for(rows), same_estimates(fit), errors=False)
     except ClmError:
-        return np.nan, "could not be fitted"
-    places, infinite = np.arange(refit.estimates.size), np.zeros(fit.estimates.size)
-    if not np.array_equal(refit.placed_levels, placed):
-        if not (thresholds.flexible and np.isin(refit.placed_levels, placed).all()):
-            return np.nan, "used another set of levels"
-        # An unused inner level has its two cut-points in one place.
-        cuts, others = np.split(places, [refit.full_model.layout.thresholds.stop])
-        own = np.searchsorted(refit.placed_levels, placed[:-1], side="right") - 1
-        last = refit.placed_levels.size - 2
-        infinite[: own.size] = np.select([own < 0, own > last], [-np.inf, np.inf])
-        places = np.append(cuts.reshape(len(rows.nominal), -1)[:, own.clip(0, last)], others)
-    if (refit.aliased[places] > fit.aliased).any():
-        return np.nan, "lost a predictor's level or variation"
+        return np.nan, _NOT_FITTED
+    if cause := _failure(fit, refit):
+        return np.nan, cause
+    placed, own = fit.placed_levels, refit.placed_levels
+    if np.array_equal(own, placed):
+        return refit.estimates, ""
+    if not np.isin(own, placed).all():
+        return np.nan, "used another set of levels"
+    # An unused inner level has its two cut-points in one place. An unused end level has its one at
+    # infinity, where nominal effects are undefined.
+    cuts, others = np.split(refit.estimates, [refit.full_model.layout.thresholds.stop])
+    table = np.pad(cuts.reshape(len(rows.nominal), -1), [(0, 0), (1, 1)], constant_values=np.nan)
+    table[0, 0], table[0, -1] = -np.inf, np.inf
+    return np.append(table[:, np.searchsorted(own, placed[:-1], side="right")], others), ""
+
+
+def _failure(fit: Fit, refit: Fit) -> str:
+    """Say why a refit is not a proper fit of the same model, if it is not."""
+    sizes = ("n_nominal", "n_location", "n_scale")
+    if any(getattr(refit.model, size) < getattr(fit.model, size) for size in sizes):
+        return "lost a predictor's level or variation"
     if not refit.converged:
-        return np.nan, "were separated" if refit.diverged else "did not converge"
-    return refit.estimates[places] + infinite, ""
+        return "were separated" if refit.diverged else "did not converge"
+    return ""
 
 
 def bootstrap_ratio(

@@ -22,20 +22,24 @@ class Stack(NamedTuple):
 
     rows: Rows
     resample: Codes  # of each row, ascending
+    source: Indices  # each row's place among those that were resampled
+
+    def places(self, k: int) -> Indices:
+        """Return where one resample's rows are."""
+        return np.arange(*np.searchsorted(self.resample, [k, k + 1]))
 
     def part(self, k: int) -> Rows:
         """Return one resample, with its groups numbered from zero."""
-        rows = self.rows.take(np.arange(*np.searchsorted(self.resample, [k, k + 1])))
+        rows = self.rows.take(self.places(k))
         return replace(rows, groups=rows.groups - rows.groups.min(axis=1, keepdims=True))
 
 
 Scheme = Callable[[int, np.random.Generator], Stack]
 
 
-def scheme_for(fit: Fit, kind: str, survey: SurveyDesign | None) -> Scheme:
-    """Choose how to resample."""
+def scheme_for(fit: Fit, kind: str, rows: Rows, survey: SurveyDesign | None, merge: bool) -> Scheme:
+    """Choose how to resample rows of positive weight. With `merge`, repeats may become one row."""
     check_choice("kind", kind, ["parametric", "case", "cluster"])
-    rows = fit.rows.weighted()
     if survey:
         _check_survey(survey, kind)
         outermost = fit.grouping.outermost if fit.grouping else None
@@ -44,22 +48,19 @@ def scheme_for(fit: Fit, kind: str, survey: SurveyDesign | None) -> Scheme:
     if clustered and kind != "cluster":
         raise ClmError(f"kind={kind!r} would ignore this fit's clusters. Use kind='cluster'.")
     if kind == "parametric":
-        return partial(
-            _parametric, Linearised.of(fit, tangents=False), _merged(rows, by_level=False)
-        )
+        at = Linearised.of(fit, tangents=False)
+        return partial(_parametric, at, _merged(rows, by_level=False) if merge else rows)
     if fit.grouping and fit.grouping.outermost is None:
         raise ClmError(
             "Crossed groups leave no independent units to resample. Use kind='parametric'."
         )
     # In a mixed model, the independent case is an outermost group.
     grouped = clustered or fit.model.blocks
-    if grouped and (clusters := independent_units(fit.scaled_rows, fit.grouping)) is not None:
-        return partial(
-            _clusters, rows.take(np.argsort(clusters, kind="stable")), np.bincount(clusters)
-        )
+    if grouped and (clusters := independent_units(rows, fit.grouping)) is not None:
+        return partial(_clusters, rows, np.argsort(clusters, kind="stable"), np.bincount(clusters))
     if kind == "cluster":
         raise ClmError("kind='cluster' needs to know the clusters. Fit with cluster=.")
-    return partial(_cases, _merged(rows, by_level=True))
+    return partial(_cases, _merged(rows, by_level=True) if merge else rows)
 
 
 def _check_survey(survey: SurveyDesign, kind: str) -> None:
@@ -90,7 +91,8 @@ def _merged(rows: Rows, by_level: bool) -> Rows:
 def _parametric(at: Linearised, rows: Rows, count: int, rng: np.random.Generator) -> Stack:
     stack = copies(rows, count)
     row, level, weights = draw(at, stack, rng)
-    return Stack(replace(stack.take(row), level=level, weights=weights), _codes(row // len(rows)))
+    resample, source = np.divmod(row, len(rows))
+    return Stack(replace(stack.take(row), level=level, weights=weights), _codes(resample), source)
 
 
 def _cases(rows: Rows, count: int, rng: np.random.Generator) -> Stack:
@@ -98,21 +100,25 @@ def _cases(rows: Rows, count: int, rng: np.random.Generator) -> Stack:
     counts = rng.multinomial(round(total), rows.weights / total, size=count)
     resample, row = np.nonzero(counts)
     return Stack(
-        replace(rows.take(row), weights=counts[resample, row].astype(float)), _codes(resample)
+        replace(rows.take(row), weights=counts[resample, row].astype(float)), _codes(resample), row
     )
 
 
-def _clusters(rows: Rows, sizes: Indices, count: int, rng: np.random.Generator) -> Stack:
-    """The rows are sorted by cluster. A cluster drawn twice counts as two."""
+def _clusters(
+    rows: Rows, order: Indices, sizes: Indices, count: int, rng: np.random.Generator
+) -> Stack:
+    """`order` sorts the rows by cluster. A cluster drawn twice counts as two."""
     drawn = rng.integers(sizes.size, size=count * sizes.size)
     lengths = sizes[drawn]
     draw_number = np.arange(drawn.size, dtype=np.int64).repeat(lengths)  # times codes below
-    stack = rows.take(
-        np.arange(lengths.sum()) + (sizes.cumsum()[drawn] - lengths.cumsum())[draw_number]
-    )
+    starts = sizes.cumsum()[drawn] - lengths.cumsum()
+    source = order[np.arange(lengths.sum()) + starts[draw_number]]
+    stack = rows.take(source)
+    if stack.cluster is not None:
+        stack.cluster[:] = draw_number
     for codes in stack.groups:
         codes[:] = np.unique(draw_number * (codes.max() + 1) + codes, return_inverse=True)[1]
-    return Stack(stack, _codes(draw_number // sizes.size))
+    return Stack(stack, _codes(draw_number // sizes.size), source)
 
 
 def _rescaled(
@@ -129,7 +135,7 @@ def _rescaled(
         by_group[outermost] *= ratio
         stack = replace(stack, group_weights=by_group)
     kept = np.flatnonzero(ratio)
-    return Stack(stack.take(kept), _codes(kept // len(rows)))
+    return Stack(stack.take(kept), _codes(kept // len(rows)), kept % len(rows))
 
 
 def _rao_wu(survey: SurveyDesign, count: int, rng: np.random.Generator) -> Iterator[Floats]:

@@ -3,7 +3,7 @@
 What a fit and its summary do not need is imported on use, which keeps ``import clmpy`` quick.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +45,9 @@ class Result:
     `inflation`. A survey fit refuses whatever needs a true likelihood.
     """
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, quiet: bool = False) -> None:
         self._analysis = analysis
-        for warning in warnings_of(analysis):
+        for warning in () if quiet else warnings_of(analysis):
             warn(warning)
         if not analysis.design.in_memory:  # these take passes, and the cluster may close
             self._fit_notes, _ = list(notes_of(analysis)), analysis.fit.reference
@@ -743,12 +743,19 @@ class Result:
         return simulate(self._analysis, n, seed)
 
     def bootstrap(
-        self, n: int = 1000, kind: str = "parametric", seed: Any = None, n_jobs: int | None = None
+        self,
+        n: int = 1000,
+        kind: str = "parametric",
+        seed: Any = None,
+        n_jobs: int | None = None,
+        *,
+        statistic: Callable[[Any], Any] | None = None,
     ) -> "Bootstrap":
         """Refit to resampled data.
 
-        A resample with no proper fit, such as one without the lowest or highest level, is counted
-        and left out. One without an inner level is kept, with that level's cut-points together.
+        A resample with no proper fit, such as a separated one, is counted and left out. One that
+        lacks a response level is kept: an end level's threshold is then infinite, and an inner
+        level's two cut-points are equal.
 
         Parameters
         ----------
@@ -761,6 +768,10 @@ class Result:
         seed : int or Generator, optional
         n_jobs : int, optional
             Workers, as in joblib. The result does not depend on it.
+        statistic : callable, optional
+            A function of a fit that returns a number, or a list, dict or Series of numbers. It is
+            called with the fit of each resample, which holds the resampled rows and keeps this
+            fit's knots and contrasts. By default, the parameters.
 
         Returns
         -------
@@ -769,7 +780,10 @@ class Result:
         """
         from clmpy.resampling.bootstrap import bootstrap
 
-        return bootstrap(self._analysis, n, kind, seed, n_jobs)
+        if not (statistic is None or callable(statistic)):
+            raise ClmError("statistic= must be a function of a fit, such as lambda fit: fit.llf.")
+        of_analysis = None if statistic is None else partial(_apply, statistic, type(self))
+        return bootstrap(self._analysis, n, kind, seed, n_jobs, of_analysis)
 
     # Refitting
 
@@ -894,6 +908,10 @@ class CLMMResult(Result):
             By grouping factor: `estimate`, `std_error`, `lower`, `upper` and `note`.
         """
         return variances.intraclass_correlations(self._analysis, alpha)
+
+
+def _apply(statistic: Callable[[Any], Any], kind: type[Result], analysis: Analysis) -> Any:
+    return statistic(kind(analysis, quiet=True))
 
 
 def result_of(analysis: Analysis) -> CLMResult | CLMMResult:
