@@ -146,7 +146,9 @@ class SideBySide:
         """
         lines = [*chain(*columns(*self.templates))]
         probe, first = np.sqrt(np.arange(len(self.templates[0])) + 2.0), dict[float, int]()
-        original = [first.setdefault(float(line @ probe), j) for j, line in enumerate(lines)]
+        # Not BLAS: waking its threads for each line takes far longer than the sum.
+        keys = (float(np.einsum("i,i", line, probe)) for line in lines)
+        original = [first.setdefault(key, j) for j, key in enumerate(keys)]
         try:
             return self._factor(columns, constant, original)
         except _NotCopiesError:
