@@ -125,7 +125,7 @@ class Design:
             return coding.matrix(values, n) if found is None else found
 
         effects = [coding.matrix(values, n) for coding in self.random if random]
-        only_ones = not self.nominal.pieces and (weights == 1).all()  # one array can serve as both
+        only_ones = len(self.nominal.names) == 1 and (weights == 1).all()  # one array serves both
         return Rows(
             level,
             weights,
