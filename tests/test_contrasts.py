@@ -2,13 +2,28 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 
-from clmpy import clm, clmm, datasets, pool
+from clmpy import ClmError, Survey, anova, clm, clmm, datasets, pool
 from tests import references
-from tests.references import cases
+from tests.references import _read, cases
 
-SOUP = datasets.load_soup()
+SOUP, WINE = datasets.load_soup(), datasets.load_wine()
+CURVES = pd.DataFrame(_read("contrasts")["curve_data"][0]).assign(id=np.arange(300) % 15)
+SURVEY = _read("contrasts")["surveys"][0]
+
+
+def survey_fit():
+    data = pd.DataFrame(_read("after_survey")["cases"][0]["data"])
+    design = Survey("w", cluster="unit", strata="stratum", fpc="size")
+    return clm("y ~ poly(x, 3, raw=True) + f * g", data, survey=design)
+
+
+def imputations(formula):
+    rng = np.random.default_rng(0)
+    redrawn = (CURVES.x.mask(CURVES.id < 3, rng.uniform(1, 9, 300)) for _ in range(3))
+    return [clm(formula, CURVES.assign(x=x)) for x in redrawn]
 
 
 @cases("contrasts", "nested")
@@ -50,3 +65,109 @@ def test_nesting_hides_no_empty_cell_and_no_confounding():
     assert fit.marginal_means("a").table["note"].tolist() == ["not estimable", ""]
     twins = clm("y ~ a + twin", data.assign(twin=data.a))
     assert twins.marginal_means("a").table["estimate"].isna().all()
+
+
+@cases("contrasts", "curves")
+@pytest.mark.parametrize("test", ["Wald", "LR"])
+@pytest.mark.parametrize("type", [2, 3])
+def test_nonlinear_rows_equal_rms(case, test, type):
+    table = clm(case["formula"], CURVES).anova(type, test)
+    rows = table.loc[[f"{term} (nonlinear)" for term in case["terms"]]]
+    for name, expected in case["tests"][test].items():
+        assert_allclose(rows[name], expected, rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("basis", ["bs(x, 4)", "cr(x, df=4)", "poly(x + 2000, 2, raw=True)"])
+@pytest.mark.parametrize(
+    ("fit", "row"),
+    [
+        (lambda x: clm(f"y ~ g + {x}", CURVES.round(), weights="id"), "{}"),
+        (lambda x: clmm(f"y ~ g + {x} + (1 | id)", CURVES), "{}"),
+        (lambda x: clm("y ~ g", CURVES, scale=x), "scale.{}"),
+        (lambda x: clm("y ~ g", CURVES, nominal=x, threshold="equidistant"), "nominal.{}"),
+    ],
+    ids=["weighted", "mixed", "scale", "nominal"],
+)
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+def test_a_nonlinear_row_compares_the_fit_with_a_linear_one(basis, fit, row):
+    curve, columns = fit(basis), ["df", "statistic", "p_value"]
+    expected = anova(fit("x"), curve)[columns].iloc[1]
+    for type in (1, 3):
+        found = curve.anova(type).loc[f"{row.format(basis)} (nonlinear)", columns]
+        assert_allclose(found.astype(float), expected, atol=1e-4)
+
+
+def test_a_term_without_a_linear_part_has_no_nonlinear_row():
+    for term in ["cc(x, df=3)", "bs(x, 3, degree=0)", "poly(x, 1)", "np.column_stack([x, z])"]:
+        assert len(clm(f"y ~ {term}", CURVES).anova(test="Wald")) == 1
+
+
+def test_survey_and_pooled_nonlinear_rows():
+    row, expected = survey_fit().anova().iloc[1], SURVEY["nonlinear"]
+    found = [row["statistic"] / row["df"], row["den_df"], row["p_value"]]
+    assert_allclose(found, [*expected.values()], rtol=1e-3)
+    pooled, columns = pool(imputations("y ~ rcs(x, 4) + g")), ["df", "statistic", "p_value"]
+    expected = pooled.wald_test({"rcs(x, 4)[1]": 0, "rcs(x, 4)[2]": 0})[columns]
+    assert_allclose(pooled.anova().loc[["rcs(x, 4) (nonlinear)"], columns], expected, rtol=1e-8)
+
+
+def test_type_3_keeps_the_other_nominal_terms():
+    fit = clm("y ~ x", CURVES.iloc[:250].assign(high=CURVES.z > 0), nominal="g + high")
+    assert_allclose(fit.anova(3)[["df", "statistic"]], fit.anova(2)[["df", "statistic"]], atol=1e-6)
+
+
+@cases("contrasts", "functions")
+def test_functions_of_the_parameters_equal_the_symbolic_delta_method(case):
+    def function(b):
+        warm = b["temp[T.warm]"]
+        return {"ratio": warm / b["contact[T.yes]"], "odds": np.exp(warm)}
+
+    table, within = (
+        references.fit(case).wald_test(function),
+        1e-3 if "|" in case["formula"] else 1e-6,
+    )
+    assert table.index.tolist() == ["ratio", "odds"]
+    for name in ("estimate", "std_error"):
+        assert_allclose(table[name], case[name], rtol=within)
+
+
+def test_a_function_of_a_survey_fit():
+    row = survey_fit().wald_test(lambda b: b["f[T.b]"] / b["g[T.yes]"]).iloc[0]
+    assert_allclose([row["estimate"], row["std_error"]], SURVEY["ratio"], rtol=1e-4)
+    assert row["den_df"] == SURVEY["nonlinear"]["den_df"]
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda: clmm("y ~ x + g + (1 | id)", CURVES),
+        lambda: clm("z ~ x + g", CURVES, cluster="id"),
+        lambda: clmm("z ~ x + g + (1 | id)", CURVES),
+        lambda: pool(imputations("y ~ x + g")),
+        survey_fit,
+    ],
+    ids=["mixed", "clustered", "continuous", "pooled", "survey"],
+)
+def test_the_identity_function_gives_the_table_of_coefficients(fit):
+    result = fit()
+    table = result.wald_test(lambda b: b, alpha=0.1)
+    expected = result.tidy(alpha=0.1).loc[table.index]
+    columns = ["estimate", "std_error", "den_df", "p_value", "lower", "upper"]
+    assert_allclose(table[columns], expected[columns], rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+def test_functions_that_cannot_be_tested():
+    data = WINE.assign(top=WINE.rating == 5, twin=WINE.temp)
+    fit = clm("rating ~ temp + twin + top", data)
+    table = fit.wald_test(lambda b: [b["temp[T.warm]"], b["top[T.True]"], 1])
+    assert table["note"].tolist() == ["", "undetermined", "constant"]
+    assert table["p_value"].isna().tolist() == [False, True, True]
+    for function, message in [
+        (lambda b: b["twin[T.warm]"], "Aliased"),
+        (lambda b: b["temp[warm]"], r"temp\[T.warm\]"),
+        (lambda b: None, "must return a number"),
+        (lambda b: np.sqrt(b.iloc[0] - fit.params.iloc[0]), "no derivative"),
+    ]:
+        with pytest.raises(ClmError, match=message):
+            fit.wald_test(function)

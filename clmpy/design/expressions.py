@@ -99,6 +99,12 @@ class Expression:
         """Evaluate on complete rows."""
         return self._evaluate(table, n, None)
 
+    def first_argument(self) -> "Expression | None":
+        """Return the expression for ``x`` in ``f(x, ...)``, if this is such a call."""
+        if not (call := re.fullmatch(r"\((_value\d+)\(.*\)\)", self.code, re.DOTALL)):
+            return None
+        return replace(self, scope=self.scope | {call[1]: lambda x, *_, **__: x})
+
     def reproduces(self, table: Mapping[str, Column], rows: Indices, expected: Column) -> bool:
         """Return whether some rows, taken without the others, have the expected values."""
         subset = {name: take(table[name], rows) for name in self.columns.values()}

@@ -13,6 +13,7 @@ from clmpy.design.coding import Coding
 from clmpy.design.columns import Column
 from clmpy.design.design import Design, make_design
 from clmpy.design.formula import linear_hypothesis
+from clmpy.design.linear_parts import linear_columns, linear_parts
 from clmpy.design.terms import Formulas, Term, Variable
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference.estimates import ranges
@@ -32,6 +33,7 @@ from clmpy.numerics.whitening import whiten
 from clmpy.report.tables import Table
 
 PARTS = ("location", "scale", "nominal")
+_NONLINEAR = " (nonlinear)"
 _MEANING = {
     1: "Type 1: each term is added to those before it.",
     2: "Type 2: each term is added to all that do not contain it.",
@@ -158,9 +160,12 @@ def term_table(analysis: Analysis, kind: int, test: str | Statistic | None) -> p
     """Test every term."""
     check_choice("type", kind, [1, 2, 3])
     statistic, formulas = chosen_statistic(analysis, test), analysis.formulas
-    pairs = _type_3_pairs(analysis) if kind == 3 else _pairs(analysis, kind)
-    tests = {placed.name: attempted(partial(statistic.test, pair)) for placed, pair in pairs}
+    linear = linear_parts(analysis.design)
+    pairs = _type_3_pairs(analysis, linear) if kind == 3 else _pairs(analysis, kind, linear)
+    tests = {name: attempted(partial(statistic.test, pair)) for name, pair in pairs}
     notes = [f"{statistic.note(analysis)} {_MEANING[kind]}"]
+    if len(tests) > len([*model_terms(formulas)]):
+        notes.append("A nonlinear row tests the term above it against its linear part.")
     if len({placed.part for placed in model_terms(formulas)}) > 1:
         notes.append("A location, scale or nominal term is tested with the other parts whole.")
     if kind == 3 and analysis.fit.aliased.any():
@@ -170,28 +175,41 @@ def term_table(analysis: Analysis, kind: int, test: str | Statistic | None) -> p
     )
 
 
-def _pairs(analysis: Analysis, kind: int) -> Iterator[tuple[ModelTerm, Pair]]:
+def _pairs(
+    analysis: Analysis, kind: int, linear: Mapping[Variable, Floats]
+) -> Iterator[tuple[str, Pair]]:
     """Pair the models with and without each term, both without those that are set aside."""
     formulas, refits = analysis.formulas, Refits(analysis)
     for placed in model_terms(formulas):
         larger = without(formulas, placed.part, *set_aside(formulas, placed, kind))
-        yield placed, refits.pair(placed.part, without(larger, *placed), larger)
+        pair = refits.pair(placed.part, without(larger, *placed), larger)
+        yield placed.name, pair
+        if placed.term.members & linear.keys():
+            design = pair.larger.design()
+            coding = _Subset.of(design, placed, linear)
+            smaller = _recoded(analysis, design, placed.part, coding)
+            yield placed.name + _NONLINEAR, pair._replace(smaller=smaller)
 
 
-def _type_3_pairs(analysis: Analysis) -> Iterator[tuple[ModelTerm, Pair]]:
+def _type_3_pairs(
+    analysis: Analysis, linear: Mapping[Variable, Floats]
+) -> Iterator[tuple[str, Pair]]:
     """Pair the fit with itself without each term's sum-coded columns."""
     sum_coded = make_design(analysis.design.observations, analysis.formulas, sum_to_zero=True)
     whole = cache(partial(_in_sum_coded_unit, analysis, sum_coded))
     larger = Candidate(lambda: analysis.design, lambda: analysis)
     for placed in model_terms(analysis.formulas):
-        yield placed, Pair(_reduced(analysis, sum_coded, placed), larger, whole)
+        yield placed.name, Pair(_reduced(analysis, sum_coded, placed, {}), larger, whole)
+        if placed.term.members & linear.keys():
+            smaller = _reduced(analysis, sum_coded, placed, linear)
+            yield placed.name + _NONLINEAR, Pair(smaller, larger, whole)
 
 
-def _reduced(analysis: Analysis, sum_coded: Design, placed: ModelTerm) -> Candidate:
+def _reduced(
+    analysis: Analysis, sum_coded: Design, placed: ModelTerm, linear: Mapping[Variable, Floats]
+) -> Candidate:
     part = placed.part
-    whole = getattr(sum_coded, part)
-    kept = np.delete(np.arange(len(whole.names)), whole.columns_of(placed.term))
-    origin = np.zeros((kept.size, 1))
+    coding = _Subset.of(sum_coded, placed, linear)
     if not _absorbs_constant(analysis, part):
         # The reference cell is part of the model, so the columns must stay zero there.
         for line in orthogonal_coordinates(
@@ -199,22 +217,42 @@ def _reduced(analysis: Analysis, sum_coded: Design, placed: ModelTerm) -> Candid
             lambda a, b: ([getattr(a, part)], [a.nominal[:1]], [getattr(b, part), a.nominal[:1]]),
             False,
         ):
-            origin[:, 0] = line[kept] / line[-1]
-    coding: Any = _Subset([whole.names[j] for j in kept], [], whole.ones, whole, kept, origin)
-    design = partial(replace, analysis.design, **{part: coding})
-    return Candidate(design, lambda: analysis.reanalyse(design()))
+            coding = replace(coding, origin=coding.reduce(line[:-1, None] / line[-1]))
+    return _recoded(analysis, analysis.design, part, coding)
+
+
+def _recoded(analysis: Analysis, design: Design, part: str, coding: Any) -> Candidate:
+    recoded = partial(replace, design, **{part: coding})
+    return Candidate(recoded, lambda: analysis.reanalyse(recoded()))
 
 
 @dataclass(frozen=True)
 class _Subset(Coding):
-    """Some columns of a coding, measured from an origin."""
+    """Some columns of a coding, and combinations of the others, measured from an origin."""
 
     whole: Coding
     kept: Indices
-    origin: Floats
+    combinations: Floats  # (q, columns of the whole)
+    origin: Floats | float = 0.0
+
+    @classmethod
+    def of(cls, design: Design, placed: ModelTerm, linear: Mapping[Variable, Floats]) -> "_Subset":
+        """Leave a term out, except for its linear part if it has a variable in `linear`."""
+        whole, term = getattr(design, placed.part), placed.term
+        kept = np.delete(np.arange(len(whole.names)), whole.columns_of(term))
+        combinations = linear_columns(design, *placed, linear)
+        names = [whole.names[j] for j in kept]
+        names += [f"linear {term.name}[{j}]" for j in range(len(combinations))]
+        return cls(names, [], whole.ones, whole, kept, combinations)
+
+    def reduce(self, columns: Floats) -> Floats:
+        """Map the (columns, n) matrix of the whole to this one's."""
+        if not len(self.combinations):
+            return columns[self.kept]
+        return np.concatenate([columns[self.kept], self.combinations @ columns])
 
     def matrix(self, values: Mapping[Variable, Column], n: int) -> Floats:
-        columns = self.whole.matrix(values, n)[self.kept]
+        columns = self.reduce(self.whole.matrix(values, n))
         return np.subtract(columns, self.origin, out=columns)
 
 

@@ -198,8 +198,10 @@ class PooledResult:
         """Test by D1 whether each location term changes the scale. It refits each imputation."""
         return tests.term_tests(self._imputations, selection.scale_test, test)
 
-    def wald_test(self, hypothesis: Any) -> pd.DataFrame:
-        """Test linear equations in `params` jointly, by D1; see `CLMResult.wald_test`."""
+    def wald_test(self, hypothesis: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Test linear equations by D1, or pool a function's values; see `CLMResult.wald_test`."""
+        if callable(hypothesis):
+            return tests.function_test(self._imputations, hypothesis, alpha)
         return tests.wald_test(self._imputations, hypothesis)
 
     def predict(self, newdata: Any = None, which: str = "prob", **options: Any) -> Any:

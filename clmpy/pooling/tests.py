@@ -8,11 +8,12 @@ import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.errors import ClmError, check_choice
+from clmpy.inference.delta import Derived, delta_method
 from clmpy.inference.terms import STATISTICS, Pair, Statistic, read_hypothesis
 from clmpy.inference.tests import Test, restrictions_between, tabulated, wald, wald_note
 from clmpy.numerics.arrays import Floats
 from clmpy.pooling.imputations import Imputations, in_common_parameters, require_same, residual_df
-from clmpy.pooling.rubin import d1, total_covariance
+from clmpy.pooling.rubin import d1, rubin, total_covariance
 from clmpy.report.tables import Table
 
 NO_LIKELIHOOD = "needs a likelihood, and a pooled fit has none"
@@ -89,6 +90,20 @@ def wald_test(imputations: Imputations, hypothesis: Any) -> pd.DataFrame:
         table.insert(0, "estimate", values.mean())
         table.insert(1, "std_error", np.sqrt(total_covariance(values, within)[0]))
     return Table.of(table, "Wald test", [_note(imputations), *notes])
+
+
+def function_test(
+    imputations: Imputations, function: Callable[..., Any], alpha: float
+) -> pd.DataFrame:
+    """Compute a function of the parameters in each fit, and pool its values."""
+    each = [delta_method(analysis, function) for analysis in imputations.analyses]
+    figures = [
+        {**own._asdict(), "den_df": own.null.den_df, "inflation": own.null.inflation}
+        for own in each
+    ]
+    pooled = rubin(figures, imputations.residual_df)
+    derived = Derived(each[0].names, pooled.estimate, pooled.std_error, pooled.null)
+    return derived.table(alpha, f"{wald_note(imputations.first)} {imputations.note}")
 
 
 def _note(imputations: Imputations) -> str:

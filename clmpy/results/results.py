@@ -435,6 +435,8 @@ class Result:
         -------
         DataFrame
             A row for each term; those of other parts are called ``scale.x`` and ``nominal.x``.
+            A term with a spline or polynomial is followed by a test against its linear part, as
+            ``rcs(x, 4) (nonlinear)``.
         """
         from clmpy.inference.terms import term_table
 
@@ -523,22 +525,30 @@ class Result:
 
         return brant_test(self._analysis)
 
-    def wald_test(self, hypothesis: Any) -> pd.DataFrame:
-        """Test linear equations in `params` jointly.
+    def wald_test(self, hypothesis: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Test linear equations in `params` jointly, or any function of them by the delta method.
 
         Parameters
         ----------
-        hypothesis : str, list of str, dict, array or (array, array)
+        hypothesis : str, list of str, dict, array, (array, array) or callable
             Such as ``"temp[T.warm] = 2 * contact[T.yes]"``, with commas between equations; the
-            names of terms; or R, or (R, q), for ``R @ params = q``.
+            names of terms; R, or (R, q), for ``R @ params = q``; or a smooth function that takes
+            `params` and returns a number, or a list, dict or Series of numbers.
+        alpha : float
+            A function's intervals have the confidence level 1 - alpha.
 
         Returns
         -------
         DataFrame
-            One row. A single equation also gets the `estimate` of its left less its right side.
+            For equations, one row; a single one also gets the `estimate` of its left less its
+            right side. For a function, a row for each value, with `estimate`, `std_error`,
+            `lower`, `upper` and a test against zero. `statistic` is a χ² on `df`.
         """
+        from clmpy.inference.delta import function_test
         from clmpy.inference.terms import wald_test
 
+        if callable(hypothesis):
+            return function_test(self._analysis, hypothesis, alpha)
         return wald_test(self._analysis, hypothesis)
 
     def profile(
