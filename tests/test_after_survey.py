@@ -153,7 +153,6 @@ REFUSED = {
     "conf_int": lambda fit: fit.conf_int(method="profile"),
     "profile": plots.profiles,
     "step": lambda fit: fit.step(),
-    "goodness_of_fit": lambda fit: fit.goodness_of_fit(),
     "posterior": bayes.posterior,
     "brant_test": lambda fit: fit.brant_test(),
     "least squares": lambda fit: fit.anchored(metric=True),

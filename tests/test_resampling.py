@@ -39,6 +39,37 @@ def test_simulated_answers_follow_the_population_probabilities(options):
     )
 
 
+def test_simulating_the_fits_own_design_anew_gives_the_same_draws():
+    fit = clm("rating ~ temp + contact", WINE, scale="temp")
+    assert fit.simulate(3, 1, newdata=WINE.drop(columns="rating")).equals(fit.simulate(3, 1))
+
+
+def test_a_planned_design_has_new_groups_of_its_own():
+    fit = clmm("rating ~ temp + (1 | judge)", WINE)
+    plan = pd.DataFrame({"temp": "warm", "judge": [1, 1, "new", "new"]}, list("abcd")).astype(str)
+    draws = fit.simulate(6000, seed=0, newdata=plan).astype(int).T
+    assert_allclose(draws.mean(), fit.predict(plan, "mean", random="marginal"), atol=0.04)
+    same_judge = np.kron(np.eye(2), np.ones((2, 2))) > 0
+    assert draws.corr().to_numpy()[same_judge].min() > 0.12
+    assert np.abs(draws.corr().to_numpy()[~same_judge]).max() < 0.04
+
+
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+def test_a_planned_design_that_cannot_be_simulated_is_refused():
+    mixed, plan = clmm("rating ~ temp + (1 | judge)", WINE), WINE.head(8)
+    no_cell = clm("rating ~ temp * contact", WINE.query("temp == 'cold' or contact == 'no'"))
+    for fit, data, message in [
+        (mixed, plan.drop(columns="judge"), "'judge'"),
+        (mixed, plan.assign(judge=None), "'judge' has missing values"),
+        (mixed, plan.assign(temp="hot"), "has not seen"),
+        (mixed, plan.head(0), "no rows"),
+        (no_cell, plan, "2 rows of newdata depend on an aliased"),
+        (clm("y ~ 1", ratings(), nominal="x"), {"x": [-1e3, 1e3]}, "thresholds cross"),
+    ]:
+        with pytest.raises(ClmError, match=message):
+            fit.simulate(newdata=data)
+
+
 def test_a_weighted_row_gets_as_many_answers_and_fractions_are_refused():
     fit = clm("Sat ~ Infl", HOUSING, weights="Freq")
     answers = fit.simulate(2, seed=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clmpy.design.columns import Column, Factor, as_factor, as_numbers, take
+from clmpy.design.columns import Column, Factor, as_factor, as_numbers, missing, take
 from clmpy.design.design import Design
 from clmpy.design.observations import Observations, distinct_rows, evaluate
 from clmpy.design.reading import source_columns
@@ -64,6 +64,26 @@ def new_rows(design: Design, data: Any, slopes: bool, groups: bool) -> Encoded:
         return Encoded(rows, source.index, np.full(len(source.index), -1), {})
     rows, unseen = encode_columns(design, columns, n, slopes, groups)
     return Encoded(rows, source.index, row_of, unseen)
+
+
+def planned_rows(design: Design, data: Any) -> Encoded:
+    """Encode a planned design, whose groups are numbered without regard to the fit's."""
+    source, formulas, design = Source(data), design.formulas, design.examples
+    variables = [*formulas.predictors(), *(v for term in formulas.groups for v in term.variables)]
+    names = source_columns(variables, design.observations.expressions)
+    columns, n = {name: source.column(name) for name in names}, len(source.index)
+    if not n:
+        raise ClmError("newdata has no rows.")
+    for name, column in columns.items():
+        if missing(column) is not None:
+            raise ClmError(f"{name!r} has missing values in newdata. Fill in or drop those rows.")
+    rows = encode_columns(design, columns, n, slopes=True, groups=False)[0]
+    codes = [
+        distinct_rows(as_factor(_value(design, v, columns, n)) for v in term.variables)[0]
+        for term in formulas.groups
+    ]
+    groups = np.array(codes, dtype=np.int32).reshape(-1, n)
+    return Encoded(replace(rows, groups=groups), source.index, None, {})
 
 
 def encode_columns(

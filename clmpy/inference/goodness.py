@@ -9,9 +9,11 @@ from clmpy.analysis import Analysis
 from clmpy.design.columns import Factor
 from clmpy.design.observations import distinct_rows
 from clmpy.design.terms import Formulas, Side
+from clmpy.errors import ClmError
 from clmpy.fitting.data import SideBySide
 from clmpy.fitting.estimation import estimate
 from clmpy.fitting.warm_starts import projected
+from clmpy.inference.indices import fit_indices, tied_ranks
 from clmpy.inference.terms import ModelTerm, Refits, model_terms, set_aside, without
 from clmpy.inference.tests import (
     Test,
@@ -102,19 +104,42 @@ class Patterns:
 
 
 def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
-    """Tabulate three pseudo-R², then the tests that the design allows."""
-    require_likelihood(analysis, "Goodness of fit", "nominal_test() and plots.observed()")
+    """Tabulate the indices of fit, with pseudo-R² and tests if the likelihood holds."""
+    fit, title = analysis.fit, f"Goodness of fit: {analysis.formulas}"
+    if not fit.at_supremum:
+        raise ClmError("Goodness of fit needs a fit that reached its maximum. See convergence().")
+    indices, notes = fit_indices(analysis)
+    tests: dict[str, Test] = {}
+    if (cov_type := fit.options.cov_type) == "nonrobust":
+        indices = _pseudo_r_squared(analysis) | indices
+        kept = "thresholds and random terms" if fit.model.blocks else "thresholds"
+        tests, test_notes = _tests_of_fit(analysis)
+        notes = [f"Each pseudo-R² is against the model with {kept} only.", *notes, *test_notes]
+    else:
+        notes.append(
+            "Pseudo-R² and tests of fit take the likelihood to be right, which a "
+            f"{cov_type} covariance does not assume. See nominal_test() and plots.observed()."
+        )
+    table = tabulated(dict.fromkeys(indices, Test()) | tests, fit)
+    table.insert(0, "estimate", pd.Series(indices))
+    return Table.of(table if tests else table[["estimate"]], title, [" ".join(notes)])
+
+
+def _pseudo_r_squared(analysis: Analysis) -> dict[str, float]:
     formulas, loglik = analysis.formulas, analysis.fit.loglik
     sides = formulas.location.with_terms([]), formulas.scale.with_terms([])  # random terms stay
     null = analysis.refit(Formulas(formulas.response, *sides)).fit.loglik
     cox_snell = -np.expm1(2 * (null - loglik) / analysis.nobs)
-    shares = {
+    return {
         "McFadden R²": 1 - loglik / null,
         "Cox-Snell R²": cox_snell,
         "Nagelkerke R²": cox_snell / -np.expm1(2 * null / analysis.nobs),
     }
-    kept = "thresholds and random terms" if formulas.groups else "thresholds"
-    tests, notes = {}, [f"Each R² is against the model with {kept} only."]
+
+
+def _tests_of_fit(analysis: Analysis) -> tuple[dict[str, Test], list[str]]:
+    """Return the tests that the design allows, and notes on them."""
+    tests, notes = {}, []
     if patterns := Patterns.of(analysis):
         squares = (patterns.observed - patterns.expected) ** 2 / patterns.expected.clip(1e-300)
         tests["Pearson"] = patterns.test(float(squares.sum()), analysis)
@@ -127,10 +152,7 @@ def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
         notes.append(
             "Lipsitz's test adds an effect for each group of rows with like predicted scores."
         )
-    table = tabulated(dict.fromkeys(shares, Test()) | tests, analysis.fit)
-    table.insert(0, "estimate", pd.Series(shares))
-    note = " ".join([*notes, "A small p-value means misfit."])
-    return Table.of(table, f"Goodness of fit: {formulas}", [note])
+    return tests, [*notes, "A small p-value means misfit."]
 
 
 def _lipsitz(analysis: Analysis) -> Test:
@@ -149,7 +171,7 @@ def _lipsitz(analysis: Analysis) -> Test:
 
     slices = even_slices(len(rows), max(2, 100_000 // fit.n_levels))
     score = np.concatenate(map_batches(ranking, slices, fit.options.control.threads))
-    tied = np.unique((score / (np.abs(score).max() or 1)).round(10), return_inverse=True)[1]
+    tied = tied_ranks(score)
     sizes = np.bincount(tied, rows.weights)
     group = (
         ((sizes.cumsum() - sizes / 2) * count / sizes.sum()).astype(int).clip(max=count - 1)[tied]

@@ -11,7 +11,9 @@ import pandas as pd
 from clmpy.effects.means import MarginalMeans, marginal_means
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference import selection
+from clmpy.inference.collinearity import location_covariance, vif
 from clmpy.inference.estimates import chosen_parameters
+from clmpy.inference.indices import fit_indices
 from clmpy.inference.terms import term_table
 from clmpy.inference.variances import variance_table
 from clmpy.numerics.arrays import Floats
@@ -19,11 +21,13 @@ from clmpy.pooling import estimates, tests
 from clmpy.pooling.imputations import Imputations
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.document import Document
+from clmpy.report.tables import Table
 from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.results import Result
 from clmpy.results.summary import Summary, model_facts, summary_of, tidy_table
 
-_BY_LIKELIHOOD = {"llf", "aic", "bic", "anode", "profile", "slice", "step", "goodness_of_fit"}
+_BY_LIKELIHOOD = {"llf", "aic", "bic", "anode", "profile", "slice", "step"}
+_BY_ROWS = {"bootstrap", "simulate", "residuals"}
 _UNPOOLED_FACTS = {"Log-likelihood", "AIC", "BIC", "Converged", "Solver"}
 
 
@@ -258,6 +262,18 @@ class PooledResult:
         """Pool the average marginal effects; see `CLMResult.marginal_effects`."""
         return estimates.effects(self._imputations, variables, random, alpha)
 
+    def goodness_of_fit(self) -> pd.DataFrame:
+        """Average over the imputations the indices of fit that need no likelihood."""
+        indices, notes = zip(*map(fit_indices, self._imputations.analyses), strict=True)
+        table = pd.DataFrame(list(indices)).mean().to_frame("estimate")
+        title = f"Goodness of fit: {self.formula}"
+        return Table.of(table, title, [*notes[0], self._imputations.note])
+
+    def vif(self) -> pd.DataFrame:
+        """Return variance inflation factors, from the mean covariance within the imputations."""
+        within = np.mean([*map(location_covariance, self._imputations.analyses)], axis=0)
+        return vif(self._first, within, [self._imputations.note])
+
     def _by_name(self, values: Floats) -> pd.Series:
         parameters = self._first.parameters
         return pd.Series(values[parameters.fixed].copy(), parameters.names[parameters.fixed])
@@ -265,6 +281,8 @@ class PooledResult:
     def __getattr__(self, name: str) -> Any:
         if name in _BY_LIKELIHOOD:
             raise AttributeError(f"{name} {tests.NO_LIKELIHOOD}. Use anova() or wald_test().")
+        if name in _BY_ROWS:
+            raise AttributeError(f"{name} needs one data set. Call it on each imputation's fit.")
         raise AttributeError(f"'PooledResult' object has no attribute {name!r}")
 
     def __repr__(self) -> str:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
+from clmpy.design.columns import plain
+from clmpy.design.new_rows import planned_rows
 from clmpy.errors import ClmError, check_choice, check_count
 from clmpy.likelihood.rows import Rows
 from clmpy.links import Probit
@@ -90,17 +92,22 @@ def draw(at: Linearised, rows: Rows, rng: np.random.Generator) -> tuple[Indices,
     return row[kept], level[kept].astype(np.int32), np.ones(np.count_nonzero(kept))
 
 
-def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
+def simulate(analysis: Analysis, n: int, seed: Any, newdata: Any = None) -> pd.DataFrame:
     """Return n columns of simulated responses; a row of weight w appears w times."""
     check_count("n", n, 1)
-    rows = sample_rows(analysis, "Simulation")
-    seen = analysis.design.observations
+    at, seen = Linearised.of(analysis.fit, tangents=False), analysis.design.observations
+    if newdata is None:
+        rows, index = sample_rows(analysis, "Simulation"), seen.sample.index
+    else:
+        planned = planned_rows(analysis.design, newdata)
+        rows, index = planned.rows, planned.index
+        _check_planned(at, rows, index)
     rng = generator(seed)
-    if (total := n * analysis.nobs) > MAX_DRAWS:
+    if (total := n * int(rows.weights.sum())) > MAX_DRAWS:
         raise ClmError(
             f"That is {total:,} responses; the limit is {MAX_DRAWS:,}. Ask for fewer at a time."
         )
-    at, step = Linearised.of(analysis.fit, tangents=False), max(1, 100_000 // len(rows))
+    step = max(1, 100_000 // len(rows))
     kind, columns = pd.CategoricalDtype(seen.response.levels, ordered=True), []
     for start in range(0, n, step):
         row, level, count = draw(at, copies(rows, size := min(step, n - start)), rng)
@@ -110,8 +117,22 @@ def simulate(analysis: Analysis, n: int, seed: Any) -> pd.DataFrame:
         columns += [
             pd.Categorical.from_codes(codes, dtype=kind) for codes in level.reshape(size, -1)
         ]
-    index = seen.sample.index.repeat(rows.weights.astype(np.int64))
-    return pd.DataFrame(dict(enumerate(columns)), index)
+    return pd.DataFrame(dict(enumerate(columns)), index.repeat(rows.weights.astype(np.int64)))
+
+
+def _check_planned(at: Linearised, rows: Rows, index: pd.Index) -> None:
+    """Refuse rows in which the fit gives the response no distribution."""
+    faults = {"depend on an aliased parameter, as an empty cell does": ~at.estimable(rows)}
+    if len(rows.nominal) > 1:
+        with np.errstate(all="ignore"):
+            distribution = Distribution(at, rows, LinearPredictor(at, RandomMode())(rows))
+        faults["have nominal effects that make the thresholds cross"] = distribution.crossed
+    for fault, mask in faults.items():
+        if mask.any():
+            raise ClmError(
+                f"{mask.sum():,} rows of newdata {fault}, the first at index "
+                f"{plain(index[mask.argmax()])!r}. Drop those rows, or simplify the model."
+            )
 
 
 def residuals(analysis: Analysis, kind: str, seed: Any) -> pd.Series:

@@ -718,28 +718,52 @@ class Result:
         return residuals(self._analysis, kind, seed)
 
     def goodness_of_fit(self) -> pd.DataFrame:
-        """Return pseudo-R² and tests of fit.
+        """Return indices and tests of fit.
+
+        A fit with a robust, clustered or survey covariance has no pseudo-R² and no tests.
+        `bootstrap(statistic=)` gives the indices' standard errors and limits.
 
         Returns
         -------
         DataFrame
-            The R² of McFadden, Cox-Snell and Nagelkerke, as `estimate`. Then the `Pearson` and
-            `Deviance` tests if this is a fixed fit whose covariate patterns average five
-            observations or more. Otherwise, or if expected counts are too small for their p-values,
-            the `Lipsitz` test. A mixed fit's R² is against the model with the same random terms.
+            As `estimate`: the pseudo-R² of McFadden, Cox-Snell and Nagelkerke, against the model
+            with the same random terms; a mixed fit's `Marginal R²` and `Conditional R²`; the
+            `Concordance` of latent values with responses; and the `Ranked probability score`, the
+            mean squared error of the cumulative probabilities. Then the `Pearson` and `Deviance`
+            tests if this is a fixed fit whose covariate patterns average five observations or
+            more. Otherwise, or if expected counts are too small for their p-values, the `Lipsitz`
+            test.
         """
         from clmpy.inference.goodness import goodness_of_fit
 
         return goodness_of_fit(self._analysis)
 
-    def simulate(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
-        """Simulate responses for the rows of the fit, with new effects for the groups.
+    def vif(self) -> pd.DataFrame:
+        """Return each location term's variance inflation factor, generalized for several columns.
+
+        It comes from the correlations in `cov_params()`, as in Fox and Monette (1992).
+
+        Returns
+        -------
+        DataFrame
+            By term: the factor as `estimate`; `df`; `se_ratio`, its (2 df)th root, which is the
+            inflation of a standard error; and a `note` on aliased columns, which are left out.
+        """
+        from clmpy.inference.collinearity import location_covariance, vif
+
+        return vif(self._analysis, location_covariance(self._analysis))
+
+    def simulate(self, n: int = 1, seed: Any = None, *, newdata: Any = None) -> pd.DataFrame:
+        """Simulate responses for the fit's rows or a planned design, with new effects for groups.
 
         Parameters
         ----------
         n : int
             How many sets of responses.
         seed : int or Generator, optional
+        newdata : data frame or dict, optional
+            The predictors and groups of a planned design, a row for each response. Groups may
+            have any labels, and all are new: none keeps its effect in this fit.
 
         Returns
         -------
@@ -750,7 +774,7 @@ class Result:
         """
         from clmpy.resampling.simulation import simulate
 
-        return simulate(self._analysis, n, seed)
+        return simulate(self._analysis, n, seed, newdata)
 
     def bootstrap(
         self,
