@@ -11,6 +11,10 @@ class ClmError(ValueError):
     """Input that clmpy cannot use. The message names the cause and the next step."""
 
 
+class UndefinedAttributeError(ClmError, AttributeError):
+    """A property that this fit lacks. `hasattr` and `inspect.getmembers` pass over it."""
+
+
 class NotInMemoryError(ClmError):
     """Something asked for the rows of a Dask frame. The message names what the user called."""
 

@@ -57,10 +57,12 @@ def attempted(test: Callable[[], Test]) -> Test:
         return Test(note=str(error))
 
 
-def refuse_survey(analysis: Analysis, what: str, instead: str) -> None:
+def refuse_survey(
+    analysis: Analysis, what: str, instead: str, error: type[ClmError] = ClmError
+) -> None:
     """Refuse a method that needs a true likelihood, if the fit has a survey design."""
     if analysis.survey:
-        raise ClmError(
+        raise error(
             f"{what} needs a true likelihood, and a fit with sampling weights has only a "
             f"pseudo-likelihood. Use {instead}."
         )
@@ -154,7 +156,7 @@ def wald(analysis: Analysis, matrix: Floats, value: Floats | float = 0.0) -> Tes
     if not fit.at_supremum:
         return Test(df, note="The fit did not converge.")
     if not fit.determines(matrix).all():
-        other = " A likelihood-ratio test may still hold." * (not analysis.survey)
+        other = " A likelihood-ratio test may still hold." * (fit.options.cov_type == "nonrobust")
         return Test(df, note=f"It has no standard error.{other}")
     covariance = matrix @ fit.reported_covariance.times(matrix.T)
     unit = np.sqrt(covariance.diagonal()) + 1e-300

@@ -16,7 +16,7 @@ from clmpy.design.formula import parse_side
 from clmpy.design.reading import extend
 from clmpy.design.source import is_partitioned
 from clmpy.design.terms import Formulas, Term
-from clmpy.errors import ClmError, check_choice, warn
+from clmpy.errors import ClmError, UndefinedAttributeError, check_choice, warn
 from clmpy.inference import estimates, variances
 from clmpy.inference.estimates import listed
 from clmpy.links import Link
@@ -93,7 +93,9 @@ class Result:
     def _with_likelihood(self, what: str) -> Analysis:
         from clmpy.inference.tests import refuse_survey
 
-        refuse_survey(self._analysis, what, "the Wald tests of anova() or add1()")
+        refuse_survey(
+            self._analysis, what, "the Wald tests of anova() or add1()", UndefinedAttributeError
+        )
         return self._analysis
 
     @property
