@@ -11,13 +11,13 @@ from clmpy.fitting.control import progress
 from clmpy.fitting.diagnosis import diagnose
 from clmpy.fitting.few_clusters import few_clusters
 from clmpy.fitting.few_groups import few_groups
-from clmpy.fitting.fit import Correction, Deferred, Fit
+from clmpy.fitting.fit import Deferred, Fit
 from clmpy.fitting.integration import with_chosen_rule
 from clmpy.fitting.problem import Problem, ScaledProblem
 from clmpy.fitting.sandwich import check_sandwich, sandwich
 from clmpy.fitting.search import search
 from clmpy.fitting.solver_error import fallback_solver, with_solver_error
-from clmpy.fitting.survey import DesignReference, survey_covariance
+from clmpy.fitting.survey import design_correction, survey_covariance
 from clmpy.mixed.rules import Rule
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.newton import OptimizerOptions
@@ -71,14 +71,14 @@ def estimate(problem: Problem, starter: Starter | None = None, errors: bool = Tr
             return estimate(other, lambda _: x, errors)
     if survey := problem.survey:
         if errors:
-            with idle_blas(batched):
+            with np.errstate(all="ignore"), idle_blas(batched):
                 fit = replace(fit, covariance=survey_covariance(fit, survey))
         if problem.options.small_sample:
-            reference = DesignReference(survey.df - fit.model.n_location)
-            fit = replace(fit, correction=Deferred(partial(Correction, reference)))
+            fit = replace(fit, correction=Deferred(partial(design_correction, fit, survey)))
         return fit
     if robust:
-        covariance, n_clusters = sandwich(fit.scaled, fit.x, fit.covariance)
+        with np.errstate(all="ignore"):
+            covariance, n_clusters = sandwich(fit.scaled, fit.x, fit.covariance)
         fit = replace(fit, covariance=covariance, n_clusters=n_clusters)
     if problem.options.small_sample and fit.at_supremum and (fit.n_clusters or fit.rule):
         method = few_clusters if fit.n_clusters else few_groups

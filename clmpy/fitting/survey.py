@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import orth, svdvals
 
 from clmpy.errors import ClmError
 from clmpy.fitting.data import InMemory
 from clmpy.fitting.diagnosis import diagnose
-from clmpy.fitting.fit import Fit
+from clmpy.fitting.fit import Correction, Fit
 from clmpy.fitting.reference import Adjustment, Reference
 from clmpy.fitting.sandwich import from_meat, row_scores, score_function
 from clmpy.fitting.search import search
@@ -26,23 +27,57 @@ from clmpy.numerics.newton import OptimizerOptions
 from clmpy.numerics.products import scatter
 from clmpy.numerics.threads import BATCH_ROWS, even_slices, map_batches
 
+_NO_VARIANCE = 1e-4  # a design's standard error, over the model's, that is zero but for rounding
+_MOST_UNMEASURED = 0.1  # of a contrast's variance: leaving it out takes 1.3 points off 95%
+_MOST_CHECKED = 500  # parameters
+
 
 @dataclass(frozen=True)
-class DesignReference(Reference):
+class _DesignReference(Reference):
     """t and F on the design's degrees of freedom, less one for each location column."""
 
     den_df: float
+    root: Floats  # (p, r), of the model's covariance
+    unmeasured: Floats  # (r, a): among its columns, the directions with no design variance
 
     description = "Tests and limits use the design's df, less the number of location columns."
-    no_test = "The design has too few first-stage units for a test. Drop terms."
+    no_test = "This rests on too few first-stage units for a test. Merge rare levels or drop terms."
 
     def each(self, gradients: Floats) -> Adjustment:
         """See `Reference.each`."""
-        return Adjustment(*(np.full(len(gradients), part) for part in self.joint(gradients)))
+        if not self.unmeasured.size:
+            return self._adjustment(np.zeros(len(gradients)))
+        white = gradients @ self.root
+        total = np.square(white).sum(axis=1).clip(1e-300)
+        return self._adjustment(np.square(white @ self.unmeasured).sum(axis=1) / total)
 
     def joint(self, gradients: Floats) -> Adjustment:
         """See `Reference.joint`."""
-        return Adjustment(*np.array([1.0, self.den_df] if self.den_df > 0 else [np.nan, np.nan]))
+        if not self.unmeasured.size:
+            return self._adjustment(np.array(0.0))
+        overlap = orth((gradients @ self.root).T).T @ self.unmeasured
+        return self._adjustment(svdvals(overlap).max(initial=0) ** 2)
+
+    def _adjustment(self, unmeasured_share: Floats) -> Adjustment:
+        inflation = np.where((unmeasured_share > _MOST_UNMEASURED) | (self.den_df <= 0), np.nan, 1)
+        return Adjustment(inflation, inflation * self.den_df)
+
+
+def design_correction(fit: Fit, survey: SurveyDesign) -> Correction:
+    """Refer tests to the design's df, and find the directions that a single unit determines.
+
+    Every unit's score is zero along those, so the design's covariance leaves their variance out.
+    Too few df and fully sampled strata make it singular too, and then they cannot be told apart.
+    """
+    root = unmeasured = np.empty((0, 0))
+    if fit.x.size < min(survey.df, _MOST_CHECKED) and (survey.fractions < 1).all():
+        root = fit.model_covariance.root
+        if fit.model_covariance.band:
+            values, vectors = np.linalg.eigh(fit.model_covariance.times(np.eye(fit.x.size)))
+            root = vectors * np.sqrt(values.clip(0))
+        vectors, ratios, _ = np.linalg.svd(np.linalg.pinv(root) @ fit.covariance.root, False)
+        unmeasured = vectors[:, ratios < _NO_VARIANCE]
+    return Correction(_DesignReference(survey.df - fit.model.n_location, root, unmeasured))
 
 
 def survey_covariance(fit: Fit, survey: SurveyDesign) -> Covariance:
