@@ -164,8 +164,8 @@ def _with_replicates(
 def with_level_weights(rows: Rows, seen: Observations, groups: Sequence[Term]) -> Rows:
     """Give a mixed model's rows and groups their weights in the pseudo-likelihood.
 
-    A group's rows are scaled to sum to its size (Pfeffermann et al. 1998, method 2), and the
-    outermost groups to a mean of 1.
+    Within each group, the weights of its rows or inner groups are scaled to a mean of 1
+    (Pfeffermann et al. 1998, method 2), and so are those of the outermost groups.
     """
     survey, kept, overall = seen.sample.survey, seen.sample.kept, seen.sample.weights
     assert survey and overall is not None
@@ -196,13 +196,15 @@ def with_level_weights(rows: Rows, seen: Observations, groups: Sequence[Term]) -
                 f"The group weight {survey.names[f'group_weights[{name}]']!r} varies within "
                 f"groups of {names[factor]!r}. Give all the rows of a group the same value."
             )
+        own, first = np.unique(codes[factor], return_index=True)
+        around = 0 * own if factor == outer else codes[chain[chain.index(factor) + 1]][first]
         values = np.ones(rows.groups[factor].max() + 1)
-        values[codes[factor]] = column
-        if factor == outer:
-            values /= values[np.unique(codes[factor])].mean()
+        values[own] = column[first] * np.bincount(around)[around]
+        values[own] /= np.bincount(around, column[first])[around]
         by_group[factor] = values[rows.groups[factor]]
     weights = rows.weights / np.where(sizes, means, 1)[rows.groups[inner]]
-    return replace(rows, weights=weights, group_weights=by_group if given else None)
+    equal = np.allclose(by_group, 1, rtol=1e-12, atol=0)
+    return replace(rows, weights=weights, group_weights=None if equal else by_group)
 
 
 def _factor_named(name: str, groups: Sequence[Term]) -> int:
@@ -212,7 +214,8 @@ def _factor_named(name: str, groups: Sequence[Term]) -> int:
     found = found or [k for k, term in enumerate(groups) if term.variables[-1].name == name]
     if len(found) != 1:
         raise ClmError(
-            f"group_weights= names {name!r}, which is no grouping factor. {suggest(name, names)}"
+            f"group_weights= names {name!r}, which is no grouping factor. {suggest(name, names)} "
+            "To leave a level out of the model, multiply the next inner level's weights by its own."
         )
     return found[0]
 
@@ -236,7 +239,7 @@ def _chain(seen: Observations, groups: Sequence[Term]) -> tuple[int, ...]:
         first, second = (groups[chain[0]].name for chain in grouping.chains[:2])
         raise ClmError(
             f"Sampling weights need nested groups, but {first!r} and {second!r} are crossed. "
-            f"Make one a fixed effect or, if it lies in the other, write (1 | {second}/{first})."
+            "Make one a fixed effect or, if it lies in the other, write (1 | outer/inner)."
         )
     return grouping.chain
 

@@ -41,14 +41,16 @@ class Survey:
         What to do with a stratum that has one unit: "center" takes its deviation from the mean
         of all the units, which is conservative.
     replicates : list of str, or array of shape (rows, replicates), optional
-        Replicate weights, each complete with the sampling weight. They replace `cluster`,
-        `strata` and `fpc`. Deviations are taken from the mean of the replicates' estimates.
+        Replicate weights, each complete with the sampling weight and any `group_weights`. They
+        replace `cluster`, `strata` and `fpc`, and a few may be negative. Deviations are taken from
+        the mean of the replicates' estimates.
     scale : float or sequence of float, optional
         What multiplies the replicates' squared deviations. With R replicates it is (R - 1) / R
         for the jackknife, 1 / R for BRR, 1 / (R (1 - k)²) for Fay's method, 4 / R for successive
         differences and 1 / (R - 1) for the bootstrap. A stratified jackknife has one for each.
     group_weights : dict, optional
-        In `clmm`, by grouping factor: each group's weight, given the groups around it.
+        In `clmm`, by grouping factor: each group's weight, given the groups around it. The fit
+        scales the weights within each group to a mean of 1.
 
     Examples
     --------
@@ -149,12 +151,15 @@ class SurveyColumns:
         read = {role: source.aligned(role, value) for role, value in given.items()}
 
         def numbers(role: str) -> Floats:
-            return checked_weights(names[role], np.array(as_numbers(names[role], read[role])))
+            values = np.array(as_numbers(names[role], read[role]))
+            # Calibration makes some published replicate weights negative.
+            checked_weights(names[role], abs(values) if role.startswith("replicates") else values)
+            return values
 
         def stacked(prefix: str) -> list[Floats]:
             return [numbers(role) for role in read if role.startswith(prefix)]
 
-        weights = numbers("weights")
+        weights = within = numbers("weights")
         by_group = dict(zip(survey.group_weights or {}, stacked("group_weights"), strict=True))
         for role in read.keys() - {"weights", "domain"}:
             gaps = missing(read[role])
@@ -163,12 +168,12 @@ class SurveyColumns:
                     f"{names[role]!r} is missing in {count:,} rows that have a weight, so their "
                     "place in the design is unknown. Fill it in, or drop those rows."
                 )
-        replicates = None
-        if survey.replicates is not None:
-            replicates = _checked_replicates(np.nan_to_num(stacked("replicates")), weights)
         for own in by_group.values():
             weights = weights * np.nan_to_num(own)
-            replicates = None if replicates is None else replicates * np.nan_to_num(own)
+        replicates = None
+        if survey.replicates is not None:
+            replicates = np.nan_to_num(stacked("replicates"))
+            _check_replicates(replicates, weights, within)
         cluster, strata = (as_factor(read[r]) if r in read else None for r in ("cluster", "strata"))
         fpc = np.array(as_numbers(names["fpc"], read["fpc"])) if "fpc" in read else None
         domain = _indicator(names["domain"], read["domain"]) if "domain" in read else None
@@ -204,21 +209,24 @@ def checked_weights(name: str, weights: Floats) -> Floats:
     return weights
 
 
-def _checked_replicates(replicates: Floats, weights: Floats) -> Floats:
+def _check_replicates(replicates: Floats, weights: Floats, within: Floats) -> None:
+    """Refuse replicates that do not vary about the overall weights."""
     if replicates[:, weights == 0].any():
         raise ClmError(
             "Some rows have replicate weights but a sampling weight of zero. Check that the "
             "replicates belong to these weights."
         )
     if not (counted := weights > 0).any():
-        return replicates
-    mean, own = replicates[:, counted].mean(), weights[counted].mean()
-    if not own / _MOST_RATIO < mean < own * _MOST_RATIO:
+        return
+    mean, own = replicates.mean(axis=0)[counted], weights[counted]
+    # The totals do not reveal multipliers if the weights have a mean of 1, but the rows do.
+    off, *others = (np.abs(mean - centre).sum() for centre in (own, 1, within[counted]))
+    if off > 2 * min(others) or not 1 / _MOST_RATIO < mean.sum() / own.sum() < _MOST_RATIO:
         raise ClmError(
-            f"The replicate weights average {mean:.4g}, but the sampling weights {own:.4g}. If "
-            "the replicates are multipliers, multiply each by the sampling weights first."
+            "A row's replicate weights should average about its overall sampling weight, and these "
+            "do not. If they are multipliers, multiply each by the sampling weights, and by any "
+            "group weights."
         )
-    return replicates
 
 
 def _indicator(name: str, column: Column) -> Floats:

@@ -28,6 +28,7 @@ _CHOICES: dict[str, Callable[[Analysis], Any]] = {
     "nAGQ": lambda analysis: getattr(rule := analysis.fit.options.rule, "nAGQ", rule),
     "cov_type": lambda analysis: analysis.fit.options.cov_type,
     "small_sample": lambda analysis: analysis.fit.options.small_sample,
+    "their design": lambda analysis: _design_arguments(analysis.design.observations),
 }
 _COUNTED_THRESHOLDS = 10
 _SAME_LEVELS = "Give the column the same categories in each, and merge a level that is this rare."
@@ -122,6 +123,12 @@ def in_common_parameters(analyses: Sequence[Analysis]) -> list[Analysis]:
         "Merge sparse levels, or leave that term out.",
     )
     return _with_common_origin(analyses)
+
+
+def _design_arguments(seen: Observations) -> list[str]:
+    """List the parts of a survey design. Their columns may be named by imputation."""
+    survey = seen.examples.sample.survey
+    return list(survey.names) if survey else []
 
 
 def _levels(column: Column) -> list[Any] | str:
