@@ -1,5 +1,6 @@
 """Survey designs and sampling weights, against R's survey and against their definitions."""
 
+import inspect
 import json
 import pickle
 from pathlib import Path
@@ -13,8 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
 
-from clmpy import ClmError, ClmWarning, Survey, clm, clmm, datasets
+from clmpy import ClmError, ClmWarning, Survey, clm, clmm, datasets, pool
 
 HERE = Path(__file__).parent / "reference"
 R = json.loads((HERE / "survey.json").read_text())
@@ -159,6 +161,14 @@ def test_replicates_may_be_names_or_a_frame_in_any_order():
         ({"replicates": "w", "scale": 1}, "two or more"),
         ({"replicates": REPLICATES, "scale": 1, "strata": "stratum"}, "replace cluster="),
         ({"replicates": ["one", "one"], "scale": 1}, "multipliers"),
+        (
+            {
+                "weights": DATA["w"] / DATA["w"].mean(),
+                "replicates": REPLICATES / DATA[["w"]].to_numpy(),
+                "scale": 1,
+            },
+            "multipliers",
+        ),
         ({"replicates": ["w", DATA["w"] * (DATA["arm"] != "b")], "scale": 1}, "replicate 2"),
         ({"replicates": ["w", DATA["w"] * (DATA["y"] != 4)], "scale": 1}, "replicate 2"),
     ],
@@ -266,6 +276,92 @@ def test_row_weights_are_scaled_to_the_size_of_their_group():
     survey = Survey("w", group_weights={"stratum": "one", "psu": "one"})
     expected = clmm(formula, DATA, weights=scaled, weight_type="frequency", nAGQ=1)
     assert_allclose(clmm(formula, DATA, survey=survey, nAGQ=1).params, expected.params, atol=1e-5)
+
+
+def test_inner_groups_are_scaled_to_their_number_in_the_outer_group():
+    data = DATA.assign(inner=1 + DATA["psu"] % 3)
+    survey = Survey("w", group_weights={"stratum": "units", "psu": "inner"})
+    fits = [
+        clmm("y ~ x + (1 | stratum/psu)", d, survey=survey, nAGQ=1).tidy()["estimate"]
+        for d in (data, data.assign(inner=data["inner"] * 5 * data["stratum"]))
+    ]
+    assert_allclose(*fits, atol=1e-5)
+    # Weights of 0 and 2 on half of the groups each leave those of weight 2, counted once.
+    data = DATA.assign(inner=2 * (DATA["psu"] % 2))
+    fit = clmm(
+        "y ~ x + (1 | stratum/psu)",
+        data,
+        survey=Survey("one", group_weights={"psu": "inner"}),
+        nAGQ="ep",
+    )
+    expected = clmm("y ~ x + (1 | stratum/psu)", data[data["inner"] > 0], nAGQ="ep")
+    assert_allclose(fit.tidy()["estimate"], expected.tidy()["estimate"], atol=1e-4)
+
+
+def test_replicates_are_overall_weights_beside_group_weights():
+    data = DATA.assign(outer=(1 + DATA["psu"] % 3) / 2)
+    options = {"group_weights": {"id": "outer"}, "scale": 32 / 33}
+    overall = REPLICATES * data[["outer"]].to_numpy()
+    fit = clm("y ~ x", data, survey=Survey("w", replicates=overall, **options))
+    product = Survey(data["w"] * data["outer"], replicates=overall, scale=32 / 33)
+    assert_same_fit(fit, clm("y ~ x", data, survey=product))
+    with pytest.raises(ClmError, match="by any group weights"):
+        clm("y ~ x", data, survey=Survey("w", replicates=REPLICATES, **options))
+
+
+def maximum(weights, cdf):
+    """Fit y ~ x with a general optimiser."""
+
+    def loss(p):
+        cuts, eta = np.r_[-np.inf, p[:3], np.inf], p[3] * DATA["x"].to_numpy()
+        chances = cdf(cuts[DATA["y"]] - eta) - cdf(cuts[DATA["y"] - 1] - eta)
+        return -np.average(np.log(chances.clip(1e-300)), weights=weights)
+
+    return optimize.minimize(loss, [-1, 0, 1, 0], jac="3-point", tol=1e-9).x
+
+
+def test_a_cauchit_fit_is_the_maximum():
+    fit = clm("y ~ x", DATA, survey=SURVEY, link="cauchit")
+    assert_allclose(fit.params, maximum(DATA["w"], stats.cauchy.cdf), atol=1e-5)
+
+
+def test_some_replicate_weights_may_be_negative():
+    factors = np.random.default_rng(0).choice([-0.3, 0.3, 1.2, 1.8], (len(DATA), 4))
+    replicates = (factors + 0.25) * DATA[["w"]].to_numpy()
+    assert (replicates < 0).any()
+    fit = clm("y ~ x", DATA, survey=Survey("w", replicates=replicates, scale=1 / 4))
+    each = [maximum(weights, special.expit) for weights in replicates.T]
+    assert_allclose(fit.bse, np.std(each, axis=0), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("function", "random"), [(clm, ""), (clmm, " + (1 | id)")])
+@pytest.mark.parametrize("rare", ["a", "z"])
+def test_a_contrast_that_rests_on_one_unit_has_no_test(function, random, rare):
+    data = DATA.assign(kind=DATA["arm"].replace("a", "b").mask(DATA["id"] == "3-1", rare))
+    fit = function("y ~ x + kind" + random, data, survey=Survey("people", **BOTH))
+    table = fit.marginal_means("kind").contrasts()
+    assert table["p_value"].isna().tolist() == [rare == "a", True, rare == "z"]
+    assert table["note"].str.contains("too few first-stage units").sum() == 2
+    assert fit.anova()["p_value"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("options", [{"survey": SURVEY}, {"cluster": "id"}])
+def test_separation_advises_no_likelihood_ratio_under_a_sandwich(options):
+    data = DATA.assign(top=(DATA["y"] == 4) & (DATA.index % 5 == 0))
+    with pytest.warns(ClmWarning, match="The other estimates still hold"):
+        fit = clm("y ~ x + top", data, **options)
+    assert fit.anova().loc["top", "note"] == "It has no standard error."
+
+
+def test_a_survey_fit_can_be_inspected():
+    members = dict(inspect.getmembers(clm("y ~ x", DATA, survey=SURVEY)))
+    assert "params" in members
+    assert "aic" not in members
+
+
+def test_fits_under_different_designs_are_not_pooled():
+    with pytest.raises(ClmError, match=r"their design: fits\[1\] lacks 'cluster'"):
+        pool([clm("y ~ x", DATA, survey=survey) for survey in (SURVEY, Survey("w"))])
 
 
 def test_groups_outside_the_domain_stay_units():
