@@ -48,6 +48,7 @@ class PooledParameters:
         """Return the numeric columns of `tidy()`. A bounded parameter has no test against zero."""
         null = np.where(np.isfinite(self.pooled.range.low), np.nan, 0)
         figures = self.pooled.test(null) | self._for_limits.limits(alpha)
+        figures["den_df"] = self._for_limits.null.columns()["den_df"]
         return figures | {"fmi": figures.pop("fmi")}
 
     @property
