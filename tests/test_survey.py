@@ -392,6 +392,7 @@ def test_a_mixed_jackknife_deletes_groups():
         ("(1 | id)", Survey("one", group_weights={"id": "w"}), "'w' varies within groups of 'id'"),
         ("(1 | id)", Survey("one", group_weights={"ids": "one"}), "no grouping factor"),
         ("(1 | id)", Survey("one", replicates=["one", "inside"], scale=1), "whole groups"),
+        ("(1 | id/one)", Survey("one", group_weights={"id": "units", "one": "psu"}), "is alone"),
         ("(1 | row)", Survey("w"), "single observation"),
     ],
 )

@@ -198,6 +198,11 @@ def with_level_weights(rows: Rows, seen: Observations, groups: Sequence[Term]) -
             )
         own, first = np.unique(codes[factor], return_index=True)
         around = 0 * own if factor == outer else codes[chain[chain.index(factor) + 1]][first]
+        if factor != outer and np.bincount(around).max() == 1:
+            raise ClmError(
+                f"Each group of {names[factor]!r} is alone in the group around it, so the two "
+                "levels cannot be told apart. Keep one, with the product of their weights."
+            )
         values = np.ones(rows.groups[factor].max() + 1)
         values[own] = column[first] * np.bincount(around)[around]
         values[own] /= np.bincount(around, column[first])[around]
