@@ -42,10 +42,18 @@ class Response:
     @cached_property
     def scores(self) -> Floats:
         """A numeric response's own values, also if its ends have labels; otherwise 1 to K."""
-        values = [number(level) for level in self.levels]
-        if None in values:
-            values = _labelled_values(self.levels, values)
+        values = self._numbers
         return np.arange(1.0, len(values) + 1) if None in values else np.array(values)
+
+    @cached_property
+    def _numbers(self) -> list[float | None]:
+        values = [number(level) for level in self.levels]
+        return _labelled_values(self.levels, values) if None in values else values
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether the scores are the response's own numbers, in rising or falling order."""
+        return None not in self._numbers and self.later != "later"
 
     @cached_property
     def later(self) -> str:

@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from clmpy.errors import ClmError, check_choice
 from clmpy.fitting.fit import Fit
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.numerics.unlocked import cached_property
+from clmpy.prediction.outcomes import PROBABILITIES, Outcomes
 from clmpy.prediction.predictor import Linearised, LinearPredictor
-from clmpy.prediction.probabilities import Distribution, band_variance, limits, on_scale
+from clmpy.prediction.probabilities import Distribution, band_variance, cut_slopes, limits, on_scale
 from clmpy.significance import NullDistribution
 
+COMPARISONS = ("difference", "ratio", "odds_ratio")
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
 _KNOT_SPACING = 0.005  # of the link's interquartile range
@@ -34,14 +37,15 @@ class Averages:
     """A quantity for each of several cells, with what the delta method needs."""
 
     at: Linearised
-    which: str  # "latent", "cumprob", "prob", "mean" or "superiority"
+    which: str  # as in `Outcomes`, or "superiority"
     value: Floats  # (cells, outcomes)
     tangents: Floats  # (cells, outcomes, r)
-    by_cut: Floats  # (cells, K): each cumulative probability's derivative in its own cut-point
+    by_cut: Floats  # (cells, K) derivatives in the levels' own cut-points; after `to`, `cut_slopes`
     design: Floats  # (cells, p): the mean nominal, location and scale columns, where needed
     invalid: Mask  # (cells, 2): some row is not estimable; some row's cut-points cross
     levels: Indices | None = None  # of the cumulative probabilities, if not all
-    scores: Floats | None = None  # of a mean
+    scores: Any = None  # after `to`: those of the response
+    cut_index: Any = None  # after `to`: the cut-points of `by_cut`
     undetermined: Mask | bool = False  # (cells, outcomes) of a comparison
 
     @staticmethod
@@ -56,14 +60,21 @@ class Averages:
     def __add__(self, other: "Averages") -> "Averages":
         return replace(self, **{n: getattr(self, n) + getattr(other, n) for n in _ARRAYS})
 
-    def to(self, which: str, scores: Floats) -> "Averages":
-        """Convert cumulative probabilities to the levels' probabilities or the mean score."""
-        if which == self.which:
+    def to(self, outcomes: Outcomes) -> "Averages":
+        """Convert cumulative probabilities to the outcomes. Anything else is returned as it is."""
+        if self.which == "latent" or self.cut_index is not None:
             return self
-        value, tangents = (on_scale(part, which, scores) for part in (self.value, self.tangents))
+        which, scores = outcomes.which, outcomes.scores
+        value, tangents = (
+            on_scale(part, which, scores)[:, outcomes.columns]
+            for part in (self.value, self.tangents)
+        )
         if which == "mean":
             value += self.value[:, -1:] * scores[-1]
-        return replace(self, which=which, value=value, tangents=tangents, scores=scores)
+        by_cut, index = cut_slopes(self.at, outcomes, self.by_cut)
+        return Averages(
+            self.at, which, value, tangents, by_cut, self.design, self.invalid, None, scores, index
+        )
 
     def interpolate(self) -> "Averages":
         """Extend the cumulative probabilities at `spline_levels` to all levels, by cubic splines.
@@ -93,33 +104,61 @@ class Averages:
         """Return linear combinations, within each run of as many cells as `matrix` has columns."""
         return replace(self, **{name: _blockwise(matrix, getattr(self, name)) for name in _ARRAYS})
 
-    def compare(self, matrix: Floats) -> "Averages":
-        """Return contrasts of the cells, and mark those that depend on a separated parameter."""
-        at, contrasts = self.at, self.combine(matrix)
+    def compare(self, matrix: Floats, comparison: str = "difference") -> "Averages":
+        """Return contrasts of the cells, and mark those that depend on a separated parameter.
+
+        A ratio or an odds ratio is a contrast of logs or logits. It stays on that scale, on which
+        it is tested and pooled; `exponentiated` turns its figures back.
+        """
+        check_comparison(self.which, comparison, self.scores)
+        cells, at_end = (self, None) if comparison == "difference" else self._logs(comparison)
+        at, contrasts = self.at, cells.combine(matrix)
         unit = at.unit if self.which == "latent" else 1
         contrasts.tangents[np.abs(contrasts.tangents).sum(axis=-1) < 1e-12 * unit] = 0  # rounding
         if self.which == "latent":  # a contrast may be estimable though its cells are not
             invalid = np.column_stack([~contrasts._estimable(), contrasts.invalid[:, 1]])
             return replace(contrasts, invalid=invalid)
-        if not at.n_flat:
-            return contrasts
-        # A probability at 0 or 1 has no tangents, yet is not known for certain.
-        in_cells = _blockwise(matrix, np.isnan(self._limits(1.0)[0]))
-        return replace(contrasts, undetermined=in_cells | contrasts._on_flat_direction())
+        unknown = np.zeros(contrasts.value.shape, dtype=bool)
+        if at_end is not None:
+            unknown |= _blockwise(matrix, at_end)
+            contrasts.value[unknown] = np.nan
+        if at.n_flat:  # A probability at 0 or 1 has no tangents, yet is not known for certain.
+            unknown |= _blockwise(matrix, np.isnan(self._limits(1.0)[0]))
+            unknown |= contrasts._on_flat_direction()
+        return replace(contrasts, undetermined=unknown)
 
-    def superiority(self) -> "Averages":
-        """Return P(A > B) + P(A = B) / 2 from the cumulative probabilities of two cells."""
+    def _logs(self, comparison: str) -> tuple["Averages", Mask]:
+        """Return the logs or the logits, and mark those that are infinite, which are left at 0."""
+        odds = comparison == "odds_ratio"
+        at_end = (self.value <= 0) | (odds & (self.value > 1 - 1e-13))
+        value = np.where(at_end, 0.5 if odds else 1, self.value)
+        rest = 1 - value if odds else 1
+        slope = (~at_end / (value * rest))[..., None]
+        tangents, by_cut = self.tangents * slope, self.by_cut * slope
+        return replace(self, value=np.log(value / rest), tangents=tangents, by_cut=by_cut), at_end
+
+    def superiority(self, comparison: str = "difference") -> "Averages":
+        """Return P(A > B) + P(A = B) / 2 from the cumulative probabilities of two cells.
+
+        Its odds ratio is the win odds, on the log scale as in `compare`.
+        """
+        check_comparison("superiority", comparison, None)
         probabilities = np.diff(self.value, prepend=0)
         first, second = self.value - probabilities / 2  # ridits
         gradient = np.pad([-np.diff(second), np.diff(first)], [(0, 0), (0, 1)])
-        ranks = -np.arange(float(first.size))  # in their mean, each cut-point has a weight of one
-        return replace(
-            self.to("mean", ranks).compare(np.array([[1.0, -1.0]])),
+        mean_ranks = self.to(Outcomes("mean", np.arange(float(first.size))))
+        chance = replace(
+            mean_ranks.compare(np.array([[1.0, -1.0]])),
             which="superiority",
             value=np.array([[probabilities[0] @ second]]),
             tangents=np.tensordot(gradient, self.tangents, 2)[None, None],
-            by_cut=(gradient * self.by_cut).sum(axis=0, keepdims=True),
+            by_cut=(gradient * self.by_cut).sum(axis=0)[None, None],
         )
+        if comparison == "difference":
+            return chance
+        log_odds, at_end = chance._logs(comparison)
+        value = np.where(at_end, np.nan, log_odds.value)
+        return replace(log_odds, value=value, undetermined=chance.undetermined | at_end)
 
     @cached_property
     def null(self) -> NullDistribution:
@@ -139,7 +178,7 @@ class Averages:
     def wald_test(self, null: float = 0.0) -> Figures:
         """Return estimates, standard errors, Wald statistics and two-sided p-values."""
         at, error = self.at, np.sqrt(self.at.variance(self.tangents) + self._band())
-        size = (np.abs(self.value).max(axis=1) + error.max(axis=1))[:, None]
+        size = (np.fmax.reduce(np.abs(self.value), axis=1) + error.max(axis=1))[:, None]
         flat = at.undetermined(self.tangents, at.unit if self.which == "latent" else size)
         error[flat | self.undetermined | self.invalid.any(axis=1, keepdims=True)] = np.nan
         z = (self.value - null) / np.where(error > 0, error, np.nan)
@@ -159,10 +198,9 @@ class Averages:
         return columns | {"note": self.null.noted(np.select([*reasons.values()], [*reasons], ""))}
 
     def _band(self) -> Floats | float:
-        if self.which == "latent":
-            return 0.0
-        which = "mean" if self.which == "superiority" else self.which
-        return band_variance(self.at, self.by_cut, which, self.scores, self.levels)
+        return (
+            0.0 if self.which == "latent" else band_variance(self.at, self.by_cut, self.cut_index)
+        )
 
     def _design_parts(self) -> list[Floats]:
         sizes = len(self.at.cuts.value), len(self.at.location.value)
@@ -179,11 +217,36 @@ class Averages:
         at, (nominal, location, scale) = self.at, self._design_parts()
         shift = np.tensordot(nominal, at.cuts.tangents[..., -at.n_flat :], 1)
         shift -= (location @ at.location.tangents[:, -at.n_flat :])[:, None]
-        cuts = np.pad(at.undetermined(shift, at.unit), [(0, 0), (1, 1)])[:, at.cut_index]
-        cuts |= at.undetermined(scale @ at.scale.tangents, 1.0)[:, None]
-        if self.which == "prob":
-            cuts[:, 1:] |= cuts[:, :-1]
-        return np.any(cuts, axis=1, keepdims=True) if self.which == "mean" else cuts
+        cuts = np.pad(at.undetermined(shift, at.unit), [(0, 0), (1, 1)])[:, self.cut_index]
+        return cuts.any(axis=-1) | at.undetermined(scale @ at.scale.tangents, 1.0)[:, None]
+
+
+def can_compare(which: str, comparison: str, scores: Any) -> bool:
+    """Return whether a quantity has this kind of comparison."""
+    if comparison == "difference" or which in PROBABILITIES:
+        return True
+    if comparison == "odds_ratio":
+        return which == "superiority"
+    return which in ("mean", "quantile") and scores.min() >= 0
+
+
+def check_comparison(which: str, comparison: str, scores: Any) -> None:
+    """Refuse a comparison that a quantity does not have."""
+    check_choice("comparison", comparison, COMPARISONS)
+    if not can_compare(which, comparison, scores):
+        advice = {
+            "latent": "For the model's own odds ratio, use contrasts(exponentiate=True) of "
+            "marginal_means(); for that of the averages, which='exceedance'.",
+            "superiority": "For the win odds, use comparison='odds_ratio'.",
+        }.get(which, "Odds need a probability, and a ratio needs scores that are not negative.")
+        raise ClmError(f"which={which!r} has no comparison={comparison!r}. {advice}")
+
+
+def exponentiated(figures: Figures) -> Figures:
+    """Turn the figures of log ratios into those of ratios. The test stays that of the log."""
+    with np.errstate(over="ignore"):
+        ratios = {name: np.exp(figures[name]) for name in ("estimate", "lower", "upper")}
+    return figures | ratios | {"std_error": figures["std_error"] * ratios["estimate"]}
 
 
 def average(

@@ -27,6 +27,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
+from clmpy.prediction.outcomes import Outcomes
 from clmpy.prediction.predict import check_cost
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report.tables import Table
@@ -62,7 +63,9 @@ def each_effect(analysis: Analysis, variables: Any, random: str) -> Iterator[Mar
         if not data.is_factor(name):
             slope = data.slope(name) if (smooth := data.is_smooth(name)) else data.not_estimable()
             for which in _WHICH:
-                yield MarginalEffect(name, "slope", slope.to(which, response.scores), "", smooth)
+                yield MarginalEffect(
+                    name, "slope", slope.to(Outcomes.of(response, which)), "", smooth
+                )
             continue
         arms = data.arms(name)
         (first, reference), count = next(arms), 0
@@ -70,7 +73,7 @@ def each_effect(analysis: Analysis, variables: Any, random: str) -> Iterator[Mar
             both, contrast = Averages.stack([arm, reference]), f"{level} - {first}"
             count += 1
             for which in _WHICH:
-                difference = both.to(which, response.scores).compare(_DIFFERENCE)
+                difference = both.to(Outcomes.of(response, which)).compare(_DIFFERENCE)
                 yield MarginalEffect(name, contrast, difference)
         if count == 1:
             pair = f"{name} = {level} is {response.later} than one with {name} = {first}"

@@ -26,6 +26,7 @@ from clmpy.errors import ClmError, check_choice, quote
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
+from clmpy.prediction.outcomes import Outcomes
 from clmpy.prediction.predict import check_cost
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.report.drawing import MOST_LEVELS
@@ -78,7 +79,7 @@ def marginal_means(
         _check_size(predictor.at, grid.n_cells, which)
     cells = _cell_averages(predictor, grid, which == "latent", levels)
     if which == "mean":  # cell by cell, so that the levels' tangents are never all held
-        cells = (cell.to(which, design.observations.response.scores) for cell in cells)
+        cells = (cell.to(Outcomes.of(design.observations.response, which)) for cell in cells)
     notes = grid.describe(weights)
     if analysis.fit.model.blocks and which == "latent":
         notes.append("Differences are conditional on the random effects (subject-specific).")
@@ -291,7 +292,9 @@ class MarginalMeans:
 
     @property
     def _quantity(self) -> Averages:
-        return self._averages.to(self.which, self._response.scores)
+        return self._averages.to(
+            Outcomes(self.which, self._response.scores, levels=self._averages.levels)
+        )
 
     @cached_property
     def _labels(self) -> list[str]:

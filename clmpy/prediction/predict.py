@@ -14,10 +14,12 @@ from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
+from clmpy.prediction.outcomes import Outcomes
 from clmpy.prediction.predictor import Linearised, LinearPredictor, Location, RandomMode
 from clmpy.prediction.probabilities import (
     Distribution,
     band_variance,
+    cut_slopes,
     inverse_scale,
     limits,
     observed_bounds,
@@ -93,7 +95,11 @@ def predict_ci(
         distribution = Distribution(at, rows, location)
         value, by_cut = distribution.quantity(which, scores), distribution.by_cut()
         tangents = distribution.tangents(which, scores)
-        band = band_variance(at, by_cut, which, scores)
+        band = (
+            band_variance(at, *cut_slopes(at, Outcomes.of(response, which), by_cut))
+            if at.band
+            else 0.0
+        )
         of_group = own * on_scale(by_cut, which, scores) ** 2
         null = at.null_distribution(tangents, band if at.band else None)
         total = null.plus_known(lambda: at.variance(tangents) + band, of_group)

@@ -12,6 +12,7 @@ from clmpy.likelihood.rows import Rows
 from clmpy.links.base import NO_LIFT, Link
 from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.compiled import BOOL, FLOAT, MATRIX, OUT_MATRIX, STRIDED_MATRIX, VECTOR, kernel
+from clmpy.prediction.outcomes import Outcomes
 from clmpy.prediction.predictor import Factored, Linearised, Location
 
 _CROSSING = 1e-6  # cut-points held together may overlap by rounding
@@ -21,6 +22,7 @@ class Distribution:
     """The response's distribution in each row, over all K declared levels.
 
     With `levels`, which end with the last, only those levels' cumulative probabilities are found.
+    A level of -1 stands before the first.
 
     Attributes
     ----------
@@ -40,16 +42,21 @@ class Distribution:
         self._place, self._cut_tangents = at.cut_index, at.cuts.tangents
         self._uniform = np.arange(1, self._place.size + 1) / self._place.size
         if levels is not None:
-            index, self._uniform = self._place[levels], self._uniform[levels]
-            kept = np.unique(index.clip(1, len(cuts)))
-            self._place = kept.searchsorted(index, side="right") + (index > len(cuts))
-            cuts, self._cut_tangents = cuts[kept - 1], self._cut_tangents[:, kept - 1]
+            self._uniform = (levels + 1) / self._place.size
+            cuts = self._select(cuts, np.append(self._place, 0)[levels])
         self._bounds, self._inv_scale = cuts - location.mean, inverse_scale(at, rows)
         if self._inv_scale is not None:
             self._bounds *= self._inv_scale
         self._shift_sd = None if location.sd is None else self._standardised(location.sd[0])
         self._means = _normal_means(at.fit.link, self._bounds, self._shift_sd)
         self._guessing = at.fit.model.family.guessing_at(at.free.value)
+
+    def _select(self, cuts: Floats, index: Indices) -> Floats:
+        """Keep only the cut-points with these indices, where -∞ is the 0th."""
+        kept = np.unique(index.clip(1, len(cuts)))
+        self._place = kept.searchsorted(index, side="right") + (index > len(cuts))
+        self._cut_tangents = self._cut_tangents[:, kept - 1]
+        return cuts[kept - 1]
 
     # Not cached: on Python 3.11, cached_property would hold one lock across all threads.
     @property
@@ -71,7 +78,9 @@ class Distribution:
         return np.maximum(np.where(below <= 0.5, _differences(below), above), 0)
 
     def quantity(self, which: str, scores: Floats) -> Floats:
-        """Return probabilities, cumulative ones or the mean score, as (n, outcomes)."""
+        """Return probabilities of any kind, or the mean score, as (n, outcomes)."""
+        if which == "exceedance":
+            return _of_previous(self.above, first=1)
         if which == "mean":
             return (scores[0] - self.above @ _score_weights(scores))[:, None]
         return self.below if which == "cumprob" else self.probabilities()
@@ -82,6 +91,8 @@ class Distribution:
 
     def tangents(self, which: str, scores: Floats) -> Floats:
         """Return the (n, outcomes, r) tangents of `quantity`."""
+        if which == "exceedance":
+            return on_scale(self.tangents("cumprob", scores), which, scores)
         by_cut, nominal = self.by_cut(), self._rows.nominal
         (n, n_levels), r = by_cut.shape, self._at.n_directions
         # A level above the last cut-point, or below the first, has a slope of zero.
@@ -165,6 +176,28 @@ class Distribution:
         ).T
 
 
+class OwnLevel(Distribution):
+    """The distribution at one level for each row: `levels` is (n, 1), and so are the results."""
+
+    def _select(self, cuts: Floats, index: Indices) -> Floats:
+        own = index[:, 0].clip(1, len(cuts)) - 1
+        self._own_tangents = np.einsum("ai,air->ri", self._rows.nominal, self._cut_tangents[:, own])
+        self._cut_tangents = self._cut_tangents[:, :1] * 0
+        self._place, self._own_place = np.array([1]), (index > 0) + 1 * (index > len(cuts))
+        return np.take_along_axis(cuts, own[None], axis=0)
+
+    def _partials(self) -> Iterator[tuple[Floats, Factored]]:
+        yield from super()._partials()
+        identity = np.eye(self._at.n_directions)
+        yield -self._standardised(self._means.density), Factored(self._own_tangents, identity)
+
+    def _cumulative(self, by_cut: Floats) -> Floats:
+        return self._declared(by_cut, after=1) + self._guessing * self._uniform
+
+    def _declared(self, by_cut: Floats, before: float = 0, after: float = 0) -> Floats:
+        return np.choose(self._own_place, [before, by_cut.T, after]) * (1 - self._guessing)
+
+
 def inverse_scale(at: Linearised, rows: Rows) -> Floats | None:
     """Return 1 / sd for rows in the caller's units, or None where it is 1 throughout."""
     return chain.inv_scale(at.fit.full_model, rows, at.estimates)
@@ -183,7 +216,14 @@ def on_scale(change: Floats, which: str, scores: Floats) -> Floats:
     """Turn changes in cumulative probabilities, on axis 1, into those in the quantity `which`."""
     if which == "mean":
         return (change.swapaxes(1, -1) @ _score_weights(scores))[:, None]
+    if which == "exceedance":
+        return change[:, -1:] - _of_previous(change)
     return _differences(change) if which == "prob" else change
+
+
+def _of_previous(values: Any, first: float = 0) -> Any:
+    """Give each level, on axis 1, the value of the level before it."""
+    return np.concatenate([np.full_like(values[:, :1], first), values[:, :-1]], axis=1)
 
 
 def _differences(cumulative: Floats) -> Floats:
@@ -200,7 +240,7 @@ def _score_weights(scores: Floats) -> Floats:
 
 def value_range(which: str, scores: Any) -> tuple[float, float]:
     """Return a quantity's least and greatest value. Limits within a finite range use its logit."""
-    if which == "latent":
+    if which in ("latent", "quantile"):
         return -np.inf, np.inf
     return (scores.min(), scores.max()) if which == "mean" else (0.0, 1.0)
 
@@ -235,26 +275,36 @@ def limits(
     return np.where(flat, np.nan, error), np.where(flat, low, lower), np.where(flat, high, upper)
 
 
-def band_variance(
-    at: Linearised, by_cut: Floats, which: str, scores: Any, levels: Indices | None = None
-) -> Floats | float:
-    """Return the variance from the tridiagonal part of the covariance, where there is one."""
+def cut_slopes(at: Linearised, outcomes: Outcomes, by_cut: Floats) -> tuple[Floats, Indices]:
+    """Return the outcomes' (n, outcomes, m) derivatives in cut-points, and those (outcomes, m).
+
+    A mean depends on all cut-points, and a probability on those at the two ends of its levels.
+    """
+    which, index = outcomes.which, at.cut_index[None]
+    if which == "mean":
+        return (by_cut * _score_weights(outcomes.scores))[:, None], index
+    if outcomes.levels is not None:
+        index = np.append(index, 0)[None, outcomes.levels]
+    ends = np.array([which != "exceedance", which != "cumprob"])
+    slopes = np.stack([by_cut, -_of_previous(by_cut)], axis=-1) * ends
+    index = np.stack([index, _of_previous(index)], axis=-1) * ends
+    return slopes[:, outcomes.columns], index[0, outcomes.columns]
+
+
+def band_variance(at: Linearised, slopes: Floats, index: Indices) -> Floats | float:
+    """Return the variance from the tridiagonal part of the covariance, given `cut_slopes`."""
     if at.band is None:
         return 0.0
     size = at.band.diagonal.size
-    cut = (at.cut_index[slice(None) if levels is None else levels] - 1).clip(0, size - 1)
-    if which == "mean":
-        weights = np.array(
-            [np.bincount(cut, line, size) for line in by_cut * _score_weights(scores)]
-        ).T
-        return (weights * at.band.solve(weights)).sum(axis=0)[:, None]
-    inverse = at.band.inverse_band()
-    own = by_cut**2 * inverse.diagonal[cut]
-    if which == "cumprob":
-        return own
-    shared = np.where(np.diff(cut), inverse.beside[cut[1:] - 1], inverse.diagonal[cut[1:]])
-    own[:, 1:] = own[:, 1:] + own[:, :-1] - 2 * by_cut[:, 1:] * by_cut[:, :-1] * shared
-    return np.maximum(own, 0)
+    cut = (index - 1).clip(0, size - 1)
+    if cut.shape[-1] > 2:
+        lines = slopes.reshape(-1, cut.size)
+        weights = np.array([np.bincount(cut[0], line, size) for line in lines]).T
+        return (weights * at.band.solve(weights)).sum(axis=0).reshape(slopes.shape[:2])
+    inverse, upper = at.band.inverse_band(), cut[..., 0]
+    shared = np.where(upper > cut[..., 1], inverse.beside[upper - 1], inverse.diagonal[upper])
+    own = (slopes**2 * inverse.diagonal[cut]).sum(axis=-1)
+    return np.maximum(own + 2 * slopes.prod(axis=-1) * shared, 0)
 
 
 class _Means(NamedTuple):
