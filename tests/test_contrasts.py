@@ -3,9 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from scipy.special import logit
 
 from clmpy import ClmError, Survey, anova, clm, clmm, datasets, pool
+from clmpy.effects.contrasts import adjusted
+from clmpy.significance import NullDistribution
 from tests import references
 from tests.references import _read, cases
 
@@ -24,6 +30,128 @@ def imputations(formula):
     rng = np.random.default_rng(0)
     redrawn = (CURVES.x.mask(CURVES.id < 3, rng.uniform(1, 9, 300)) for _ in range(3))
     return [clm(formula, CURVES.assign(x=x)) for x in redrawn]
+
+
+def t_distributions(df):
+    df = np.array([df], dtype=float)
+    return NullDistribution(np.ones(df.shape), df, df > 0, "")
+
+
+def assert_equals_emmeans(table, expected, within, random=False):
+    """emmeans' multivariate t is random, with errors of about 0.001."""
+    for name, values in expected.items():
+        tolerance = 3e-3 if random and name not in ("estimate", "std_error") else within
+        assert_allclose(table[name], values, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+@cases("contrasts", "contrasts")
+def test_contrasts_equal_emmeans(case):
+    means = references.fit(case).marginal_means(case["factors"], case["by"], which=case["which"])
+    within, random = 1e-3 if "|" in case["formula"] else 1e-6, case["call"]["adjust"] == "dunnett"
+    assert_equals_emmeans(means.contrasts(**case["call"]), case["table"], within, random)
+
+
+def test_survey_contrasts_equal_emmeans():
+    means = survey_fit().marginal_means(["f", "g"])
+    assert_equals_emmeans(means.contrasts("control", "dunnett"), SURVEY["dunnett"], 1e-4, True)
+    assert_equals_emmeans(means.contrasts("interaction", "fdr"), SURVEY["interaction"], 1e-4)
+
+
+def test_the_names_of_contrasts_say_what_is_compared():
+    fit = clm("rating ~ temp * contact", WINE)
+    means = fit.marginal_means(["temp", "contact"])
+    row = means.contrasts("interaction", reverse=True, exponentiate=True).iloc[0]
+    assert row["contrast"] == "(warm yes / cold yes) / (warm no / cold no)"
+    assert_allclose(row["estimate"], np.exp(fit.params.iloc[-1]))
+    effects = fit.marginal_means("temp").contrasts("effect", "dunnett")
+    assert effects["contrast"].tolist() == ["cold - average", "warm - average"]
+    # The two are one test.
+    assert_allclose(effects["p_value"], 2 * stats.norm.sf(effects["statistic"].abs()), rtol=1e-4)
+
+
+def test_odds_ratios_of_cumulative_probabilities_are_the_models_own():
+    fit = clm("rating ~ temp", WINE)
+    ratios = fit.marginal_means("temp", which="cumprob").contrasts(comparison="odds_ratio")
+    expected = fit.tidy(exponentiate=True).loc[["temp[T.warm]"] * 4]
+    columns = ["estimate", "std_error", "p_value", "lower", "upper"]
+    assert_allclose(ratios[columns], expected[columns], rtol=1e-6)
+
+
+def test_pooled_ratios_and_dunnett_tests():
+    fits = imputations("y ~ x + g")
+    means = pool(fits).marginal_means("g", which="cumprob")
+    own = [fit.marginal_means("g", which="cumprob").table["estimate"] for fit in fits]
+    logits = logit(own).mean(axis=0).reshape(-1, 3)
+    ratios = means.contrasts("control", "dunnett", comparison="odds_ratio")
+    assert_allclose(np.log(ratios["estimate"]), (logits[:, 1:] - logits[:, :1]).ravel())
+    names = ["g[T.b]", "g[T.c]"]
+    rows, covariance = pool(fits).tidy().loc[names], pool(fits).cov_params().loc[names, names]
+    z, null = rows[["statistic"]].T.to_numpy(), t_distributions(rows["den_df"])
+    p, _ = adjusted(z, "dunnett", 0.05, null, covariance.to_numpy()[None])
+    assert_allclose(ratios["p_value"], np.tile(p[0], 3), rtol=1e-4)
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.lists(st.floats(-0.9, 0.9), min_size=2, max_size=8))
+def test_dunnett_equals_the_integral_for_correlations_of_one_factor(loadings):
+    a, z = np.array(loadings), np.linspace(0.5, 7, len(loadings))
+
+    def tail(z):
+        def density(u):
+            outside = stats.norm.sf((z + np.outer([-1, 1], a * u)) / np.sqrt(1 - a**2)).sum(axis=0)
+            return -stats.norm.pdf(u) * np.expm1(np.log1p(-outside.clip(max=1 - 1e-16)).sum())
+
+        u = np.linspace(-12, 12, 121)
+        return integrate.trapezoid([*map(density, u)], u)
+
+    covariance = np.outer(a, a) + np.diag(1 - a**2)
+    p, multiplier = adjusted(z[None], "dunnett", 0.05, covariance=covariance[None])
+    assert_allclose([*p[0], 0.05], [*map(tail, [*z, multiplier[0, 0]])], rtol=1e-3)
+
+
+def test_dunnett_equals_the_published_table_and_tukey_and_is_repeatable():
+    z, null = np.array([[1.0, 2.0, 3.0]]), t_distributions([10, 10, 10])
+    first, second = (adjusted(z, "dunnett", 0.05, null, np.eye(3)[None] + 1) for _ in range(2))
+    assert_allclose(first[1], 2.76, atol=0.005)  # Dunnett (1964): 3 treatments and 10 df
+    assert np.array_equal(first, second)
+    pairs = np.array([[1, -1, 0], [1, 0, -1], [0, 1, -1]])
+    singular = adjusted(z, "dunnett", 0.05, null, (pairs @ pairs.T)[None])
+    assert_allclose(singular, adjusted(z, "tukey", 0.05, null), rtol=2e-4)
+
+
+def test_dunnett_keeps_the_uncertainty_of_many_thresholds():
+    fit = clm("z ~ g", CURVES)
+    found = fit.marginal_means("g", which="mean").contrasts("control", "dunnett")
+    expected = fit.marginal_means("g").contrasts("control", "dunnett")
+    assert_allclose(found["p_value"], expected["p_value"], atol=0.01)
+
+
+@pytest.mark.parametrize("adjust", ["fdr", "dunnett"])
+def test_a_contrast_that_is_not_estimable_is_no_part_of_its_family(adjust):
+    data = WINE[(WINE["temp"] == "cold") | (WINE["contact"] == "no")]
+    means = clm("rating ~ temp * contact", data).marginal_means(["temp", "contact"])
+    rest = means.contrasts({"a": [-1, 1, 0, 0], "b": [-1, 0, 1, 0]}, adjust)
+    columns = ["p_value", "lower"]
+    assert_allclose(
+        means.contrasts("control", adjust)[columns], [*rest[columns].values, [np.nan] * 2]
+    )
+
+
+def test_contrasts_that_are_refused():
+    fit = clm("rating ~ temp * contact", WINE)
+    for which, options, message in [
+        ("latent", {"method": "interaction"}, "two or more factors"),
+        ("latent", {"method": "effect", "reverse": True}, "reverse="),
+        ("latent", {"comparison": "ratio"}, "exponentiate=True"),
+        ("mean", {"comparison": "odds_ratio"}, "probability"),
+        ("mean", {"comparison": "ratios"}, "comparison"),
+        ("mean", {"method": {"sum": [1, 1]}, "comparison": "ratio"}, "sum to zero"),
+    ]:
+        with pytest.raises(ClmError, match=message):
+            fit.marginal_means("temp", by="contact", which=which).contrasts(**options)
+    curve = clm("y ~ x", CURVES).marginal_means("x", at={"x": np.linspace(1, 9, 30)})
+    with pytest.raises(ClmError, match="sidak"):
+        curve.contrasts(adjust="dunnett")
 
 
 @cases("contrasts", "nested")

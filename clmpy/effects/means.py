@@ -10,11 +10,16 @@ import numpy as np
 import pandas as pd
 
 from clmpy.analysis import Analysis
-from clmpy.design.columns import label
 from clmpy.design.reading import source_columns
 from clmpy.design.response import Response
-from clmpy.effects.averages import Averages, Figures, average, convergence_notes
-from clmpy.effects.contrasts import ADJUSTMENTS, adjusted, contrast_matrix, letter_groups
+from clmpy.effects.averages import Averages, Figures, average, convergence_notes, exponentiated
+from clmpy.effects.contrasts import (
+    ADJUSTMENTS,
+    adjusted,
+    check_dunnett,
+    contrast_matrix,
+    letter_groups,
+)
 from clmpy.effects.grid import (
     Grid,
     chosen_values,
@@ -33,6 +38,7 @@ from clmpy.report.drawing import MOST_LEVELS
 from clmpy.report.tables import Table
 
 MAX_CELLS, MAX_TABLE, MAX_DERIVATIVES = 100_000, 2_000_000, 200_000_000
+_COMPARED = {"difference": "Contrasts", "ratio": "Ratios", "odds_ratio": "Odds ratios"}
 _SCALES = {
     "latent": "the latent scale",
     "prob": "the probability scale",
@@ -171,20 +177,29 @@ class MarginalMeans:
         adjust: str = "tukey",
         *,
         control: Any = None,
+        comparison: str = "difference",
+        reverse: bool = False,
         exponentiate: bool = False,
     ) -> pd.DataFrame:
         """Compare the cells, within each level of `by` and of the response.
 
         Parameters
         ----------
-        method : {"pairwise", "control"} or dict
-            Each earlier cell minus each later one; each cell minus the control; or names with
-            coefficients, as a list in the order of the cells or as a dict by label.
-        adjust : {"tukey", "sidak", "holm", "bonferroni", "none"}
+        method : {"pairwise", "control", "effect", "interaction"} or dict
+            Each earlier cell minus each later one; each cell minus the control; each cell minus
+            the average of all; differences of differences, for a pair of levels of each factor;
+            or names with coefficients, as a list in the order of the cells or as a dict by label.
+        adjust : {"tukey", "dunnett", "sidak", "holm", "bonferroni", "fdr", "none"}
             For p-values and intervals. Tukey's method needs all pairs, and otherwise gives way
-            to Šidák's. Holm's has no intervals, and takes Bonferroni's.
+            to Šidák's. Dunnett's uses the contrasts' multivariate t distribution, and serves any
+            `method`. Holm's, and Benjamini and Hochberg's "fdr", take Bonferroni's intervals.
         control : label, optional
             The control cell; by default the first.
+        comparison : {"difference", "ratio", "odds_ratio"}
+            Ratios of probabilities or mean scores, and odds ratios of probabilities, are tested
+            on the log scale.
+        reverse : bool
+            Turn each pair round: the later cell minus the earlier, or the control minus each cell.
         exponentiate : bool
             Return odds ratios of a later level, for the latent scale of a logit model. In a
             mixed fit they are subject-specific, so ``random="marginal"`` is refused.
@@ -195,22 +210,25 @@ class MarginalMeans:
             `contrast`, `estimate`, `std_error`, `statistic`, `p_value`, `lower`, `upper`, `note`.
         """
         check_choice("adjust", adjust, ADJUSTMENTS)
-        names, matrix = contrast_matrix(self._labels, method, control, "/" if exponentiate else "-")
+        check_choice("comparison", comparison, _COMPARED)
+        ratios = exponentiate or comparison != "difference"
+        sign = "/" if ratios else "-"
+        names, matrix = contrast_matrix(self._compared, method, control, sign, reverse)
+        if exponentiate:
+            self._require_log_odds()
+        if ratios and (np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
+            raise ClmError("A ratio needs a contrast whose coefficients sum to zero.")
         if adjust == "tukey" and not (isinstance(method, str) and method == "pairwise"):
             adjust = "sidak"
-        figures = self._test(matrix, adjust)
-        if exponentiate:
-            self._require_log_odds(matrix)
-            with np.errstate(over="ignore"):
-                figures |= {name: np.exp(figures[name]) for name in ("estimate", "lower", "upper")}
-            figures["std_error"] *= figures["estimate"]
-        keys = self._cells.iloc[:: len(self._labels)][self.by]
+        figures = self._test(matrix, adjust, comparison)
+        figures = exponentiated(figures) if ratios else figures
+        keys = self._cells.iloc[:: len(self._compared)][self.by]
         keys = keys.iloc[np.arange(len(keys)).repeat(len(names))].reset_index(drop=True)
         keys = keys.rename(columns={"contrast": "`contrast`"})
         keys.insert(0, "contrast", names * (len(keys) // len(names)))
-        note = f"Adjustment for each family of {len(names)} contrasts: {adjust.capitalize()}."
+        note = f"Adjustment for each family of {len(names)} contrasts: {ADJUSTMENTS[adjust]}."
         notes = [note] if len(names) > 1 else []
-        title = f"Contrasts on {self._scale}"
+        title = f"{_COMPARED[comparison]} on {self._scale}"
         if exponentiate:
             kind = "Subject-specific odds" if self._analysis.fit.model.blocks else "Odds"
             title = f"{kind} ratios of a {self._response.later} rating"
@@ -229,9 +247,9 @@ class MarginalMeans:
         DataFrame
         """
         check_choice("adjust", adjust, ADJUSTMENTS)
-        size, table = len(self._labels), pd.DataFrame(self.table)
+        size, table = len(self._compared), pd.DataFrame(self.table)
         pairs = list(combinations(range(size), 2))
-        figures = self._test(contrast_matrix(self._labels, "pairwise")[1], adjust)
+        figures = self._test(contrast_matrix(self._compared, "pairwise")[1], adjust)
         differ = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size] < self._alpha
         known = table["std_error"].notna() & table["lower"].notna()
         estimates = table["estimate"].where(known).to_numpy().reshape(-1, size)
@@ -246,7 +264,7 @@ class MarginalMeans:
             letters += display(tuple(ranking[:count]), tuple(np.flatnonzero(own).tolist()))
         table.insert(table.shape[1] - 1, "letters", letters, allow_duplicates=True)
         note = (
-            f"Cells that share a letter do not differ at {self._alpha:g} ({adjust.capitalize()})."
+            f"Cells that share a letter do not differ at {self._alpha:g} ({ADJUSTMENTS[adjust]})."
         )
         return Table.of(table, self.table.attrs["title"], [*self.table.attrs["notes"], note])
 
@@ -297,15 +315,15 @@ class MarginalMeans:
         )
 
     @cached_property
-    def _labels(self) -> list[str]:
-        own = self._cells[self.factors].drop_duplicates()
-        return [" ".join(map(label, cell)) for cell in own.itertuples(index=False)]
+    def _compared(self) -> pd.DataFrame:
+        """The cells of one family; the first factor runs fastest."""
+        return self._cells[self.factors].drop_duplicates()
 
-    def _test(self, matrix: Floats, adjust: str) -> Figures:
+    def _test(self, matrix: Floats, adjust: str, comparison: str = "difference") -> Figures:
         """Test the contrasts. A family is those at one level of `by` and of the response."""
         count = len(self._cells) // matrix.shape[1]
         _check_size(self._averages.at, count * len(matrix), self.which)
-        contrasts = self._quantity.compare(matrix)
+        contrasts = self._quantity.compare(matrix, comparison)
         figures = contrasts.wald_test()
         value, error = figures["estimate"], figures["std_error"]
 
@@ -313,12 +331,29 @@ class MarginalMeans:
             return array.reshape(count, len(matrix), -1).swapaxes(1, 2)
 
         z = by_family(figures["statistic"])
+        null, covariance = contrasts.null.map(by_family), None
+        if adjust == "dunnett":
+            check_dunnett(z)
+            covariance = self._covariance(matrix, comparison, by_family(error) ** 2)
         p, multiplier = (
             np.broadcast_to(part, z.shape).swapaxes(1, 2).reshape(value.shape)
-            for part in adjusted(z, adjust, self._alpha, contrasts.null.map(by_family))
+            for part in adjusted(z, adjust, self._alpha, null, covariance)
         )
         ends = {"lower": value - multiplier * error, "upper": value + multiplier * error}
         return contrasts.annotate(figures | {"p_value": p} | ends)
+
+    def _covariance(self, matrix: Floats, comparison: str, variances: Floats) -> Floats:
+        """Return each family's covariance, as cov(a, b) = (var a + var b - var(a - b)) / 2.
+
+        That needs only standard errors, and so serves pooled fits and banded covariances too.
+        """
+        a, b = np.triu_indices(len(matrix))
+        _check_size(self._averages.at, len(variances) * a.size, self.which)
+        errors = self._quantity.compare(matrix[a] - matrix[b], comparison).wald_test()["std_error"]
+        apart = errors.reshape(len(variances), a.size, -1).swapaxes(1, 2) ** 2
+        result = np.empty((*variances.shape, len(matrix)))
+        result[..., a, b] = result[..., b, a] = variances[..., a] + variances[..., b] - apart
+        return np.nan_to_num(result / 2)
 
     def _tabulate(
         self, keys: pd.DataFrame, figures: Figures, title: str, notes: list[str]
@@ -337,7 +372,7 @@ class MarginalMeans:
         notes = [*self._notes, f"Intervals are {100 * (1 - self._alpha):g}%.", *notes]
         return Table.of(pd.concat([keys, table], axis=1), title, [" ".join(notes)])
 
-    def _require_log_odds(self, matrix: Floats) -> None:
+    def _require_log_odds(self) -> None:
         plain = self._analysis.fit.model.family.log_odds
         if self.which != "latent" or not plain or self._analysis.formulas.scale:
             raise ClmError(
@@ -347,8 +382,6 @@ class MarginalMeans:
         if self._random == "marginal" and self._analysis.fit.model.blocks:
             raise ClmError(
                 "The population odds ratio is nearer to 1 than the subject-specific one, and "
-                "differs between cut-points. Compare the population's probabilities with "
-                "which='cumprob', or use random='zero' for the subject-specific odds ratio."
+                "differs between cut-points. For it, use which='cumprob' with "
+                "comparison='odds_ratio'; for the subject-specific odds ratio, random='zero'."
             )
-        if (np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
-            raise ClmError("An odds ratio needs a contrast whose coefficients sum to zero.")
