@@ -21,7 +21,7 @@ plugins:
 nav:
   - index.md
   - Worked examples: [tutorial.md, mixed.md, trial.md, questionnaire.md, raters.md, surveys.md, sensory.md, anchored.md]
-  - Topics: [data.md, tests.md, prediction.md, after-the-fit.md, plots.md, frames.md, ecosystem.md]
+  - Topics: [data.md, tests.md, prediction.md, after-the-fit.md, tables.md, plots.md, frames.md, ecosystem.md]
   - Switching: [from-r.md, from-statsmodels.md]
   - Trust: [methods.md, calibration.md, performance.md, troubleshooting.md, limits.md]
   - reference.md

@@ -9,6 +9,7 @@ from clmpy.design.survey import Survey
 from clmpy.errors import ClmError, ClmWarning, ConvergenceWarning
 from clmpy.fitting.control import Control
 from clmpy.results.results import CLMMResult, CLMResult
+from clmpy.results.summary import Summary
 
 if TYPE_CHECKING:
     from clmpy.effects.means import MarginalMeans
@@ -31,6 +32,7 @@ __all__ = [
     "LikelihoodCurves",
     "MarginalMeans",
     "PooledResult",
+    "Summary",
     "Survey",
     "anova",
     "bootstrap_anova",

@@ -103,7 +103,9 @@ def test_many_groups_give_a_scatter_and_an_unnamed_caterpillar():
     assert_allclose(
         lowest.get_ydata(), (DATA["y"] == 0).groupby(DATA["g"]).mean() * (np.arange(50) > 8)
     )
-    assert plots.random_effects(fit).get_ylabel() == "g, by rank"
+    assert (
+        plots.random_effects(fit, ax=plt.subplots(figsize=(3, 3))[1]).get_ylabel() == "g, by rank"
+    )
 
 
 def test_latent_areas_are_the_probabilities():
@@ -276,3 +278,69 @@ def test_stacked_bars_of_survey_and_pooled_fits():
     assert_allclose(widths(plots.stacked(pool(fits), "arm")), np.mean(each, axis=0))
     with pytest.raises(ClmError, match="differ between the imputations"):
         plots.stacked(pool(fits), "x")
+
+
+@pytest.fixture(scope="module")
+def panel():
+    rng, names = (
+        np.random.default_rng(1),
+        [f"Salted caramel $_{k}_$, new recipe" for k in range(14)],
+    )
+    data = pd.DataFrame({"product": np.repeat(names, 100), "id": np.arange(1400) % 100})
+    latent = rng.normal(size=14).repeat(100) + rng.normal(size=100)[data["id"]]
+    data["liking"] = np.digitize(latent + rng.logistic(size=1400), np.linspace(-3, 3, 8))
+    data["region"] = np.where(data["id"] < 50, "North and Midlands", "South")
+    return clmm("liking ~ product + region + (1 | id)", data)
+
+
+def test_names_are_all_there_and_apart_at_a_columns_width(panel):
+    for count, axis in [
+        (100, plots.random_effects(panel)),
+        (14, plots.stacked(panel, "product", diverging=True)),
+        (14, plots.probabilities(panel, "product")),
+        (14, plots.marginal_means(panel, "product", "region")),
+        (14, plots.marginal_means(panel, "product", letters=True)),
+    ]:
+        axis.figure.set_figwidth(3.4)
+        axis.figure.canvas.draw()
+        places = axis.transData.transform([(0, y) for y in axis.get_yticks()])[:, 1]
+        label = axis.get_yticklabels()[0]
+        points = label.get_size() * (label.get_text().count("\n") + 1)
+        assert (
+            len(places) == count and abs(np.diff(places)).min() * 72 / axis.figure.dpi > points - 1
+        )
+        assert axis.get_position().width > 0.3
+        assert all(box.get_window_extent().x0 >= 0 for box in axis.figure.legends)
+
+
+def test_many_bars_of_probabilities_are_stacked(panel):
+    table = panel.marginal_means("product", which="prob").table
+    assert_allclose(widths(plots.probabilities(panel, "product")).T.ravel(), table["estimate"])
+
+
+def test_an_interaction_has_lines_and_a_single_series_has_none(wine, panel):
+    assert plots.marginal_means(wine, "temp", "contact").lines[0].get_linestyle() == "-"
+    assert plots.marginal_means(wine, "temp").lines[0].get_linestyle() == "None"
+    means = panel.marginal_means("product", "region")
+    drawn = np.concatenate([line.get_xdata() for line in means.plot().lines])
+    assert_allclose(drawn, means.table["estimate"])
+
+
+def test_sorted_means_keep_their_names_and_letters(panel):
+    means = panel.marginal_means("product", "region", which="mean")
+    axis = means.plot(letters="holm").axes[1]
+    table = means.letters("holm").query("region == 'South'").sort_values("estimate")[::-1]
+    assert_allclose(axis.lines[0].get_xdata(), table["estimate"])
+    assert words(axis.texts) == table["letters"].tolist()
+    names = [" ".join(name.replace("\\", "").split()) for name in words(axis.get_yticklabels())]
+    assert names == table["product"].tolist()
+    with pytest.raises(ClmError, match="one mean for each cell"):
+        plots.marginal_means(panel, "product", which="prob", letters=True)
+
+
+def test_the_forest_has_labels_and_names_hazard_ratios():
+    fit = clm("rating ~ C(temp, Sum) + contact", WINE, link="cloglog")
+    axis = plots.coefficients(fit, exponentiate=True, labels={"contact": "Skins"})
+    assert words(axis.get_yticklabels()) == ["temp: cold vs mean", "Skins: yes"]
+    assert axis.get_xlabel().startswith("Hazard ratio")
+    assert_allclose(axis.lines[0].get_xdata(), np.exp(-fit.params.iloc[4:]))

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from maketables import ETable
 from numpy.testing import assert_allclose
+from statsmodels.iolib.summary2 import summary_col
 
 from clmpy import ClmError, clm, clmm, datasets, pool
 from clmpy.report.tables import numbers
@@ -138,3 +140,41 @@ def test_a_small_effect_keeps_its_digits():
     table = rows(fit.summary())
     assert float(table["x"][1]) == pytest.approx(fit.bse["x"], rel=0.05)
     assert len({len(c.split(".")[1]) for row in table.values() for c in row[:2] + row[4:]}) == 1
+
+
+@pytest.fixture(scope="module")
+def fits(mixed, pooled):
+    survey = clm(FORMULA, WINE, weights=np.linspace(1, 2, 72), weight_type="sampling")
+    return [clm("rating ~ temp", WINE), survey, pooled, mixed]
+
+
+def test_maketables_sets_summaries_side_by_side(fits, mixed):
+    labels = {"temp": "<b>Heat [C]: crush", "rating": "Bitterness"}
+    summaries = [fit.summary(exponentiate=True, labels=labels) for fit in fits]
+    table = ETable(summaries, coef_fmt="b:.2f (ci95l:.2f, ci95u:.2f)")
+    cells = table.df.droplevel(0)["Bitterness"]
+    for fit, cell in zip(fits, cells.loc["<b>Heat [C]: crush: warm"], strict=True):
+        row = fit.tidy(exponentiate=True).loc["temp[T.warm]"]
+        assert cell == "{estimate:.2f} ({lower:.2f}, {upper:.2f})".format(**row)
+    assert cells.loc["AIC"].tolist() == [f"{fits[0].aic:.3f}", "-", "-", f"{mixed.aic:.3f}"]
+    assert cells.loc["sd(Intercept|judge)"].iloc[-1] == f"{mixed.varcorr()['sd'].item():.3f}"
+    assert "1|2 (not exponentiated)" in cells.index
+    assert "judge (9)" in table.make(type="tex")
+    assert "&lt;b&gt;Heat" in table.make(type="gt").as_raw_html()
+    assert "Bitterness" in table.make(type="docx").tables[0].rows[0].cells[1].text
+
+
+def test_maketables_takes_bare_fits_for_statsmodels_results(fits):
+    cells = ETable(fits, model_stats=["aic"]).df.droplevel(0)["rating"]
+    assert cells.loc["AIC"].tolist()[:3] == [f"{fits[0].aic:.3f}", "-", "-"]
+
+
+def test_summary_col(fits, mixed):
+    table = summary_col(fits[:3], info_dict={"AIC": lambda fit: f"{fit.aic:.1f}"}).tables[0]
+    assert table.loc["temp[T.warm]"].tolist() == [
+        f"{f.params['temp[T.warm]']:.4f}" for f in fits[:3]
+    ]
+    assert table.loc["AIC"].tolist() == [f"{fits[0].aic:.1f}", "", ""]
+    table = summary_col([fit.summary().as_statsmodels() for fit in fits]).tables[0]
+    assert table.loc["temp[T.warm]"].iloc[-1] == f"{mixed.params['temp[T.warm]']:.4f}"
+    assert table.loc["Groups"].tolist() == ["", "", "", "judge (9)"]

@@ -268,7 +268,7 @@ class MarginalMeans:
         )
         return Table.of(table, self.table.attrs["title"], [*self.table.attrs["notes"], note])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Any = None, *, letters: bool | str = False) -> Any:
         """Draw the means with their intervals, along the first factor.
 
         Probabilities get a colour for each level of the response, and a panel for each
@@ -281,14 +281,20 @@ class MarginalMeans:
         ----------
         ax : Axes or array of Axes, optional
             Where to draw: one for each panel.
+        letters : bool or str
+            Sort the cells, and write their `letters`: Tukey's, or by the adjustment named.
 
         Returns
         -------
         Axes or Figure
         """
-        from clmpy.report.means import draw_means
+        from clmpy.report.means import draw_letters, draw_means
 
         response = self._response
+        if letters:
+            table = self.letters() if letters is True else self.letters(letters)
+            notes, by = [*self._notes, table.attrs["notes"][-1]], self._cells[self.by]
+            return draw_letters(table, self._labels, by, self.which, response.name, notes, ax)
         crowded = self.which == "prob" and len(response.levels) > MOST_LEVELS
         means = replace(self, which="cumprob") if crowded else self
         labels = response.name, response.up_to

@@ -204,6 +204,11 @@ class Ratio(NamedTuple):
         start = response.labels[0 if forward else -1]
         return cls("hazard", f"stopping at a level, starting from {start}", -1 if forward else 1)
 
+    @property
+    def unusual_event(self) -> str:
+        """The words to add to a short name, unless the event is the one that readers assume."""
+        return "" if self.event == "a higher rating" else f" of {self.event}"
+
     def signs(self) -> dict[str, int]:
         """Return the sign in the exponent, for each role that is exponentiated."""
         return {"location": self.sign, "nominal": -self.sign, "scale": 1}

@@ -32,9 +32,10 @@ def probabilities(
 ) -> Any:
     """Draw each level's probability along a predictor, with pointwise confidence limits.
 
-    A continuous predictor gets curves over its range, and any other gets bars. The remaining
-    predictors are averaged over, as in `marginal_means`. With more than 12 levels, cumulative
-    probabilities are drawn for the levels at the deciles.
+    A continuous predictor gets curves over its range, and any other gets bars; more than 48 in a
+    panel are stacked, without limits. The remaining predictors are averaged over, as in
+    `marginal_means`. With more than 12 levels, cumulative probabilities are drawn for the levels at
+    the deciles.
 
     Parameters
     ----------
@@ -65,6 +66,7 @@ def marginal_means(
     at: Mapping[str, Any] | None = None,
     which: str = "latent",
     *,
+    letters: bool | str = False,
     ax: Any = None,
     **options: Any,
 ) -> Any:
@@ -78,6 +80,8 @@ def marginal_means(
     fit : CLMResult or CLMMResult
     factors, by, at, which, **options
         As in the fit's `marginal_means`.
+    letters : bool or str
+        Sort the cells, and write their letters: Tukey's, or by the adjustment named.
     ax : Axes or array of Axes, optional
 
     Returns
@@ -101,4 +105,5 @@ def marginal_means(
             values[name] = quartiles(column, weights)
     if which in ("prob", "cumprob") and len(design.observations.response.levels) > MOST_LEVELS:
         which, options = "cumprob", options | {"levels": quantile_levels(design, 10)}
-    return means.marginal_means(analysis, factors, by, values, which, **options).plot(ax)
+    found = means.marginal_means(analysis, factors, by, values, which, **options)
+    return found.plot(ax, letters=letters)

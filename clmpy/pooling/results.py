@@ -24,6 +24,7 @@ from clmpy.report.document import Document
 from clmpy.report.tables import Table
 from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.results import Result
+from clmpy.results.side_by_side import ModelNames
 from clmpy.results.summary import Summary, model_facts, summary_of, tidy_table
 
 _BY_LIKELIHOOD = {"llf", "aic", "bic", "anode", "profile", "slice", "step"}
@@ -118,6 +119,11 @@ class PooledResult:
         return str(self._first.formulas)
 
     @property
+    def model(self) -> ModelNames:
+        """The names of the response and of `params`, where statsmodels' tables look for them."""
+        return ModelNames.of(self._first)
+
+    @property
     def notes(self) -> list[str]:
         """The fits' warnings and notes, and those on the pooling."""
         analyses, names = self._imputations.analyses, self._first.parameters.names
@@ -175,11 +181,11 @@ class PooledResult:
         if reference := first.fit.reference:
             notes.append(f"In each fit: {reference.description} tidy() gives any inflation.")
         title = f"Pooled Cumulative Link {'Mixed ' * bool(first.fit.model.blocks)}Model Results"
-        page = Document(title, list(self._facts()), (), notes)
+        page = Document(title, list(self._facts(labels)), (), notes)
         return summary_of(first, page, columns, alpha, exponentiate, labels, digits)
 
-    def _facts(self) -> Iterator[tuple[str, str]]:
-        each = [dict(model_facts(analysis)) for analysis in self._imputations.analyses]
+    def _facts(self, labels: Mapping[str, str] | None) -> Iterator[tuple[str, str]]:
+        each = [dict(model_facts(analysis, labels)) for analysis in self._imputations.analyses]
         for name in each[0]:
             if name not in _UNPOOLED_FACTS:
                 values = sorted({facts[name] for facts in each if name in facts})

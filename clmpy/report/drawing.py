@@ -90,11 +90,12 @@ def name_rows(axis: Any, labels: Sequence[str]) -> None:
 
 
 def name_ticks(axis: Any, names: Sequence[object]) -> None:
-    """Label the places 0, 1, ... along x; slanted if they are crowded, and thinned if many."""
+    """Label the places 0, 1, ... along x; wrapped if few, slanted if crowded, thinned if many."""
     inches = axis.get_position().width * axis.figure.get_figwidth()
     step = math.ceil(len(names) / max(12, 5 * inches))
-    labels = [short(name) for name in names[::step]]
-    crowded = len(labels) * (1 + max(map(len, labels))) > 12 * inches
+    labels = [wrapped(name, 12) if len(names) <= 3 else short(name) for name in names[::step]]
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    crowded = len(labels) * (1 + longest) > 12 * inches
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_xticks(range(0, len(names), step), labels, **slant)
     axis.set_xlim(-0.6, len(names) - 0.4)

@@ -8,10 +8,14 @@ import pandas as pd
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
 from clmpy.report import drawing
-from clmpy.report.drawing import DISTINCT, MOST_LEVELS, MUTED, text
+from clmpy.report.drawing import COLUMN_WIDTH, DISTINCT, INK, MOST_LEVELS, MUTED, text
+from clmpy.report.stacked import draw_stacked
 
 _MAX_PANELS = 24
 _MAX_POINTS = 12  # a number with more values than this gets a curve
+_MAX_BARS = 48  # side by side in a panel; more are stacked
+_MAX_ALONG_X = 60  # characters in all the names; more read better down the side
+_MAX_NAMED = 100  # cells in a panel
 _MARKERS = "os^DvPX"
 _AXIS = {
     "latent": "Latent {}",
@@ -48,32 +52,92 @@ def draw_means(
         coloured = bool(others) and len(values[others[0]]) <= len(DISTINCT)
         title, series = (others[0], values[others.pop(0)]) if coloured else ("", [""])
         figures, colours = figures.reshape(-1, len(series), 3, len(places)), list(DISTINCT)
-    if len(figures) > _MAX_PANELS:
-        raise ClmError(
-            f"That plot would have {len(figures)} panels; the limit is {_MAX_PANELS}. Put the "
-            "factor with the most levels first, or choose some levels with at=."
-        )
+    _check_panels(len(figures))
     curves = cells[along].dtype.kind in "fi" and len(places) > _MAX_POINTS
-    width = 3.2 if curves else float(np.clip(0.14 * len(places) * (len(series) + 1), 3.2, 11))
-    axes = drawing.panels(len(figures), ax, (width, 2.9), sharey=True)
-    if ax is None and len(axes) == 1:
-        axes[0].figure.set_figwidth(max(width, 5.2))
     keys = cells[others].iloc[:: len(cells) // len(figures)].astype(object).to_numpy()
+    if which == "prob" and not curves and len(places) * len(series) > _MAX_BARS:
+        shares = figures[:, :, 0].swapaxes(1, 2)
+        titles = [drawing.heading(others, key) for key in keys]
+        axes = draw_stacked(shares, places, series, response, titles, False, ax)
+        drawing.label_left(axes, along)
+        drawing.caption(axes, notes, own_figure=ax is None)
+        return drawing.drawn(axes)
+    rows, probability = [*map(drawing.wrapped, places)], which in ("prob", "cumprob")
+    wordy = sum(map(len, rows)) > _MAX_ALONG_X and cells[along].dtype.kind not in "fi"
+    if turned := wordy and not probability and len(rows) <= _MAX_NAMED:
+        size = (COLUMN_WIDTH, 1.8 + max(drawing.rows_height(rows), 0.1 * len(rows) * len(series)))
+    else:
+        width = float(np.clip(0.14 * len(places) * (len(series) + 1), 3.2, 11))
+        size = (3.2 if curves else width, 2.9)
+    axes = drawing.panels(len(figures), ax, size, sharex=turned, sharey=True)
+    if ax is None and len(axes) == 1:
+        axes[0].figure.set_size_inches(max(size[0], 5.2), max(size[1], 3.8))
+    quantity = _AXIS[which].format(response)
     for axis, panel, key in zip(axes, figures, keys, strict=True):
         if curves:
             artists = _curves(axis, np.array(places), panel, colours)
+        elif turned:
+            artists = _dodged(axis, panel, colours, bars=False, turned=True)
+            drawing.name_rows(axis, rows)
         else:
             artists = _dodged(axis, panel, colours, bars=which == "prob")
             drawing.name_ticks(axis, places)
-        axis.set_xlabel(text(along))
+        axis.set_xlabel(text(quantity if turned else along))
         axis.set_title(drawing.heading(others, key), fontsize="medium")
-    for axis in axes if which in ("prob", "cumprob") else []:
+    for axis in axes if probability else []:
         axis.set_ylim(0, 1.02 if which == "cumprob" else None)
-    drawing.label_left(axes, _AXIS[which].format(response))
+    drawing.label_left(axes, along if turned else quantity)
     if title:
-        drawing.legend(axes, dict(zip(series, artists, strict=True)), title, outside=ax is None)
+        place = drawing.legend if probability else drawing.legend_above
+        place(axes, dict(zip(series, artists, strict=True)), title, ax is None)
     drawing.caption(axes, notes, own_figure=ax is None)
     return drawing.drawn(axes)
+
+
+def draw_letters(
+    table: pd.DataFrame,
+    names: list[str],
+    by: pd.DataFrame,
+    which: str,
+    response: str,
+    notes: list[str],
+    ax: Any,
+) -> Any:
+    """Draw the named cells from the highest down, with their letters; a panel for each of `by`."""
+    if len(table) != len(by):
+        raise ClmError("Letters need one mean for each cell. Use which='latent' or 'mean'.")
+    if len(names) > _MAX_NAMED:
+        raise ClmError(f"Letters are drawn for {_MAX_NAMED} cells at most. Choose some with at=.")
+    _check_panels(count := len(table) // len(names))
+    labels = [*map(drawing.wrapped, names)]
+    height = 1.4 + drawing.rows_height(labels)
+    axes = drawing.panels(count, ax, (COLUMN_WIDTH, height), sharex=True)
+    if ax is None and count == 1:
+        axes[0].figure.set_figheight(height)
+    for axis, start in zip(axes, range(0, len(table), len(names)), strict=True):
+        own = table.iloc[start : start + len(names)].reset_index(drop=True)
+        own, y = own.sort_values("estimate", ascending=False, kind="stable"), np.arange(len(own))
+        known = own["std_error"].notna()
+        axis.hlines(y[known], own["lower"][known], own["upper"][known], color=INK, lw=1.4)
+        axis.plot(own["estimate"].where(known), y, "o", color=INK, ms=5)
+        drawing.name_rows(axis, [labels[k] for k in own.index])
+        for row, letters in enumerate(own["letters"].where(known, "n.e.")):
+            axis.text(1.02, row, letters, va="center", transform=axis.get_yaxis_transform())
+        axis.grid(axis="y", color="0.92")
+        axis.set(axisbelow=True, xlabel=text(_AXIS[which].format(response)))
+        axis.set_title(
+            drawing.heading([*by], by.astype(object).iloc[start].tolist()), size="medium"
+        )
+    drawing.caption(axes, notes, own_figure=ax is None)
+    return drawing.drawn(axes)
+
+
+def _check_panels(count: int) -> None:
+    if count > _MAX_PANELS:
+        raise ClmError(
+            f"That plot would have {count} panels; the limit is {_MAX_PANELS}. Put the "
+            "factor with the most levels first, or choose some levels with at=."
+        )
 
 
 def _spread_levels(cumulative: Floats) -> Any:
@@ -96,25 +160,31 @@ def _curves(axis: Any, x: Floats, panel: Floats, colours: list[Any]) -> list[Any
     return lines
 
 
-def _dodged(axis: Any, panel: Floats, colours: list[Any], bars: bool) -> list[Any]:
+def _dodged(
+    axis: Any, panel: Floats, colours: list[Any], bars: bool, turned: bool = False
+) -> list[Any]:
+    """Draw the series side by side at each place: along x or, if `turned`, down y."""
     count, places, artists = len(panel), np.arange(panel.shape[2]), []
     step = 0.82 / count if bars else min(0.16, 0.7 / count)
     missing = np.isnan(panel[:, 0])
     marked = list(places[missing.all(axis=0)])
+    intervals, order = (axis.hlines, -1) if turned else (axis.vlines, 1)
     for k, ((estimate, lower, upper), colour) in enumerate(zip(panel, colours, strict=False)):
         x = places + step * (k - (count - 1) / 2)
         if bars:
             artists.append(axis.bar(x, estimate, 0.92 * step, color=colour))
-            axis.vlines(x, lower, upper, color="white", lw=2)  # an outline, against dark bars
-            axis.vlines(x, lower, upper, color="0.15", lw=1)
+            intervals(x, lower, upper, color="white", lw=2)  # an outline, against dark bars
+            intervals(x, lower, upper, color="0.15", lw=1)
         else:
-            marker = _MARKERS[k % len(_MARKERS)]
-            axis.vlines(x, lower, upper, color=colour, lw=1.4)
-            artists += axis.plot(x, estimate, marker, color=colour, ms=5.5)
+            points = np.array([x, estimate])[::order]
+            style = {"marker": _MARKERS[k % len(_MARKERS)], "color": colour, "ms": 5.5}
+            intervals(x, lower, upper, color=colour, lw=1.4)
+            artists += axis.plot(*points, ls="-" if count > 1 else "", lw=1, **style)
             if (free := np.isnan(lower) & ~missing[k]).any():  # hollow: undetermined, not certain
-                axis.plot(x[free], estimate[free], marker, color=colour, ms=5.5, mfc="white")
+                axis.plot(*points[:, free], ls="", mfc="white", **style)
         marked += list(x[missing[k] & ~missing.all(axis=0)])
+    edge = axis.get_yaxis_transform() if turned else axis.get_xaxis_transform()
     for x in marked:
-        style = {"ha": "center", "color": MUTED, "size": "small"}
-        axis.text(x, 0.03, "n.e.", transform=axis.get_xaxis_transform(), **style)
+        style = {"va" if turned else "ha": "center", "color": MUTED, "size": "small"}
+        axis.text(*(x, 0.03)[::order], "n.e.", transform=edge, **style)
     return artists

@@ -16,7 +16,7 @@ _MOST_JOINED = 3  # bars
 
 def draw_stacked(
     shares: Floats,
-    groups: Sequence[str],
+    groups: Sequence[object],
     levels: Sequence[object],
     response: str,
     titles: Sequence[str],

@@ -19,10 +19,6 @@ _SUFFIXES = {r"\[S\.(.*)\]": r": \1 vs mean", r"\[(?:T\.)?(.*)\]": r": \1", r"\.
 
 def labelled(analysis: Analysis, labels: Labels = None) -> Parameters:
     """Return the parameters of a design whose columns and random effects have names for print."""
-    if not isinstance(labels, Mapping | None):
-        raise ClmError(
-            f"labels= must be a dict, such as {{'temp': 'Temperature'}}, not {labels!r}."
-        )
     design = analysis.design
     codings = [design.location, design.scale, design.nominal, *design.random]
     names = [_column_names(coding, labels) for coding in codings]
@@ -46,6 +42,10 @@ def printed_names(analysis: Analysis, labels: Labels = None) -> list[str]:
 
 def label_of(name: str, labels: Labels) -> str:
     """Return a name's label, or else the name."""
+    if not isinstance(labels, Mapping | None):
+        raise ClmError(
+            f"labels= must be a dict, such as {{'temp': 'Temperature'}}, not {labels!r}."
+        )
     return str(labels.get(name, name)) if labels else name
 
 

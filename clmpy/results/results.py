@@ -23,6 +23,7 @@ from clmpy.links import Link
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 from clmpy.results.notes import failure_of, notes_of, warnings_of
+from clmpy.results.side_by_side import ModelNames
 from clmpy.results.summary import Summary, summarise, tidy
 
 if TYPE_CHECKING:
@@ -122,6 +123,11 @@ class Result:
     def formula(self) -> str:
         """The main formula, with its terms written out."""
         return str(self._analysis.formulas)
+
+    @property
+    def model(self) -> ModelNames:
+        """The names of the response and of `params`, where statsmodels' tables look for them."""
+        return ModelNames.of(self._analysis)
 
     @property
     def link(self) -> Link:

@@ -18,6 +18,7 @@ from clmpy.report.document import Document, Grid, Printable
 from clmpy.report.tables import Table, numbers
 from clmpy.results.labels import Labels, label_of, labelled, printed_names
 from clmpy.results.notes import failure_of, warnings_of
+from clmpy.results.side_by_side import FitColumn
 from clmpy.significance import NullDistribution
 
 _SECTIONS = {
@@ -32,10 +33,11 @@ _MAX_THRESHOLDS, _MAX_DIGITS = 24, 15
 
 
 @dataclass(frozen=True, repr=False)
-class Summary(Printable):
-    """A fit's summary: it prints as text, and shows as HTML in a notebook."""
+class Summary(FitColumn, Printable):
+    """A fit's summary: it prints as text, and shows as HTML in a notebook.
 
-    content: Document
+    maketables' `ETable` takes a list of summaries, and sets them side by side.
+    """
 
     def document(self) -> Document:
         """Return the facts, tables and notes."""
@@ -56,7 +58,7 @@ def summarise(
     notes += _reference_notes(analysis, null)
     title = "Cumulative Link Mixed Model" if analysis.fit.model.blocks else "Cumulative Link Model"
     title += " Results" if analysis.fit.converged else ": NOT CONVERGED"
-    page = Document(title, list(model_facts(analysis)), (), notes)
+    page = Document(title, list(model_facts(analysis, labels)), (), notes)
     columns = estimates.coefficients(analysis, null, alpha)
     return summary_of(analysis, page, columns, alpha, exponentiate, labels, digits)
 
@@ -76,13 +78,15 @@ def summary_of(
         raise ClmError(f"digits= may be at most {_MAX_DIGITS}, the precision of the numbers.")
     names, ratio = printed_names(analysis, labels), Ratio.of(analysis) if exponentiate else None
     columns = estimates.exponentiated(analysis, columns) if ratio else columns
-    grids = [_coefficient_grid(analysis, columns, names, ratio, alpha, digits)]
+    sections = dict(_sections(analysis, ratio))
+    grids = [_coefficient_grid(analysis, columns, names, sections, alpha, digits, exponentiate)]
     if analysis.fit.model.blocks:
         grids.append(_variance_grid(analysis, columns["estimate"], labels, digits))
-    response = analysis.design.observations.response.name
-    facts = [("Response", label_of(response, labels))] if labels and response in labels else []
+    response = label_of(analysis.design.observations.response.name, labels)
     notes = [*page.notes, ratio_note(analysis, ratio) if ratio else sign_note(analysis)]
-    return Summary(replace(page, facts=[*facts, *page.facts], grids=grids, notes=notes))
+    page = replace(page, grids=grids, notes=notes)
+    shown = [j for places in sections.values() for j in places]
+    return Summary(page, response, names, columns, shown, ratio, labels is not None, alpha, digits)
 
 
 def tidy(analysis: Analysis, exponentiate: bool, alpha: float, method: str) -> pd.DataFrame:
@@ -148,23 +152,25 @@ def ratio_note(analysis: Analysis, ratio: Ratio) -> str:
     return f"{note} A ratio's standard error is by the delta method; its test is of the log ratio."
 
 
-def model_facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
+def model_facts(analysis: Analysis, labels: Labels) -> Iterator[tuple[str, str]]:
     """Yield the labelled facts above the tables."""
     fit, formulas, seen = analysis.fit, analysis.formulas, analysis.design.observations
-    options, labels = fit.options, seen.response.labels
+    options, levels = fit.options, seen.response.labels
+    if (response := label_of(seen.response.name, labels)) != seen.response.name:
+        yield "Response", response
     yield "Formula", str(formulas)
     for name, side in [("Scale", formulas.scale), ("Nominal", formulas.nominal)]:
         if side:
             yield name, f"~ {side}"
     then = {"higher": " < ", "lower": " > ", "later": ", "}[seen.response.later]
-    if len(labels) <= 12:
-        yield "Response order", then.join(labels)
+    if len(levels) <= 12:
+        yield "Response order", then.join(levels)
     else:
-        ends = then.join([*labels[:5], "...", *labels[-2:]])
-        yield "Response order", f"{ends} ({len(labels):,} levels)"
+        ends = then.join([*levels[:5], "...", *levels[-2:]])
+        yield "Response order", f"{ends} ({len(levels):,} levels)"
     if fit.model.blocks:
         groups = zip(formulas.groups, analysis.group_counts, strict=True)
-        yield "Groups", ", ".join(f"{term.name} ({count:,})" for term, count in groups)
+        yield "Groups", ", ".join(f"{label_of(g.name, labels)} ({n:,})" for g, n in groups)
         switched = options.rule is None and fit.rule != Laplace()
         reason = " (auto)" * (switched or options.rule == "auto")
         if switched and fit.at_supremum:  # a failed search says nothing of Laplace's error
@@ -219,14 +225,15 @@ def _coefficient_grid(
     analysis: Analysis,
     columns: Columns,
     names: list[str],
-    ratio: Ratio | None,
+    sections: dict[str, list[int]],
     alpha: float,
     digits: int,
+    exponentiated: bool,
 ) -> Grid:
     """Lay out the parameters other than variance components, in a section for each role."""
     test = "t" if "den_df" in columns else "z"
     header = {
-        "estimate": "estimate" if ratio else "coef",
+        "estimate": "estimate" if exponentiated else "coef",
         "std_error": "std err",
         "statistic": test,
         "den_df": "df",
@@ -236,7 +243,6 @@ def _coefficient_grid(
         "fmi": "fmi",
     }
     header = {name: text for name, text in header.items() if name in columns}
-    sections = dict(_sections(analysis, ratio))
     shown = np.array([j for places in sections.values() for j in places])
     errors = columns["std_error"][shown].tolist()
     cells = [numbers(columns[name][shown].tolist(), name, digits, errors) for name in header]
