@@ -183,6 +183,7 @@ def test_an_outer_factor_in_the_scale_follows_the_inner_one():
     products = SOUP.drop_duplicates("PRODID").sort_values("PRODID")
     means = fit.marginal_means("PRODID", which="mean").table
     assert_allclose(means["estimate"], fit.predict(products, "mean"))
+    assert "Averaged" not in means.attrs["notes"][0]
 
 
 def test_nesting_hides_no_empty_cell_and_no_confounding():

@@ -260,7 +260,9 @@ class Grid:
 
     def describe(self, weighting: str = "equal") -> list[str]:
         """Return sentences that say what is averaged over, and what is held constant."""
-        averaged = [name for name in self.others if len(self.values[name]) > 1]
+        nested = ([*nesting.values] for nesting in self.nestings)
+        implied = {name for inner, *outer in nested if inner in self.shown for name in outer}
+        averaged = [n for n in self.others if len(self.values[n]) > 1 and n not in implied]
         held = [
             f"{name} = {c.levels[c.codes[0]] if isinstance(c, Factor) else format(c[0], '.6g')}"
             for name, c in self.values.items()
