@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import clmpy
 from clmpy import ClmError, Survey, clm, clmm, datasets
-from clmpy.inference.indices import concordance
+from clmpy.inference.indices import concordance, fit_indices
 
 R = json.loads((Path(__file__).parent / "reference" / "indices.json").read_text())
 DATA, WINE = pd.DataFrame(R["data"]).assign(g=lambda d: d.index % 15), datasets.load_wine()
@@ -40,6 +40,8 @@ def by_hand(fit, response, weights, ordered_by="latent"):
 def test_concordance_and_vif_equal_rms(case):
     fit = clm(case["formula"], DATA, weights="w" if case["weighted"] else None)
     assert indices(fit)["Concordance"] == pytest.approx(case["concordance"], abs=1e-9)
+    error = fit.goodness_of_fit().loc["Concordance", "std_error"]
+    assert error == pytest.approx(case["std_error"], rel=1e-6)
     single = fit.vif().query("df == 1")["estimate"]
     assert_allclose(single, case["vif"][: len(single)], rtol=1e-5)
 
@@ -48,7 +50,7 @@ def test_concordance_and_vif_equal_rms(case):
 @settings(derandomize=True, deadline=None, max_examples=50)
 def test_concordance_equals_a_count_of_all_pairs(rows):
     ranks, level, weights = map(np.array, zip((3, 0, 1.0), (2, 1, 1.0), *rows, strict=True))
-    assert concordance(ranks, level, weights) == pytest.approx(all_pairs(ranks, level, weights))
+    assert concordance(ranks, level, weights)[0] == pytest.approx(all_pairs(ranks, level, weights))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,32 @@ def test_the_indices_follow_from_the_predictions(formula, options):
     found = indices(fit)
     assert_allclose(found[["Concordance", SCORE]], expected, rtol=1e-8)
     assert ("McFadden R²" in found) == options.keys().isdisjoint({"cluster", "survey"})
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [
+        ({"weights": "w"}, "case"),
+        ({"cluster": "pair"}, "cluster"),
+        ({"survey": Survey("w", cluster="pair", strata="f", domain=DATA["x"] > -1.5)}, "cluster"),
+    ],
+)
+def test_the_errors_of_the_indices_agree_with_the_bootstrap(options, kind):
+    data = DATA.assign(pair=DATA.index)
+    fit = clm("y ~ x + z", data if "survey" in options else pd.concat([data, data]), **options)
+    table = fit.goodness_of_fit().loc[["Concordance", SCORE]]
+    draws = fit.bootstrap(
+        150, kind, seed=0, statistic=lambda refit: fit_indices(refit._analysis)[0]["estimate"]
+    )
+    assert_allclose(table["std_error"], draws.bse, rtol=0.2)
+    assert_allclose(table[["lower", "upper"]], draws.conf_int(), atol=0.03)
+
+
+def test_jackknife_replicates_give_the_errors_of_their_clusters():
+    left_out = {f"r{k}": DATA["w"] * (DATA["g"] != k) * 15 / 14 for k in range(15)}
+    designs = Survey("w", cluster="g"), Survey("w", replicates=[*left_out], scale=14 / 15)
+    first, second = (clm("y ~ x", DATA.assign(**left_out), survey=design) for design in designs)
+    assert_allclose(first.goodness_of_fit(), second.goodness_of_fit())
 
 
 def test_the_score_of_a_continuous_response_is_close_to_the_full_sum():
@@ -128,7 +156,9 @@ def test_vif_of_degenerate_models():
 def test_pooled_fits_average_over_the_imputations():
     fits = [clm("y ~ x + z", DATA.assign(z=DATA["z"].mask(DATA["g"] == k, 0))) for k in range(3)]
     pooled = clmpy.pool(fits)
-    assert_allclose(indices(pooled), np.mean([indices(f)[["Concordance", SCORE]] for f in fits], 0))
+    columns, table = ["estimate", "std_error"], pooled.goodness_of_fit()
+    each = [fit.goodness_of_fit().loc[table.index, columns] for fit in fits]
+    assert_allclose(table[columns], np.mean(each, axis=0), atol=1e-3)
     within = sum(fit.cov_params() for fit in fits).to_numpy()[-2:, -2:]
     assert_allclose(pooled.vif()["estimate"], within.diagonal().prod() / np.linalg.det(within))
     with pytest.raises(AttributeError, match="each imputation's fit"):

@@ -32,6 +32,17 @@ class SurveyDesign:
         """Sum a value for each sampled row into the fit's `Rows`."""
         return values if self.row is None else np.bincount(self.row, values)
 
+    def variance_of_total(self, values: Floats) -> float:
+        """Return the variance of a weighted total of zero, given a value for each of `Rows`."""
+        values = values if self.row is None else values[self.row]
+        if self.replicates is not None:
+            totals = self.replicates @ values
+            return float(np.sum(self.scale * (totals - totals.mean()) ** 2))
+        totals = np.bincount(self.unit, self.weights * values, self.stratum.size)
+        sums = np.bincount(self.stratum, totals, self.sizes.size)
+        means = (self.sizes > 1) * sums / np.maximum(self.sizes, 1)
+        return float(self.factors[self.stratum] @ (totals - means[self.stratum]) ** 2)
+
     def of_weighted_rows(self) -> "SurveyDesign":
         """Leave out the rows that have no weight, as `Rows.weighted` does."""
         if self.weights.all():

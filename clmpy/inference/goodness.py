@@ -109,20 +109,18 @@ def goodness_of_fit(analysis: Analysis) -> pd.DataFrame:
     if not fit.at_supremum:
         raise ClmError("Goodness of fit needs a fit that reached its maximum. See convergence().")
     indices, notes = fit_indices(analysis)
-    tests: dict[str, Test] = {}
-    if (cov_type := fit.options.cov_type) == "nonrobust":
-        indices = _pseudo_r_squared(analysis) | indices
-        kept = "thresholds and random terms" if fit.model.blocks else "thresholds"
-        tests, test_notes = _tests_of_fit(analysis)
-        notes = [f"Each pseudo-R² is against the model with {kept} only.", *notes, *test_notes]
-    else:
-        notes.append(
+    if (cov_type := fit.options.cov_type) != "nonrobust":
+        reason = (
             "Pseudo-R² and tests of fit take the likelihood to be right, which a "
             f"{cov_type} covariance does not assume. See nominal_test() and plots.observed()."
         )
-    table = tabulated(dict.fromkeys(indices, Test()) | tests, fit)
-    table.insert(0, "estimate", pd.Series(indices))
-    return Table.of(table if tests else table[["estimate"]], title, [" ".join(notes)])
+        return Table.of(indices, title, [" ".join([*notes, reason])])
+    indices = pd.concat([pd.DataFrame({"estimate": _pseudo_r_squared(analysis)}), indices])
+    tests, test_notes = _tests_of_fit(analysis)
+    table = tabulated(dict.fromkeys(indices.index, Test()) | tests, fit)
+    kept = "thresholds and random terms" if fit.model.blocks else "thresholds"
+    notes = [f"Each pseudo-R² is against the model with {kept} only.", *notes, *test_notes]
+    return Table.of(indices.reindex(table.index).join(table), title, [" ".join(notes)])
 
 
 def _pseudo_r_squared(analysis: Analysis) -> dict[str, float]:

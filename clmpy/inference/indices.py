@@ -1,6 +1,7 @@
 """Indices of fit that need no likelihood: concordance, a proper score and shares of variance."""
 
 import numpy as np
+import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.likelihood.rows import Rows
@@ -9,39 +10,65 @@ from clmpy.numerics.compiled import OUT_VECTOR, POSITIONS, VECTOR, kernel
 from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution, inverse_scale
+from clmpy.significance import ASYMPTOTIC, NullDistribution
 
 _MOST_CUTS = 200  # beyond this, a mean over the cut-points is taken by the midpoint rule
 _CELLS = 100_000  # rows × cut-points in a batch
 
 
-def fit_indices(analysis: Analysis) -> tuple[dict[str, float], list[str]]:
-    """Return the indices by name, and notes on them. Groups are at their conditional modes."""
+def fit_indices(analysis: Analysis) -> tuple[pd.DataFrame, list[str]]:
+    """Return each index's `estimate`, with `std_error` and limits in a fixed fit, and notes."""
     fit, rows = analysis.fit, analysis.design.rows.weighted()
     at = Linearised.of(fit, tangents=False)
     predictor = LinearPredictor(at, RandomMode("conditional"))
-    indices: dict[str, float] = {}
-    notes = []
-    if fit.model.blocks:
-        indices |= _variance_shares(at, rows, analysis.nobs)
-        notes.append(
-            "Marginal and conditional R² are the shares of the latent variance that the location "
-            "terms explain, without and with the random terms."
-            if np.isfinite(fit.link.variance)
-            else f"The {fit.link} link has no finite variance, so no marginal or conditional R²."
-        )
-        notes.append("Concordance and the score have each group at its mode, which flatters them.")
-    mean_rank, score = _by_row(at, predictor, rows)
-    nominal = fit.model.n_nominal > 1
+    mean_rank, errors = _by_row(at, predictor, rows)
+    nominal, notes = fit.model.n_nominal > 1, []
     ranks = tied_ranks(mean_rank if nominal else predictor(rows).mean)
-    indices["Concordance"] = concordance(ranks, rows.level, rows.weights)
-    indices["Ranked probability score"] = float(np.average(score, weights=rows.weights))
+    share, influence = concordance(ranks, rows.level, rows.weights)
+    score = float(np.average(errors, weights=rows.weights))
+    indices = {"Concordance": share, "Ranked probability score": score}
     if nominal:
-        notes.append(
-            "With nominal terms, concordance orders the rows by their predicted mean level."
-        )
+        notes.append("With nominal terms, concordance orders rows by their predicted mean level.")
     if fit.n_levels > _MOST_CUTS + 1:
         notes.append(f"The score is a mean over {_MOST_CUTS} cut-points, evenly spaced in rank.")
-    return indices, notes
+    if not fit.model.blocks:
+        # Both indices are at their best at the true parameters, so estimating those adds no error.
+        influences = np.array([influence, (errors - score) / rows.weights.sum()])
+        table = _with_limits(analysis, pd.Series(indices), influences, rows.weights)
+        return table, [*notes, "Intervals are 95%."]
+    notes += [
+        "Marginal and conditional R² are the shares of the latent variance that the location "
+        "terms explain, without and with the random terms."
+        if np.isfinite(fit.link.variance)
+        else f"The {fit.link} link has no finite variance, so no marginal or conditional R².",
+        "Concordance and the score have each group at its mode, which flatters them. For limits, "
+        "use bootstrap(statistic=).",
+    ]
+    indices = _variance_shares(at, rows, analysis.nobs) | indices
+    return pd.DataFrame({"estimate": indices}), notes
+
+
+def _with_limits(
+    analysis: Analysis, estimates: pd.Series, influences: Floats, weights: Floats
+) -> pd.DataFrame:
+    """Tabulate shares, given their derivatives in each row's weight. Limits use the logit."""
+    fit, survey, df = analysis.fit, analysis.survey, None
+    if survey:
+        survey = survey.of_weighted_rows()
+        variances, df = [survey.variance_of_total(line) for line in influences], survey.df
+    elif n := fit.n_clusters:
+        cluster = fit.scaled_rows.cluster
+        assert cluster is not None
+        totals = np.array([np.bincount(cluster, line * weights) for line in influences])
+        variances, df = (totals**2).sum(axis=1) * n / (n - 1), n - 1
+    else:
+        variances = influences**2 @ weights
+    null = NullDistribution(1.0, df, True, "") if df and fit.options.small_sample else ASYMPTOTIC
+    value, error = estimates.to_numpy(), np.sqrt(variances)
+    odds = np.exp(-null.critical(0.05) * error / np.maximum(value * (1 - value), 1e-300)) + 1e-300
+    lower, upper = value * odds / (value * odds + (1 - value)), value / (value + (1 - value) * odds)
+    columns = {"estimate": value, "std_error": error, **null.columns()}
+    return pd.DataFrame(columns | {"lower": lower, "upper": upper}, estimates.index)
 
 
 def tied_ranks(values: Floats) -> Indices:
@@ -49,20 +76,29 @@ def tied_ranks(values: Floats) -> Indices:
     return np.unique((values / (np.abs(values).max() or 1)).round(10), return_inverse=True)[1]
 
 
-def concordance(ranks: Indices, level: Indices, weights: Floats) -> float:
-    """Return the share of pairs at different levels that `ranks` orders alike; a tie is half."""
-    order, totals = np.argsort(level, kind="stable"), np.bincount(level, weights)
-    tree, tied = np.zeros((2, ranks.max() + 2))
-    pairs = _concordant_pairs(ranks[order], level[order], weights[order], tree, tied)
-    return float(pairs / (totals[1:] @ totals.cumsum()[:-1]))
+def concordance(ranks: Indices, level: Indices, weights: Floats) -> tuple[float, Floats]:
+    """Return the share of pairs at different levels that `ranks` orders alike; a tie is half.
+
+    Also return its derivative in each row's weight, for the infinitesimal jackknife.
+    """
+    totals, rising = np.bincount(level, weights), np.argsort(level, kind="stable")
+    alike = np.zeros(ranks.size)  # the weight of each row's concordant partners
+    for order, sign, own in ((rising, 1, ranks), (rising[::-1], -1, ranks.max() - ranks)):
+        tree, tied, found = *np.zeros((2, ranks.max() + 2)), np.empty(ranks.size)
+        _concordant_below(own[order], sign * level[order], weights[order], tree, tied, found)
+        alike[order] += found
+    partners = totals.sum() - totals[level]
+    pairs = weights @ partners / 2
+    share = float(weights @ alike / 2 / pairs)
+    return share, (alike - share * partners) / pairs
 
 
-@kernel(POSITIONS, POSITIONS, VECTOR, OUT_VECTOR, OUT_VECTOR)
-def _concordant_pairs(
-    ranks: Indices, level: Indices, weights: Floats, tree: Floats, tied: Floats
-) -> float:
-    """Sum over rows sorted by level. A Fenwick tree holds the lower levels' weights by rank."""
-    total, entered = 0.0, 0
+@kernel(POSITIONS, POSITIONS, VECTOR, OUT_VECTOR, OUT_VECTOR, OUT_VECTOR)
+def _concordant_below(
+    ranks: Indices, level: Indices, weights: Floats, tree: Floats, tied: Floats, out: Floats
+) -> None:
+    """For rows sorted by level, sum the weights of lower level and rank, in a Fenwick tree."""
+    entered = 0
     for i in range(ranks.size):
         while level[entered] < level[i]:
             tied[ranks[entered]] += weights[entered]
@@ -75,8 +111,7 @@ def _concordant_pairs(
         while node > 0:
             below += tree[node]
             node -= node & -node
-        total += weights[i] * below
-    return total
+        out[i] = below
 
 
 def _by_row(at: Linearised, predictor: LinearPredictor, rows: Rows) -> Floats:

@@ -12,6 +12,7 @@ from clmpy.effects.averages import Averages, Figures
 from clmpy.effects.marginal import MarginalEffect, each_effect, effects_table
 from clmpy.effects.means import MarginalMeans
 from clmpy.inference import estimates
+from clmpy.inference.indices import fit_indices
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 from clmpy.pooling.imputations import Imputations, require_same
@@ -19,6 +20,7 @@ from clmpy.pooling.rubin import WHOLE_LINE, Pooled, Range, rubin, total_covarian
 from clmpy.prediction.predict import predict_ci
 from clmpy.prediction.predictor import RandomMode
 from clmpy.prediction.probabilities import value_range
+from clmpy.report.tables import Table
 from clmpy.significance import NullDistribution, reported_gradients
 
 
@@ -187,3 +189,14 @@ def effects(imputations: Imputations, variables: Any, random: str, alpha: float)
     table = effects_table(imputations.first, pooled(), random, alpha)
     table.attrs["notes"].append(imputations.note)
     return table
+
+
+def indices(imputations: Imputations) -> pd.DataFrame:
+    """Pool the indices of fit on the logit scale, or average those that have no errors."""
+    tables, notes = zip(*map(fit_indices, imputations.analyses), strict=True)
+    table = pd.DataFrame(np.mean(tables, axis=0), tables[0].index, tables[0].columns)
+    if "std_error" in table:
+        pooled = rubin(tables, imputations.residual_df, Range(0.0, 1.0))
+        table = pd.DataFrame(pooled.figures() | pooled.limits(0.05), table.index)
+    title = f"Goodness of fit: {imputations.first.formulas}"
+    return Table.of(table, title, [" ".join([*notes[0], imputations.note])])

@@ -13,7 +13,6 @@ from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference import selection
 from clmpy.inference.collinearity import location_covariance, vif
 from clmpy.inference.estimates import chosen_parameters
-from clmpy.inference.indices import fit_indices
 from clmpy.inference.terms import term_table
 from clmpy.inference.variances import variance_table
 from clmpy.numerics.arrays import Floats
@@ -21,7 +20,6 @@ from clmpy.pooling import estimates, tests
 from clmpy.pooling.imputations import Imputations
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.document import Document
-from clmpy.report.tables import Table
 from clmpy.results.notes import notes_of, warnings_of
 from clmpy.results.results import Result
 from clmpy.results.side_by_side import ModelNames
@@ -269,11 +267,8 @@ class PooledResult:
         return estimates.effects(self._imputations, variables, random, alpha)
 
     def goodness_of_fit(self) -> pd.DataFrame:
-        """Average over the imputations the indices of fit that need no likelihood."""
-        indices, notes = zip(*map(fit_indices, self._imputations.analyses), strict=True)
-        table = pd.DataFrame(list(indices)).mean().to_frame("estimate")
-        title = f"Goodness of fit: {self.formula}"
-        return Table.of(table, title, [*notes[0], self._imputations.note])
+        """Pool the indices of fit that need no likelihood; those of mixed fits are plain means."""
+        return estimates.indices(self._imputations)
 
     def vif(self) -> pd.DataFrame:
         """Return variance inflation factors, from the mean covariance within the imputations."""

@@ -196,8 +196,8 @@ def _statistics(
         try:
             causes[k] = _failure(fit, refit.fit)
             values[k] = np.nan if causes[k] else aligned(as_series(statistic(refit)), index)
-        except (ClmError, KeyError):  # it worked on the data, so this resample lacks something
-            causes[k] = "had no value of the statistic"
+        except (ClmError, KeyError) as error:  # this resample lacks what it needs
+            causes[k] = f"had no value of the statistic ({str(error).split('. ')[0]})"
     return values, causes
 
 

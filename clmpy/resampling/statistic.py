@@ -40,7 +40,7 @@ def aligned(values: pd.Series, index: pd.Index) -> Floats:
     if values.index.equals(index):
         return values.to_numpy()
     if isinstance(index, pd.RangeIndex):
-        raise KeyError("Values that have no labels cannot be matched.")
+        raise KeyError("another number of unlabelled values")
     return values[~values.index.duplicated(keep=False)].reindex(index).to_numpy()
 
 

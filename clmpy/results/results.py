@@ -729,7 +729,8 @@ class Result:
         """Return indices and tests of fit.
 
         A fit with a robust, clustered or survey covariance has no pseudo-R² and no tests.
-        `bootstrap(statistic=)` gives the indices' standard errors and limits.
+        In a fixed fit, concordance and the score have a `std_error` and 95% limits, which follow
+        any clusters or survey design. For the other indices, use `bootstrap(statistic=)`.
 
         Returns
         -------
