@@ -344,3 +344,5 @@ def test_the_forest_has_labels_and_names_hazard_ratios():
     assert words(axis.get_yticklabels()) == ["temp: cold vs mean", "Skins: yes"]
     assert axis.get_xlabel().startswith("Hazard ratio")
     assert_allclose(axis.lines[0].get_xdata(), np.exp(-fit.params.iloc[4:]))
+    pooled = pool([fit, fit.update(data=WINE[2:])])
+    assert_allclose(plots.coefficients(pooled).lines[0].get_xdata(), pooled.params.iloc[4:])

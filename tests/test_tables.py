@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from maketables import ETable
@@ -178,3 +179,16 @@ def test_summary_col(fits, mixed):
     table = summary_col([fit.summary().as_statsmodels() for fit in fits]).tables[0]
     assert table.loc["temp[T.warm]"].iloc[-1] == f"{mixed.params['temp[T.warm]']:.4f}"
     assert table.loc["Groups"].tolist() == ["", "", "", "judge (9)"]
+
+
+def test_hazard_ratios_are_those_of_a_person_period_regression():
+    periods = pd.concat(
+        WINE.assign(period=k, stops=1.0 * (WINE["rating"] == k))[WINE["rating"] >= k]
+        for k in range(1, 5)
+    ).reset_index()
+    family = sm.families.Binomial(sm.families.links.CLogLog())
+    glm = sm.formula.glm("stops ~ C(period) + temp + contact", periods, family=family)
+    expected = glm.fit(method="newton", disp=False)
+    table = clm(FORMULA, WINE, link="cloglog").tidy(exponentiate=True).iloc[4:]
+    assert_allclose(table["estimate"], np.exp(expected.params[table.index]), 1e-5)
+    assert_allclose(table[["lower", "upper"]], np.exp(expected.conf_int().loc[table.index]), 1e-4)

@@ -182,6 +182,7 @@ class Ratio(NamedTuple):
     kind: str
     event: str
     sign: int
+    qualifier: str
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Ratio":
@@ -198,11 +199,13 @@ class Ratio(NamedTuple):
                 "exponentials are not odds or hazard ratios. Use exponentiate=False, or the plain "
                 "logit, cloglog or loglog link."
             )
+        qualifier = "subject-specific " * bool(analysis.fit.model.blocks)
         if isinstance(family.link, Logit):
-            return cls("odds", f"a {response.later} rating", 1)
+            return cls("odds", f"a {response.later} rating", 1, qualifier)
         forward = isinstance(family.link, CLogLog)
         start = response.labels[0 if forward else -1]
-        return cls("hazard", f"stopping at a level, starting from {start}", -1 if forward else 1)
+        event = f"stopping at a level, starting from {start}"
+        return cls("hazard", event, -1 if forward else 1, qualifier)
 
     @property
     def unusual_event(self) -> str:

@@ -13,6 +13,7 @@ from clmpy.design.source import positions
 from clmpy.effects.grid import FEW_VALUES, column_names, input_columns
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats, Indices
+from clmpy.pooling.results import PooledResult
 from clmpy.report.drawing import MOST_LEVELS
 from clmpy.results.results import Result
 
@@ -27,6 +28,11 @@ def analysis_of(fit: Result) -> Analysis:
     """Return a fit's design and estimates."""
     require_fit(fit)
     return fit._analysis
+
+
+def analyses_of(fit: Result | PooledResult) -> list[Analysis]:
+    """Return those of each imputation, or of a single fit."""
+    return list(fit._imputations.analyses) if isinstance(fit, PooledResult) else [analysis_of(fit)]
 
 
 def is_continuous(column: Column) -> bool:

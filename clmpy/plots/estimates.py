@@ -9,7 +9,8 @@ import pandas as pd
 from clmpy.errors import ClmError, check_choice
 from clmpy.inference.estimates import Ratio
 from clmpy.numerics.normal import critical_value
-from clmpy.plots.columns import analysis_of, require_fit
+from clmpy.plots.columns import analyses_of, analysis_of, require_fit
+from clmpy.pooling.results import PooledResult
 from clmpy.report import drawing
 from clmpy.report.drawing import DISTINCT, INK, MUTED, short, text
 from clmpy.results.labels import labelled, printed_names
@@ -21,7 +22,7 @@ _ROLES = {"location": "o", "nominal": "s", "scale": "D"}
 
 
 def coefficients(
-    fit: Result,
+    fit: Result | PooledResult,
     params: str | Sequence[str] | None = None,
     *,
     exponentiate: bool = False,
@@ -35,7 +36,7 @@ def coefficients(
 
     Parameters
     ----------
-    fit : CLMResult or CLMMResult
+    fit : CLMResult, CLMMResult or PooledResult
     params : str or list of str, optional
         The effects to draw, in this order. By default, all.
     exponentiate, labels, alpha
@@ -46,7 +47,7 @@ def coefficients(
     -------
     Axes
     """
-    analysis = analysis_of(fit)
+    analysis = analyses_of(fit)[0]
     printed = pd.Series(printed_names(analysis, labels), analysis.parameters.names)
     table = fit.tidy(exponentiate, alpha).assign(name=printed)
     table = table[table["role"].isin(_ROLES)]
@@ -79,7 +80,7 @@ def coefficients(
     if exponentiate:
         _ratio_axis(axis)
         ratio = Ratio.of(analysis)
-        what = f"{'subject-specific ' * isinstance(fit, CLMMResult)}{ratio.kind} ratio".capitalize()
+        what = f"{ratio.qualifier}{ratio.kind} ratio".capitalize()
         what += ratio.unusual_event
         what += ", or ratio of sds" if "scale" in artists else ""
     axis.set_xlabel(drawing.wrapped(f"{what} ({100 * (1 - alpha):g}% interval)", 28))

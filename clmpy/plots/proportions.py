@@ -14,6 +14,7 @@ from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.threads import even_slices
 from clmpy.plots.columns import (
+    analyses_of,
     analysis_of,
     is_continuous,
     level_ranges,
@@ -75,7 +76,7 @@ def stacked(
     -------
     Axes
     """
-    analyses = fit._imputations.analyses if isinstance(fit, PooledResult) else [analysis_of(fit)]
+    analyses = analyses_of(fit)
     first, ends = analyses[0], _level_ends(analyses[0])
     parts = [_shares(analysis, by, ends, fitted=not observed) for analysis in analyses]
     columns, groups, _, levels, _ = parts[0]

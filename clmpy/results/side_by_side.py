@@ -111,7 +111,7 @@ class FitColumn:
         """Return the rows below the coefficients: the fit's facts, and its variance components."""
         facts, found, roles = dict(self.content.facts), {}, self._columns["role"]
         if ratio := self._ratio:
-            found["Effects"] = ratio.name() + ratio.unusual_event
+            found["Effects"] = ratio.qualifier + ratio.name() + ratio.unusual_event
             if turned := [r for r, sign in ratio.signs().items() if sign < 0 and r in roles]:
                 found["Sign reversed"] = f"{turned[0]} effects"
         found |= {name: facts[name] for name in _FACTS if name in facts}

@@ -144,9 +144,8 @@ def sign_note(analysis: Analysis) -> str:
 
 def ratio_note(analysis: Analysis, ratio: Ratio) -> str:
     """State what the exponentiated effects are ratios of."""
-    kind = "subject-specific " * bool(analysis.fit.model.blocks) + ratio.name()
     unit = ", where the scale is 1" * bool(analysis.formulas.scale)
-    note = f"Effects are {kind} of {ratio.event}{unit}."
+    note = f"Effects are {ratio.qualifier}{ratio.name()} of {ratio.event}{unit}."
     if analysis.formulas.nominal and not analysis.fit.model.thresholds.flexible:
         note += " Nominal ratios are per parameter of the thresholds."
     return f"{note} A ratio's standard error is by the delta method; its test is of the log ratio."
