@@ -44,6 +44,10 @@ def test_hazard_ratios_are_ratios_of_the_predicted_cumulative_hazards(link):
     fit = clm(FORMULA, WINE, link=link)
     row = fit.tidy(exponentiate=True).loc["temp[T.warm]"]
     assert_allclose(ratios(fit), row["estimate"])
+    contrast = fit.marginal_means("temp").contrasts(reverse=True, exponentiate=True)
+    figures = ["estimate", "std_error", "statistic", "lower", "upper"]
+    assert_allclose(contrast[figures].iloc[0], row[figures].tolist())
+    assert str(contrast).startswith("Hazard ratios") and contrast["contrast"][0] == "warm / cold"
     assert row["lower"] < row["estimate"] < row["upper"]
     assert np.sign(row["statistic"]) == np.sign(np.log(row["estimate"]))
     assert row["note"] == ("sign reversed" if link == "cloglog" else "")

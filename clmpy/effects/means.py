@@ -28,6 +28,7 @@ from clmpy.effects.grid import (
     reference_grid,
 )
 from clmpy.errors import ClmError, check_choice, quote
+from clmpy.inference.estimates import Ratio
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
@@ -201,7 +202,7 @@ class MarginalMeans:
         reverse : bool
             Turn each pair round: the later cell minus the earlier, or the control minus each cell.
         exponentiate : bool
-            Return odds ratios of a later level, for the latent scale of a logit model. In a
+            Return odds or hazard ratios from the latent scale, as the fit's `tidy` does. In a
             mixed fit they are subject-specific, so ``random="marginal"`` is refused.
 
         Returns
@@ -214,13 +215,12 @@ class MarginalMeans:
         ratios = exponentiate or comparison != "difference"
         sign = "/" if ratios else "-"
         names, matrix = contrast_matrix(self._compared, method, control, sign, reverse)
-        if exponentiate:
-            self._require_log_odds()
+        ratio = self._ratio() if exponentiate else None
         if ratios and (np.abs(matrix.sum(axis=1)) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
             raise ClmError("A ratio needs a contrast whose coefficients sum to zero.")
         if adjust == "tukey" and not (isinstance(method, str) and method == "pairwise"):
             adjust = "sidak"
-        figures = self._test(matrix, adjust, comparison)
+        figures = self._test(ratio.sign * matrix if ratio else matrix, adjust, comparison)
         figures = exponentiated(figures) if ratios else figures
         keys = self._cells.iloc[:: len(self._compared)][self.by]
         keys = keys.iloc[np.arange(len(keys)).repeat(len(names))].reset_index(drop=True)
@@ -229,9 +229,8 @@ class MarginalMeans:
         note = f"Adjustment for each family of {len(names)} contrasts: {ADJUSTMENTS[adjust]}."
         notes = [note] if len(names) > 1 else []
         title = f"{_COMPARED[comparison]} on {self._scale}"
-        if exponentiate:
-            kind = "Subject-specific odds" if self._analysis.fit.model.blocks else "Odds"
-            title = f"{kind} ratios of a {self._response.later} rating"
+        if ratio:
+            title = f"{(ratio.qualifier + ratio.name()).capitalize()} of {ratio.event}"
         return self._tabulate(keys, figures, title, notes)
 
     def letters(self, adjust: str = "tukey") -> pd.DataFrame:
@@ -378,16 +377,18 @@ class MarginalMeans:
         notes = [*self._notes, f"Intervals are {100 * (1 - self._alpha):g}%.", *notes]
         return Table.of(pd.concat([keys, table], axis=1), title, [" ".join(notes)])
 
-    def _require_log_odds(self) -> None:
-        plain = self._analysis.fit.model.family.log_odds
-        if self.which != "latent" or not plain or self._analysis.formulas.scale:
+    def _ratio(self) -> Ratio:
+        """Return the ratio that a latent contrast stands for, or refuse."""
+        if self.which != "latent" or self._analysis.formulas.scale:
             raise ClmError(
-                "Odds ratios need which='latent' and the logit link, without scale terms or "
-                "guessing. Otherwise compare probabilities, with which='cumprob'."
+                "exponentiate=True needs which='latent' and the logit, cloglog or loglog link, "
+                "without scale terms. Otherwise compare probabilities, with which='cumprob'."
             )
+        ratio = Ratio.of(self._analysis)
         if self._random == "marginal" and self._analysis.fit.model.blocks:
             raise ClmError(
-                "The population odds ratio is nearer to 1 than the subject-specific one, and "
-                "differs between cut-points. For it, use which='cumprob' with "
-                "comparison='odds_ratio'; for the subject-specific odds ratio, random='zero'."
+                f"The population {ratio.kind} ratio is nearer to 1 than the subject-specific one, "
+                "and differs between cut-points. For the population, use which='cumprob' with "
+                "comparison='odds_ratio'; for the subject-specific ratio, random='zero'."
             )
+        return ratio

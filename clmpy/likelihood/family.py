@@ -8,7 +8,6 @@ import numpy as np
 from clmpy.likelihood.row_kernel import CROSS, FIRST, LOG_P, SECOND, row_terms
 from clmpy.links.base import Link
 from clmpy.links.shaped import ShapedLink
-from clmpy.links.standard import Logit
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 
@@ -60,11 +59,6 @@ class Family:
     def unimodal(self) -> bool:
         """Whether it is log-concave and has no parameter, so that it adds no local maxima."""
         return self.log_concave and not self.n_free
-
-    @property
-    def log_odds(self) -> bool:
-        """Whether effects are log odds ratios."""
-        return isinstance(self.link, Logit) and self.guessing == 0
 
     def link_at(self, free: Floats) -> Link:
         """Return the link with its shape filled in."""
