@@ -293,7 +293,7 @@ class MarginalMeans:
         if letters:
             table = self.letters() if letters is True else self.letters(letters)
             notes, by = [*self._notes, table.attrs["notes"][-1]], self._cells[self.by]
-            return draw_letters(table, self._labels, by, self.which, response.name, notes, ax)
+            return draw_letters(table, self._compared, by, self.which, response.name, notes, ax)
         crowded = self.which == "prob" and len(response.levels) > MOST_LEVELS
         means = replace(self, which="cumprob") if crowded else self
         labels = response.name, response.up_to

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clmpy.design.columns import label
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
 from clmpy.report import drawing
@@ -96,14 +97,15 @@ def draw_means(
 
 def draw_letters(
     table: pd.DataFrame,
-    names: list[str],
+    cells: pd.DataFrame,
     by: pd.DataFrame,
     which: str,
     response: str,
     notes: list[str],
     ax: Any,
 ) -> Any:
-    """Draw the named cells from the highest down, with their letters; a panel for each of `by`."""
+    """Draw the cells from the highest down, with their letters; a panel for each of `by`."""
+    names = [", ".join(map(label, cell)) for cell in cells.itertuples(index=False)]
     if len(table) != len(by):
         raise ClmError("Letters need one mean for each cell. Use which='latent' or 'mean'.")
     if len(names) > _MAX_NAMED:
