@@ -173,7 +173,7 @@ def test_many_levels_take_no_memory_for_each_row():
 def test_interpolated_effects_equal_the_exact_ones(link, monkeypatch):
     fit = continuous_fit(4000, link=link)
     interpolated = fit.marginal_effects()
-    monkeypatch.setattr("clmpy.effects.marginal.spline_levels", lambda at: None)
+    monkeypatch.setattr("clmpy.effects.population.spline_levels", lambda at: None)
     exact = fit.marginal_effects()
     assert not interpolated["estimate"].equals(exact["estimate"])
     assert_allclose(interpolated["estimate"], exact["estimate"], rtol=1e-6, atol=1e-8)

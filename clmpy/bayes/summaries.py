@@ -14,6 +14,7 @@ from clmpy.inference.anchoring import Anchoring
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Mask
 from clmpy.numerics.normal import critical_value
+from clmpy.prediction.outcomes import Outcomes
 from clmpy.prediction.predict import BATCH_CELLS, by_row, long_table, rows_to_predict
 from clmpy.prediction.predictor import Linearised, LinearPredictor, RandomMode
 from clmpy.prediction.probabilities import Distribution
@@ -73,7 +74,9 @@ def predict_hdi(
     check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
     analysis = anchoring.analysis
     levels = analysis.design.observations.response.levels
-    encoded = rows_to_predict(analysis, data, mode, which)
+    encoded = rows_to_predict(
+        analysis, data, mode, Outcomes.of(analysis.design.observations.response, which).codes.size
+    )
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)

@@ -66,6 +66,11 @@ class Response:
         """The relation in a cumulative probability, P(Y ≤ level), as it is true of the numbers."""
         return {"higher": "≤", "lower": "≥", "later": "at or before"}[self.later]
 
+    @property
+    def from_on(self) -> str:
+        """As `up_to`, for the probability of exceedance, P(Y ≥ level)."""
+        return {"higher": "≥", "lower": "≤", "later": "at or after"}[self.later]
+
     def require_places(self, purpose: str) -> None:
         """Refuse uneven numbers, where a gap may hide a level that nobody used."""
         gaps = np.diff(self.scores)

@@ -1,12 +1,12 @@
 """Weighted averages of predictions, and comparisons of them, by the delta method.
 
-`average` takes rows and weights, and returns one cell of `Averages`. Everything else is a step
+`average_for` takes rows and weights, and returns one cell of `Averages`. All else is a step
 on those: `to` chooses the quantity, `compare` or `superiority` the comparison, and `limits` or
 `wald_test` the inference. Marginal means and marginal effects differ only in their rows.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -27,7 +27,7 @@ COMPARISONS = ("difference", "ratio", "odds_ratio")
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
 _KNOT_SPACING = 0.005  # of the link's interquartile range
-_ARRAYS = ("value", "tangents", "by_cut", "design", "invalid")
+_ARRAYS = ("value", "tangents", "by_cut", "design", "invalid", "ends")
 
 Figures = dict[str, Floats]  # (cells, outcomes) arrays, by column of a table
 
@@ -47,6 +47,9 @@ class Averages:
     scores: Any = None  # after `to`: those of the response
     cut_index: Any = None  # after `to`: the cut-points of `by_cut`
     undetermined: Mask | bool = False  # (cells, outcomes) of a comparison
+    ends: Floats = field(
+        default_factory=lambda: np.empty((1, 0))
+    )  # (cells, outcomes, 2): quantiles' limits
 
     @staticmethod
     def stack(parts: Iterable["Averages"]) -> "Averages":
@@ -72,8 +75,14 @@ class Averages:
         if which == "mean":
             value += self.value[:, -1:] * scores[-1]
         by_cut, index = cut_slopes(self.at, outcomes, self.by_cut)
-        return Averages(
-            self.at, which, value, tangents, by_cut, self.design, self.invalid, None, scores, index
+        return replace(
+            self,
+            which=which,
+            value=value,
+            tangents=tangents,
+            by_cut=by_cut,
+            scores=scores,
+            cut_index=index,
         )
 
     def interpolate(self) -> "Averages":
@@ -122,6 +131,9 @@ class Averages:
         if at_end is not None:
             unknown |= _blockwise(matrix, at_end)
             contrasts.value[unknown] = np.nan
+        if self.which == "quantile":  # with fewer levels in its interval, it is far from normal
+            places = np.sort(self.scores).searchsorted(self.ends)
+            unknown |= _blockwise(matrix, np.ptp(places, axis=-1) < 2)
         if at.n_flat:  # A probability at 0 or 1 has no tangents, yet is not known for certain.
             unknown |= _blockwise(matrix, np.isnan(self._limits(1.0)[0]))
             unknown |= contrasts._on_flat_direction()
@@ -172,6 +184,10 @@ class Averages:
         return figures | {"lower": lower, "upper": upper}
 
     def _limits(self, z: Floats | float) -> Floats:
+        if self.which == "quantile":
+            error = np.sqrt(self.at.variance(self.tangents) + self._band())
+            lower, upper = np.where(np.isnan(z), np.nan, self.ends.transpose(2, 0, 1))
+            return np.array([np.where((error == 0) & (lower < upper), np.nan, error), lower, upper])
         found = limits(self.at, self.which, self.scores, self.value, self.tangents, self._band(), z)
         return np.where(self.undetermined, np.nan, found)
 
@@ -187,10 +203,11 @@ class Averages:
 
     def annotate(self, figures: Mapping[str, Floats]) -> Figures:
         """Blank the figures of invalid cells, and add a `note` that explains each missing one."""
+        coarse = self.which == "quantile" and not self.at.n_flat
         reasons = {
             "not estimable": self.invalid[:, :1],
             "thresholds cross": self.invalid[:, 1:],
-            "undetermined": np.isnan(figures["std_error"]),
+            "too few distinct values" if coarse else "undetermined": np.isnan(figures["std_error"]),
             "fixed by the model": np.isnan(figures.get("statistic", 0.0)),
         }
         invalid = self.invalid.any(axis=1, keepdims=True)
@@ -217,7 +234,7 @@ class Averages:
         at, (nominal, location, scale) = self.at, self._design_parts()
         shift = np.tensordot(nominal, at.cuts.tangents[..., -at.n_flat :], 1)
         shift -= (location @ at.location.tangents[:, -at.n_flat :])[:, None]
-        cuts = np.pad(at.undetermined(shift, at.unit), [(0, 0), (1, 1)])[:, self.cut_index]
+        cuts = np.pad(at.undetermined(shift, at.unit), [(0, 0), (1, 1)])[:, self.cut_index[0]]
         return cuts.any(axis=-1) | at.undetermined(scale @ at.scale.tangents, 1.0)[:, None]
 
 
@@ -247,6 +264,50 @@ def exponentiated(figures: Figures) -> Figures:
     with np.errstate(over="ignore"):
         ratios = {name: np.exp(figures[name]) for name in ("estimate", "lower", "upper")}
     return figures | ratios | {"std_error": figures["std_error"] * ratios["estimate"]}
+
+
+def average_for(
+    predictor: LinearPredictor,
+    rows_in: Callable[[slice], Rows],
+    weights: Floats,
+    outcomes: Outcomes,
+    alpha: float,
+) -> Averages:
+    """Return the quantiles of the rows' average distribution, or else what `to` needs."""
+    if outcomes.which != "quantile":
+        return average(predictor, rows_in, weights, outcomes.which == "latent", outcomes.levels)
+    at, scores = predictor.at, outcomes.scores
+
+    def cumulative(levels: Indices) -> Averages:
+        needed, columns = np.unique(levels.ravel(), return_inverse=True)
+        own = Outcomes("cumprob", scores, [], np.append(needed, scores.size - 1), columns)
+        return average(predictor, rows_in, weights, levels=own.levels).to(own)
+
+    def figures(levels: Indices) -> Floats:
+        found = cumulative(levels).limits(alpha)
+        columns = np.stack([found[name] for name in ("estimate", "lower", "upper")], axis=-1)
+        return columns.reshape(*levels.shape, 3)
+
+    levels = outcomes.quantile_limits(figures, 1)
+    values, cuts = scores[levels], outcomes.cut_above(levels[..., :1], at.fit.placed_levels)
+    there = cumulative(cuts)
+    # Woodruff (1952): the two intervals' widths give the quantile's slope in the probability.
+    width = 2 * there.null.critical(alpha) * there.limits(alpha)["std_error"]
+    slope = np.divide(
+        values[..., 1] - values[..., 2], width, out=0 * values[..., 0], where=width > 0
+    )
+    slope *= -1 if outcomes.falling else 1
+    by_cut = np.zeros((*slope.shape, scores.size))
+    np.put_along_axis(by_cut, cuts, there.by_cut[..., :1], axis=-1)
+    return replace(
+        there,
+        which="quantile",
+        value=values[..., 0],
+        tangents=there.tangents * slope[..., None],
+        by_cut=by_cut * slope[..., None],
+        cut_index=at.cut_index[None, None],
+        ends=values[..., 1:],
+    )
 
 
 def average(

@@ -248,6 +248,17 @@ class Grid:
             np.divide(own, total, out=weights, where=total > 0)
         return weights
 
+    def cell_values(self, cell: int) -> dict[str, Column]:
+        """Return one cell's columns, with a row for each combination of the others."""
+        rows = cell * self.weights.size + np.arange(self.weights.size)
+        return self._combinations([*self.others, *self.shown], rows)
+
+    def members(self, columns: dict[str, Column], weights: Floats) -> dict[int, Indices]:
+        """Return the rows of the data that are in each cell, if they have any weight."""
+        cell = _cells({name: self.values[name] for name in self.shown}, columns, weights.size)
+        found: Any = pd.Series(cell).groupby(cell).indices
+        return {k: rows for k, rows in sorted(found.items()) if k >= 0 and weights[rows].any()}
+
     def mean_rows(self) -> Rows:
         """Return each cell's average design row."""
         rows, weights = self.rows(0, self.n_cells), self.cell_weights(0, self.n_cells)
@@ -405,6 +416,29 @@ def _cells(values: dict[str, Column], columns: dict[str, Column], n: int) -> Ind
 def _count_cells(values: dict[str, Column], columns: dict[str, Column], weights: Floats) -> Floats:
     size = math.prod(map(len, values.values()))
     return np.bincount(_cells(values, columns, weights.size) + 1, weights, size + 1)[1:]
+
+
+def named_grid(
+    design: Design,
+    slopes: bool,
+    columns: dict[str, Column],
+    weights: Floats,
+    shown: list[str],
+    at: Mapping[str, Any],
+) -> Grid:
+    """Return a grid of only the named columns, for averages that take the rest from the data."""
+    values = {name: _given(name, columns[name], given) for name, given in at.items()}
+    for name in shown:
+        if name not in at:
+            values[name] = _default(name, _margin(columns[name], weights), shown=True)
+    if (size := math.prod(map(len, values.values()))) > MAX_GRID:
+        raise ClmError(
+            f"{quote(values)} have {size:,} combinations of values; the limit is {MAX_GRID:,}. "
+            "Name fewer columns or values."
+        )
+    others = [name for name in values if name not in shown]
+    count = math.prod(len(values[name]) for name in others)
+    return Grid(design, slopes, values, shown, others, np.full(count, 1 / count))
 
 
 def anchored_groups(anchoring: Anchoring, by: Any, versus: Any) -> Groups:

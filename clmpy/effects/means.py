@@ -12,7 +12,7 @@ import pandas as pd
 from clmpy.analysis import Analysis
 from clmpy.design.reading import source_columns
 from clmpy.design.response import Response
-from clmpy.effects.averages import Averages, Figures, average, convergence_notes, exponentiated
+from clmpy.effects.averages import Averages, Figures, average_for, convergence_notes, exponentiated
 from clmpy.effects.contrasts import (
     ADJUSTMENTS,
     adjusted,
@@ -27,9 +27,10 @@ from clmpy.effects.grid import (
     grid_columns,
     reference_grid,
 )
+from clmpy.effects.population import Population, population_note
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference.estimates import Ratio
-from clmpy.numerics.arrays import Floats, Indices
+from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.outcomes import Outcomes
@@ -43,8 +44,10 @@ _COMPARED = {"difference": "Contrasts", "ratio": "Ratios", "odds_ratio": "Odds r
 _SCALES = {
     "latent": "the latent scale",
     "prob": "the probability scale",
-    "cumprob": "the scale of P(Y {} level)",
+    "cumprob": "the scale of P(Y {0} level)",
+    "exceedance": "the scale of P(Y {1} level)",
     "mean": "the mean-score scale",
+    "quantile": "the scale of the response's quantiles",
 }
 
 
@@ -57,14 +60,12 @@ def marginal_means(
     weights: str = "equal",
     random: str = "zero",
     alpha: float = 0.05,
-    levels: Indices | None = None,
+    level: Any = None,
+    q: Any = None,
 ) -> "MarginalMeans":
-    """Average the predictions over a reference grid.
-
-    `levels` selects some cumulative probabilities, and ends with the last level.
-    """
+    """Average the predictions over a reference grid, or over the observed rows."""
     check_choice("which", which, _SCALES)
-    check_choice("weights", weights, ["equal", "proportional"])
+    check_choice("weights", weights, ["equal", "proportional", "observed"])
     check_choice("random", random, ["zero", "marginal"])
     critical_value(alpha)
     design, mode = analysis.design, RandomMode(random)
@@ -73,32 +74,43 @@ def marginal_means(
     factors = [name for name in column_names(design, factors, known) if name not in by]
     values = chosen_values(design, at, known)
     if which == "latent":
-        _require_location(analysis, factors)
-    proportional = weights == "proportional"
-    grid = reference_grid(analysis, factors + by, values, proportional, mode.needs_slopes)
+        require_location(analysis, factors)
+    outcomes = Outcomes.of(design.observations.response, which, level, q, constant=False)
+    predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
+    if weights == "observed":
+        rows = Population.of(design, predictor, mode.needs_slopes)
+        grid = rows.grid(factors + by, values)
+        rows.check_cost(outcomes, 2 * grid.n_cells * grid.weights.size)
+        cells: Iterator[Averages] = (
+            rows.in_cell(grid, k).average(outcomes, alpha) for k in range(grid.n_cells)
+        )
+        notes = [population_note(analysis), *grid.describe()]
+    else:
+        proportional = weights == "proportional"
+        grid = reference_grid(analysis, factors + by, values, proportional, mode.needs_slopes)
+        cost = 2 * outcomes.width / outcomes.scores.size
+        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=", cost)
+        cells, notes = _cell_averages(predictor, grid, outcomes, alpha), grid.describe(weights)
     if grid.n_cells > MAX_CELLS:
         raise ClmError(
             f"That is {grid.n_cells:,} cells; the limit is {MAX_CELLS:,}. Ask for fewer."
         )
-    predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
-    if which != "latent" and levels is None:
-        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=", 2)
-        _check_size(predictor.at, grid.n_cells, which)
-    cells = _cell_averages(predictor, grid, which == "latent", levels)
+    _check_size(predictor.at, grid.n_cells, outcomes)
     if which == "mean":  # cell by cell, so that the levels' tangents are never all held
-        cells = (cell.to(Outcomes.of(design.observations.response, which)) for cell in cells)
-    notes = grid.describe(weights)
+        cells = (cell.to(outcomes) for cell in cells)
     if analysis.fit.model.blocks and which == "latent":
         notes.append("Differences are conditional on the random effects (subject-specific).")
     elif analysis.fit.model.blocks:
         notes.append(mode.note)
     notes += convergence_notes(analysis.fit)
     averages = Averages.stack(cells)
-    return MarginalMeans(factors, by, which, analysis, grid.cells(), averages, random, alpha, notes)
+    return MarginalMeans(
+        factors, by, which, analysis, grid.cells(), averages, outcomes, random, alpha, notes
+    )
 
 
 def _cell_averages(
-    predictor: LinearPredictor, grid: Grid, latent: bool, levels: Indices | None
+    predictor: LinearPredictor, grid: Grid, outcomes: Outcomes, alpha: float
 ) -> Iterator[Averages]:
     size = grid.weights.size
     step = max(1, 10_000 // size)  # small cells are encoded many at a time
@@ -107,23 +119,25 @@ def _cell_averages(
         rows = grid.rows(first, stop)
         for k, weights in enumerate(grid.cell_weights(first, stop)):
             own = rows.take(slice(k * size, (k + 1) * size))
-            yield average(predictor, own.take, weights, latent, levels)
+            yield average_for(predictor, own.take, weights, outcomes, alpha)
 
 
-def _check_size(at: Linearised, count: int, which: str) -> None:
+def _check_size(at: Linearised, count: int, outcomes: Outcomes) -> None:
     """Refuse means or contrasts whose table or derivatives would be too large."""
     n_levels = at.cut_index.size
-    rows = count * n_levels if which in ("prob", "cumprob") else count
-    derivatives = rows * at.n_directions + count * n_levels * (which != "latent")
+    rows = count * outcomes.codes.size
+    by_cut = rows * n_levels if outcomes.which == "quantile" else count * outcomes.width
+    derivatives = rows * at.n_directions + by_cut
     if rows > MAX_TABLE or derivatives > MAX_DERIVATIVES:
         raise ClmError(
             f"With {n_levels:,} response levels, that table has {rows:,} rows and needs "
             f"{derivatives:,} derivatives; the limits are {MAX_TABLE:,} and {MAX_DERIVATIVES:,}. "
-            "Ask for fewer cells, use which='latent' or 'mean', or round the response."
+            "Ask for fewer cells, use level=, which='latent' or 'mean', or round the response."
         )
 
 
-def _require_location(analysis: Analysis, factors: Sequence[str]) -> None:
+def require_location(analysis: Analysis, factors: Sequence[str]) -> None:
+    """Refuse the latent scale for factors whose effect it does not show."""
     formulas, expressions = analysis.formulas, analysis.design.observations.expressions
     location, nominal = (
         {*source_columns(own, expressions), *(v.name for v in expressions if v in own)}
@@ -154,7 +168,8 @@ class MarginalMeans:
     which: str
     _analysis: Analysis
     _cells: pd.DataFrame
-    _averages: Averages  # cumulative, for either kind of probability
+    _averages: Averages  # cumulative, for any kind of probability
+    _outcomes: Outcomes
     _random: str
     _alpha: float
     _notes: list[str]
@@ -294,9 +309,11 @@ class MarginalMeans:
             table = self.letters() if letters is True else self.letters(letters)
             notes, by = [*self._notes, table.attrs["notes"][-1]], self._cells[self.by]
             return draw_letters(table, self._compared, by, self.which, response.name, notes, ax)
-        crowded = self.which == "prob" and len(response.levels) > MOST_LEVELS
-        means = replace(self, which="cumprob") if crowded else self
-        labels = response.name, response.up_to
+        means, relation = self, response.from_on if self.which == "exceedance" else response.up_to
+        if self.which == "prob" and self._outcomes.needs_all and len(response.levels) > MOST_LEVELS:
+            cumulative = Outcomes.of(response, "cumprob", constant=False)
+            means = replace(self, which="cumprob", _outcomes=cumulative)
+        labels = response.name, relation
         return draw_means(means.table, self._cells, means.which, *labels, self._notes, ax)
 
     def __repr__(self) -> str:
@@ -311,13 +328,11 @@ class MarginalMeans:
 
     @property
     def _scale(self) -> str:
-        return _SCALES[self.which].format(self._response.up_to)
+        return _SCALES[self.which].format(self._response.up_to, self._response.from_on)
 
     @property
     def _quantity(self) -> Averages:
-        return self._averages.to(
-            Outcomes(self.which, self._response.scores, levels=self._averages.levels)
-        )
+        return self._averages.to(self._outcomes)
 
     @cached_property
     def _compared(self) -> pd.DataFrame:
@@ -327,7 +342,7 @@ class MarginalMeans:
     def _test(self, matrix: Floats, adjust: str, comparison: str = "difference") -> Figures:
         """Test the contrasts. A family is those at one level of `by` and of the response."""
         count = len(self._cells) // matrix.shape[1]
-        _check_size(self._averages.at, count * len(matrix), self.which)
+        _check_size(self._averages.at, count * len(matrix), self._outcomes)
         contrasts = self._quantity.compare(matrix, comparison)
         figures = contrasts.wald_test()
         value, error = figures["estimate"], figures["std_error"]
@@ -353,7 +368,7 @@ class MarginalMeans:
         That needs only standard errors, and so serves pooled fits and banded covariances too.
         """
         a, b = np.triu_indices(len(matrix))
-        _check_size(self._averages.at, len(variances) * a.size, self.which)
+        _check_size(self._averages.at, len(variances) * a.size, self._outcomes)
         errors = self._quantity.compare(matrix[a] - matrix[b], comparison).wald_test()["std_error"]
         apart = errors.reshape(len(variances), a.size, -1).swapaxes(1, 2) ** 2
         result = np.empty((*variances.shape, len(matrix)))
@@ -364,14 +379,10 @@ class MarginalMeans:
         self, keys: pd.DataFrame, figures: Figures, title: str, notes: list[str]
     ) -> pd.DataFrame:
         """Lay (cells, outcomes) arrays out as rows, with the cells running fastest."""
-        levels = self._response.levels
-        if self._averages.levels is not None:
-            levels = [levels[k] for k in self._averages.levels]
-        shown = {"prob": len(levels), "cumprob": len(levels) - 1}.get(self.which, 1)
-        table = pd.DataFrame({name: array[:, :shown].T.ravel() for name, array in figures.items()})
-        if self.which in ("prob", "cumprob"):
-            codes = np.arange(shown).repeat(len(keys))
-            table.insert(0, "level", pd.Categorical.from_codes(codes, levels, ordered=True))
+        codes, shown = self._outcomes.codes, self._outcomes.codes.size
+        table = pd.DataFrame({name: array.T.ravel() for name, array in figures.items()})
+        if codes[0] >= 0:
+            table.insert(0, *self._outcomes.key_column(codes.repeat(len(keys))))
         keys = keys.iloc[np.tile(np.arange(len(keys)), shown)].reset_index(drop=True)
         keys.columns = [f"`{name}`" if name in table else name for name in keys.columns]
         notes = [*self._notes, f"Intervals are {100 * (1 - self._alpha):g}%.", *notes]

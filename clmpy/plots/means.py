@@ -14,6 +14,7 @@ from clmpy.effects.grid import (
     sample_weights,
 )
 from clmpy.plots.columns import analysis_of, is_continuous, quantile_levels, quartiles
+from clmpy.prediction.outcomes import PROBABILITIES
 from clmpy.report.drawing import MOST_LEVELS
 from clmpy.results.results import Result
 
@@ -103,7 +104,9 @@ def marginal_means(
             values[name] = np.linspace(used.min(), used.max(), _CURVE_POINTS)
         else:
             values[name] = quartiles(column, weights)
-    if which in ("prob", "cumprob") and len(design.observations.response.levels) > MOST_LEVELS:
-        which, options = "cumprob", options | {"levels": quantile_levels(design, 10)}
+    levels = design.observations.response.levels
+    if which in PROBABILITIES and len(levels) > MOST_LEVELS and options.get("level") is None:
+        options["level"] = [levels[k] for k in quantile_levels(design, 10)[:-1]]
+        which = "cumprob" if which == "prob" else which
     found = means.marginal_means(analysis, factors, by, values, which, **options)
     return found.plot(ax, letters=letters)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from clmpy.analysis import Analysis
 from clmpy.effects.averages import Averages, Figures
-from clmpy.effects.marginal import MarginalEffect, each_effect, effects_table
+from clmpy.effects.marginal import EffectOptions, MarginalEffect, each_effect, effects_table
 from clmpy.effects.means import MarginalMeans
 from clmpy.inference import estimates
 from clmpy.inference.indices import fit_indices
@@ -94,13 +95,22 @@ def _figures(estimate: Floats, error: Floats, null: NullDistribution) -> Figures
 
 
 def predictions(
-    imputations: Imputations, data: Any, which: str, alpha: float, mode: RandomMode
+    imputations: Imputations,
+    data: Any,
+    which: str,
+    alpha: float,
+    mode: RandomMode,
+    level: Any,
+    q: Any,
 ) -> pd.DataFrame:
     """Pool the tables of `predict_ci`."""
-    tables = [predict_ci(analysis, data, which, alpha, mode) for analysis in imputations.analyses]
+    tables = [
+        predict_ci(analysis, data, which, alpha, mode, level, q)
+        for analysis in imputations.analyses
+    ]
     ends = Range(*value_range(which, imputations.first.design.observations.response.scores))
     pooled = rubin(tables, imputations.residual_df, ends)
-    return tables[0][["row", "level"]].assign(**pooled.figures(), **pooled.limits(alpha))
+    return tables[0].iloc[:, :2].assign(**pooled.figures(), **pooled.limits(alpha))
 
 
 @dataclass(frozen=True)
@@ -175,18 +185,21 @@ def means(imputations: Imputations, parts: Sequence[MarginalMeans]) -> MarginalM
     return replace(parts[0], _averages=averages, _notes=[*notes, imputations.note])
 
 
-def effects(imputations: Imputations, variables: Any, random: str, alpha: float) -> pd.DataFrame:
+def effects(imputations: Imputations, options: EffectOptions) -> pd.DataFrame:
     """Pool each imputation's average marginal effects."""
 
     def pooled() -> Iterator[MarginalEffect]:
-        each = (each_effect(analysis, variables, random) for analysis in imputations.analyses)
-        for parts in zip(*each, strict=True):
+        each = (each_effect(analysis, options) for analysis in imputations.analyses)
+        for parts in zip_longest(*each):
             advice = "Make it a factor, or impute only values that it can take."
-            require_same(f"the effects of {parts[0].term!r}", (p.contrast for p in parts), advice)
+            keys = (
+                " ".join(map(str, [p.contrast, *p.group.values()])) if p else "none" for p in parts
+            )
+            require_same(f"the effects of {next(filter(None, parts)).term!r}", keys, advice)
             quantity: Any = PooledAverages([p.quantity for p in parts], imputations.residual_df)
             yield parts[0]._replace(quantity=quantity)
 
-    table = effects_table(imputations.first, pooled(), random, alpha)
+    table = effects_table(imputations.first, pooled(), options)
     table.attrs["notes"].append(imputations.note)
     return table
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from clmpy.effects.marginal import EffectOptions
 from clmpy.effects.means import MarginalMeans, marginal_means
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference import selection
@@ -18,6 +19,8 @@ from clmpy.inference.variances import variance_table
 from clmpy.numerics.arrays import Floats
 from clmpy.pooling import estimates, tests
 from clmpy.pooling.imputations import Imputations
+from clmpy.prediction.outcomes import Outcomes
+from clmpy.prediction.predict import QUANTITIES, wide_table
 from clmpy.prediction.predictor import RandomMode
 from clmpy.report.document import Document
 from clmpy.results.notes import notes_of, warnings_of
@@ -212,15 +215,22 @@ class PooledResult:
             return tests.function_test(self._imputations, hypothesis, alpha)
         return tests.wald_test(self._imputations, hypothesis)
 
-    def predict(self, newdata: Any = None, which: str = "prob", **options: Any) -> Any:
+    def predict(
+        self,
+        newdata: Any = None,
+        which: str = "prob",
+        *,
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
+        **options: Any,
+    ) -> Any:
         """Return the estimates of `predict_ci`, laid out as by `CLMResult.predict`."""
-        check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
-        table, wide = self.predict_ci(newdata, which, **options), which in ("prob", "cumprob")
-        values = table["estimate"].to_numpy().reshape(-1, len(self.levels) if wide else 1)
+        check_choice("which", which, QUANTITIES)
+        table = self.predict_ci(newdata, which, level=level, q=q, **options)
+        outcomes = Outcomes.of(self._first.design.observations.response, which, level, q)
+        values = table["estimate"].to_numpy().reshape(-1, outcomes.codes.size)
         index = pd.Index(table["row"].iloc[:: values.shape[1]].tolist())
-        if wide:
-            return pd.DataFrame(values, index, self.levels)
-        return pd.Series(values[:, 0], index, name=which)
+        return wide_table(index, outcomes, values, several=pd.api.types.is_list_like(q))
 
     def predict_ci(
         self,
@@ -228,6 +238,8 @@ class PooledResult:
         which: str = "prob",
         alpha: float = 0.05,
         *,
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         random: str = "conditional",
         unseen: str = "raise",
         percentile: float | None = None,
@@ -241,7 +253,7 @@ class PooledResult:
         if percentile is not None and not self._first.fit.model.blocks:
             raise ClmError("percentile= picks a group, and these fits have no random terms.")
         mode = RandomMode(random, unseen, percentile)
-        return estimates.predictions(self._imputations, newdata, which, alpha, mode)
+        return estimates.predictions(self._imputations, newdata, which, alpha, mode, level, q)
 
     def marginal_means(
         self,
@@ -260,11 +272,18 @@ class PooledResult:
         self,
         variables: str | Sequence[str] | None = None,
         *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        which: str | Sequence[str] | None = None,
+        comparison: str = "difference",
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         random: str = "marginal",
         alpha: float = 0.05,
     ) -> pd.DataFrame:
         """Pool the average marginal effects; see `CLMResult.marginal_effects`."""
-        return estimates.effects(self._imputations, variables, random, alpha)
+        options = EffectOptions(variables, by, at, which, comparison, level, q, random, alpha)
+        return estimates.effects(self._imputations, options)
 
     def goodness_of_fit(self) -> pd.DataFrame:
         """Pool the indices of fit that need no likelihood; those of mixed fits are plain means."""

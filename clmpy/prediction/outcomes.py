@@ -66,11 +66,29 @@ class Outcomes:
         places = np.arange(len(self.labels))
         return places[self.columns] if self.levels is None else places
 
-    def key_column(self, codes: Indices) -> dict[str, Any]:
-        """Return the column of a table that says which outcome each row is."""
+    @property
+    def falling(self) -> bool:
+        """Whether the levels run from high numbers to low ones."""
+        return self.scores[0] > self.scores[-1]
+
+    def cut_above(self, levels: Indices, placed: Indices) -> Indices:
+        """Return the levels whose cut-points lie just above these in value, or else the nearest."""
+        return (levels - self.falling).clip(placed[0], placed[-2])
+
+    def key_column(self, codes: Indices) -> tuple[str, Any]:
+        """Return the name and values of the column that says which outcome each row is."""
         if self.which == "quantile":
-            return {"q": np.array(self.labels)[codes]}
-        return {"level": pd.Categorical.from_codes(codes, self.labels, ordered=True)}
+            return "q", np.array(self.labels)[codes]
+        return "level", pd.Categorical.from_codes(codes, self.labels, ordered=True)
+
+    def quantile_limits(self, figures: Callable[[Indices], Floats], n: int) -> Indices:
+        """Return the (n, quantiles, 3) levels of each quantile and of its lower and upper limit.
+
+        `figures` gives the cumulative probability at each level, its lower and its upper limit, on
+        a last axis. The quantile's limits are where those reach q.
+        """
+        order = [0, 1, 2] if self.falling else [0, 2, 1]
+        return self.quantile_levels(lambda levels: figures(levels)[:, :, [0, 1, 2], order], n, 3)
 
     def quantile_levels(
         self, cumulative: Callable[[Indices], Floats], n: int, copies: int = 1
@@ -80,7 +98,7 @@ class Outcomes:
         Bisection needs only log₂ K evaluations, each at one level for each entry.
         """
         q = np.array(self.labels)[:, None]
-        target = q - _TIE if self.scores[0] < self.scores[-1] else 1 - q + _TIE
+        target = 1 - q + _TIE if self.falling else q - _TIE
         low = np.zeros((n, q.size, copies), dtype=np.intp)
         high = low + self.scores.size - 1
         while (low < high).any():

@@ -1,6 +1,7 @@
 """Predictions for the fit's own rows or for new ones."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from clmpy.design.new_rows import Encoded, new_rows, own_rows
 from clmpy.errors import ClmError, check_choice, quote, warn
 from clmpy.likelihood.row_kernel import LOG_P
 from clmpy.likelihood.rows import Rows
-from clmpy.numerics.arrays import Floats, Mask
+from clmpy.numerics.arrays import Floats, Indices, Mask
 from clmpy.numerics.normal import critical_value
 from clmpy.numerics.threads import even_slices, map_batches
-from clmpy.prediction.outcomes import Outcomes
+from clmpy.prediction.outcomes import PROBABILITIES, Outcomes
 from clmpy.prediction.predictor import Linearised, LinearPredictor, Location, RandomMode
 from clmpy.prediction.probabilities import (
     Distribution,
+    OwnLevel,
     band_variance,
     cut_slopes,
     inverse_scale,
@@ -29,110 +31,192 @@ from clmpy.prediction.probabilities import (
 BATCH_CELLS = 40_000  # rows × levels
 MAX_CELLS = 1e9  # numbers in a table
 MAX_PROBABILITIES, MANY_LEVELS = 1_000_000_000, 200
-_FEWER = "predict for fewer rows, or use which='latent'"
+QUANTITIES = (*PROBABILITIES, "mean", "quantile", "latent")
+_FEWER = "predict for fewer rows, or use level=, which='quantile' or 'latent'"
 _FRACTIONS = np.array([-1, -0.7, -0.35, 0.35, 0.7, 1])  # of the location's interval
 
 
-def predict(analysis: Analysis, data: Any, which: str, mode: RandomMode) -> Any:
-    """Return a table of probabilities, or a Series of classes, mean scores or latent values."""
-    check_choice("which", which, ["prob", "cumprob", "class", "mean", "latent"])
+def predict(
+    analysis: Analysis, data: Any, which: str, mode: RandomMode, level: Any = None, q: Any = None
+) -> Any:
+    """Return a table of probabilities or of several quantiles, or else a Series."""
+    check_choice("which", which, [*QUANTITIES, "class"])
     response = analysis.design.observations.response
-    encoded = rows_to_predict(analysis, data, mode, which)
+    outcomes = Outcomes.of(response, which, level, q)
+    encoded = rows_to_predict(analysis, data, mode, outcomes.codes.size)
     at = Linearised.of(analysis.fit, tangents=False)
-    predictor = LinearPredictor(at, mode)
-    if which != "latent":
-        check_cost(predictor, len(encoded.rows), _FEWER, 1 if which in ("mean", "class") else 4)
+    predictor, scores = LinearPredictor(at, mode), response.scores
+    cost = 4 if which in PROBABILITIES else 1
+    check_cost(predictor, len(encoded.rows), _FEWER, cost * outcomes.width / scores.size)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
         if which == "latent":
             return predictor(rows).mean[:, None], np.zeros(len(rows), dtype=bool)
-        distribution = Distribution(at, rows, predictor(rows))
+        if which == "quantile":
+            return _quantiles(predictor, rows, outcomes)
+        distribution = Distribution(at, rows, predictor(rows), outcomes.levels)
         if which == "class":  # a tie goes to the earlier level
             modal = distribution.probabilities().round(12).argmax(axis=1)
             return modal[:, None].astype(float), distribution.crossed
-        return distribution.quantity(which, response.scores), distribution.crossed
+        return distribution.quantity(which, scores)[:, outcomes.columns], distribution.crossed
 
-    values = by_row(analysis, encoded, compute, 1 if which == "latent" else len(response.levels))
-    if which in ("prob", "cumprob"):
-        return pd.DataFrame(values, encoded.index, response.levels, copy=False)
+    values = by_row(analysis, encoded, compute, outcomes.width)
     if which == "class":
         codes = np.nan_to_num(values[:, 0], nan=-1).astype(int)
         classes = pd.Categorical.from_codes(codes, response.levels, ordered=True)
         return pd.Series(classes, encoded.index, name=response.name)
-    return pd.Series(values[:, 0], encoded.index, name=which)
+    return wide_table(encoded.index, outcomes, values, several=pd.api.types.is_list_like(q))
+
+
+def wide_table(index: pd.Index, outcomes: Outcomes, values: Floats, several: bool) -> Any:
+    """Lay out (rows, outcomes) values: a frame for probabilities or `several`, else a Series."""
+    if several or outcomes.which in PROBABILITIES:
+        return pd.DataFrame(values, index, outcomes.labels, copy=False)
+    return pd.Series(values[:, 0], index, name=outcomes.which)
+
+
+def _quantiles(predictor: LinearPredictor, rows: Rows, outcomes: Outcomes) -> tuple[Floats, Mask]:
+    """Return each row's quantiles, and whether its cut-points cross."""
+    n, count = len(rows), len(outcomes.labels)
+    repeated = rows.take(np.arange(n).repeat(count))
+    location = predictor(repeated)
+
+    def at_levels(levels: Indices) -> OwnLevel:
+        return OwnLevel(predictor.at, repeated, location, levels.reshape(-1, 1))
+
+    found = outcomes.quantile_levels(lambda own: at_levels(own).below.reshape(own.shape), n)
+    return outcomes.scores[found[..., 0]], at_levels(found).crossed[::count]
 
 
 def predict_ci(
-    analysis: Analysis, data: Any, which: str, alpha: float, mode: RandomMode
+    analysis: Analysis,
+    data: Any,
+    which: str,
+    alpha: float,
+    mode: RandomMode,
+    level: Any = None,
+    q: Any = None,
 ) -> pd.DataFrame:
     """Return predictions with standard errors and limits, as a long table."""
     if which == "class":
         raise ClmError("A class has no interval. Use which='prob' for how sure each class is.")
-    check_choice("which", which, ["prob", "cumprob", "mean", "latent"])
-    response, z = analysis.design.observations.response, critical_value(alpha)
+    check_choice("which", which, QUANTITIES)
+    critical_value(alpha)  # for its check
+    outcomes = Outcomes.of(analysis.design.observations.response, which, level, q)
     reference = analysis.fit.reference
     adjustment = [] if reference is None else ["den_df", "inflation"]
     names = ["estimate", "std_error", *adjustment, "lower", "upper"]
-    encoded = rows_to_predict(analysis, data, mode, which, len(names))
-    at = Linearised.of(analysis.fit)
-    predictor, scores = LinearPredictor(at, mode), response.scores
+    encoded = rows_to_predict(analysis, data, mode, outcomes.codes.size * len(names))
+    predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
     # Each level's probability has its own tangents, and 16 of them cost as much as it does.
-    cost = max(1, at.n_directions // 16)
-    if which != "latent":
-        check_cost(predictor, len(encoded.rows), _FEWER, 5 if which == "mean" else 4 * (4 + cost))
+    cost = max(1, predictor.at.n_directions // 16)
+    share = outcomes.width / outcomes.scores.size
+    check_cost(
+        predictor, len(encoded.rows), _FEWER, share * (5 if which == "mean" else 16 + 4 * cost)
+    )
     conditional_variance = predictor.conditional_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
-        rows = encoded.rows.take(part)
-        location, own = predictor(rows), conditional_variance[part, None]
-        if which == "latent":
-            value, tangents = location.mean[:, None], location.tangents.by_row()[:, None]
-            null = at.null_distribution(tangents, own)
-            error, *ends = limits(at, which, scores, value, tangents, own, null.critical(alpha))
-            figures = [value, error, *null.columns().values(), *ends]
-            return np.stack(figures, axis=-1), np.zeros(len(rows), dtype=bool)
-        distribution = Distribution(at, rows, location)
-        value, by_cut = distribution.quantity(which, scores), distribution.by_cut()
-        tangents = distribution.tangents(which, scores)
-        band = (
-            band_variance(at, *cut_slopes(at, Outcomes.of(response, which), by_cut))
-            if at.band
-            else 0.0
+        batch = _Intervals(
+            predictor, encoded.rows.take(part), conditional_variance[part, None], alpha
         )
-        of_group = own * on_scale(by_cut, which, scores) ** 2
-        null = at.null_distribution(tangents, band if at.band else None)
-        total = null.plus_known(lambda: at.variance(tangents) + band, of_group)
-        critical = total.critical(alpha)
-        if which == "prob" and own.any():
-            t = critical / total.inflation  # both parts get this quantile, and one the inflation
-            error, lower, upper = limits(
-                at, which, scores, value, tangents, band, t * null.inflation
-            )
-            widest = np.fmax.reduce(np.broadcast_to(t, value.shape), axis=1, initial=z)
-            across = _across_interval(at, rows, location, widest * np.sqrt(own[:, 0]))
-            error, ends = np.sqrt(error**2 + of_group), _widened(value, lower, upper, across)
-        else:
-            error, *ends = limits(at, which, scores, value, tangents, band + of_group, critical)
-        figures = [value, error, *total.columns().values(), *ends]
-        return np.array(figures).transpose(1, 2, 0), distribution.crossed
+        if which == "latent":
+            return batch.latent()
+        return (
+            batch.quantiles(outcomes) if which == "quantile" else batch.distribution(outcomes)[:2]
+        )
 
-    width = cost if which == "latent" else len(response.levels) * (1 if which == "mean" else cost)
-    values = by_row(analysis, encoded, compute, width)
-    table = long_table(encoded.index, response.levels, values, names)
+    values = by_row(analysis, encoded, compute, outcomes.width * (1 if which == "mean" else cost))
+    table = long_table(encoded.index, outcomes.labels, values, names)
+    if which == "quantile":
+        table = table.astype({"level": float}).rename(columns={"level": "q"})
     if reference is not None:
         untested = table["lower"].isna() & table["std_error"].notna()
         table["note"] = pd.Categorical.from_codes(untested.astype(np.int8), ["", reference.no_test])
     return table
 
 
+@dataclass(frozen=True)
+class _Intervals:
+    """For a batch of rows: the (rows, outcomes, figures) values, and whose cut-points cross."""
+
+    predictor: LinearPredictor
+    rows: Rows
+    own: Floats  # (rows, 1): the variance of the known groups' effects
+    alpha: float
+
+    def latent(self) -> tuple[Floats, Mask]:
+        at, location = self.predictor.at, self.predictor(self.rows)
+        value, tangents = location.mean[:, None], location.tangents.by_row()[:, None]
+        null = at.null_distribution(tangents, self.own)
+        critical = null.critical(self.alpha)
+        error, *ends = limits(at, "latent", None, value, tangents, self.own, critical)
+        figures = [value, error, *null.columns().values(), *ends]
+        return np.stack(figures, axis=-1), np.zeros(len(self.rows), dtype=bool)
+
+    def distribution(
+        self, outcomes: Outcomes, kind: type[Distribution] = Distribution
+    ) -> tuple[Floats, Mask, Floats]:
+        """Also return the critical values."""
+        at, rows, own, location = self.predictor.at, self.rows, self.own, self.predictor(self.rows)
+        which, scores, columns = outcomes.which, outcomes.scores, outcomes.columns
+        distribution = kind(at, rows, location, outcomes.levels)
+        value, by_cut = distribution.quantity(which, scores)[:, columns], distribution.by_cut()
+        tangents = distribution.tangents(which, scores)[:, columns]
+        band = band_variance(at, *cut_slopes(at, outcomes, by_cut)) if at.band else 0.0
+        of_group = own * on_scale(by_cut, which, scores)[:, columns] ** 2
+        null = at.null_distribution(tangents, band if at.band else None)
+        total = null.plus_known(lambda: at.variance(tangents) + band, of_group)
+        critical = np.broadcast_to(total.critical(self.alpha), value.shape)
+        if which == "prob" and own.any():
+            t = critical / total.inflation  # both parts get this quantile, and one the inflation
+            error, lower, upper = limits(
+                at, which, scores, value, tangents, band, t * null.inflation
+            )
+            widest = np.fmax.reduce(t, axis=1, initial=critical_value(self.alpha))
+            across = _across_interval(at, rows, location, widest * np.sqrt(own[:, 0]), outcomes)
+            error, ends = np.sqrt(error**2 + of_group), _widened(value, lower, upper, across)
+        else:
+            error, *ends = limits(at, which, scores, value, tangents, band + of_group, critical)
+        figures = [value, error, *total.columns().values(), *ends]
+        return np.array(figures).transpose(1, 2, 0), distribution.crossed, critical
+
+    def quantiles(self, outcomes: Outcomes) -> tuple[Floats, Mask]:
+        """Invert the cumulative probabilities' limits. The standard error is Woodruff's (1952)."""
+        n, count = len(self.rows), 3 * len(outcomes.labels)
+        each = np.arange(n).repeat(count)
+        repeated = _Intervals(self.predictor, self.rows.take(each), self.own[each], self.alpha)
+
+        def cumulative(levels: Indices) -> tuple[Floats, Mask, Floats]:
+            own = Outcomes("cumprob", outcomes.scores, levels=levels.reshape(-1, 1))
+            figures, crossed, critical = repeated.distribution(own, OwnLevel)
+            return (
+                figures.reshape(*levels.shape, figures.shape[-1]),
+                crossed,
+                critical.reshape(levels.shape),
+            )
+
+        found = outcomes.quantile_limits(lambda own: cumulative(own)[0][..., [0, -2, -1]], n)
+        cuts = outcomes.cut_above(found, self.predictor.at.fit.placed_levels)
+        figures, crossed, critical = cumulative(cuts)
+        figures, values = figures[:, :, 0], outcomes.scores[found]
+        width = values[..., 2] - values[..., 1]
+        figures[..., 1] = np.where(
+            np.isnan(figures[..., 1]), np.nan, width / (2 * critical[..., 0])
+        )
+        figures[..., -2:] = np.where(np.isnan(critical[..., :1]), np.nan, values[..., 1:])
+        figures[..., 0] = values[..., 0]
+        return figures, crossed[::count]
+
+
 def long_table(
     index: pd.Index, levels: list[Any], values: Floats, names: Sequence[str]
 ) -> pd.DataFrame:
-    """Lay out (rows, outcomes, figures) values as a long table. A lone outcome has no level."""
+    """Lay out (rows, outcomes, figures) values as a long table. A mean has no level."""
     n, outcomes, _ = values.shape
     codes = np.empty((n, outcomes), dtype=np.int32)
-    codes[:] = np.arange(outcomes) if outcomes > 1 else -1
+    codes[:] = np.arange(outcomes) if outcomes == len(levels) else -1
     kind = pd.CategoricalDtype(levels, ordered=True)
     columns = {
         "row": index.to_flat_index().repeat(outcomes),
@@ -166,12 +250,13 @@ def _widened(value: Floats, lower: Floats, upper: Floats, across: Floats) -> lis
     return ends
 
 
-def _across_interval(at: Linearised, rows: Rows, location: Location, half_width: Floats) -> Floats:
+def _across_interval(
+    at: Linearised, rows: Rows, location: Location, half_width: Floats, outcomes: Outcomes
+) -> Floats:
     """Return the probabilities at several locations, out to `half_width` on either side."""
-    moved = (location.mean + fraction * half_width for fraction in _FRACTIONS)
-    return np.array(
-        [Distribution(at, rows, location._replace(mean=m)).probabilities() for m in moved]
-    )
+    moved = (location._replace(mean=location.mean + part * half_width) for part in _FRACTIONS)
+    each = [Distribution(at, rows, own, outcomes.levels).probabilities() for own in moved]
+    return np.array(each)[:, :, outcomes.columns]
 
 
 def fitted_values(analysis: Analysis) -> pd.Series:
@@ -186,9 +271,7 @@ def fitted_values(analysis: Analysis) -> pd.Series:
     return pd.Series(values, encoded.index)
 
 
-def rows_to_predict(
-    analysis: Analysis, data: Any, mode: RandomMode, which: str, figures: int = 1
-) -> Encoded:
+def rows_to_predict(analysis: Analysis, data: Any, mode: RandomMode, per_row: int) -> Encoded:
     """Encode the new rows or the fit's own; refuse unseen groups and huge tables."""
     design = analysis.design
     if isinstance(data, str):
@@ -203,11 +286,10 @@ def rows_to_predict(
             f"The fit has not seen these groups of {group!r}: {quote(unknown)}. Correct them, "
             "or pass unseen='marginal' to average over the effects of new groups."
         )
-    cells = len(encoded.index) * len(design.observations.response.levels) * figures
-    if which in ("prob", "cumprob") and cells > MAX_CELLS:
+    if (cells := len(encoded.index) * per_row) > MAX_CELLS:
         raise ClmError(
             f"That table would need {8e-9 * cells:,.0f} GB. Predict fewer rows at a time, or ask "
-            "for which='mean'."
+            "for which='mean' or a few levels with level=."
         )
     return encoded
 

@@ -276,19 +276,19 @@ def limits(
 
 
 def cut_slopes(at: Linearised, outcomes: Outcomes, by_cut: Floats) -> tuple[Floats, Indices]:
-    """Return the outcomes' (n, outcomes, m) derivatives in cut-points, and those (outcomes, m).
+    """Return the outcomes' (n, outcomes, m) derivatives in cut-points, and those cut-points.
 
-    A mean depends on all cut-points, and a probability on those at the two ends of its levels.
+    A mean depends on all of them, and a probability on those at the two ends of its levels.
     """
     which, index = outcomes.which, at.cut_index[None]
     if which == "mean":
-        return (by_cut * _score_weights(outcomes.scores))[:, None], index
+        return (by_cut * _score_weights(outcomes.scores))[:, None], index[None]
     if outcomes.levels is not None:
-        index = np.append(index, 0)[None, outcomes.levels]
+        index = np.atleast_2d(np.append(index, 0)[outcomes.levels])
     ends = np.array([which != "exceedance", which != "cumprob"])
     slopes = np.stack([by_cut, -_of_previous(by_cut)], axis=-1) * ends
     index = np.stack([index, _of_previous(index)], axis=-1) * ends
-    return slopes[:, outcomes.columns], index[0, outcomes.columns]
+    return slopes[:, outcomes.columns], index[:, outcomes.columns]
 
 
 def band_variance(at: Linearised, slopes: Floats, index: Indices) -> Floats | float:
@@ -299,7 +299,7 @@ def band_variance(at: Linearised, slopes: Floats, index: Indices) -> Floats | fl
     cut = (index - 1).clip(0, size - 1)
     if cut.shape[-1] > 2:
         lines = slopes.reshape(-1, cut.size)
-        weights = np.array([np.bincount(cut[0], line, size) for line in lines]).T
+        weights = np.array([np.bincount(cut.ravel(), line, size) for line in lines]).T
         return (weights * at.band.solve(weights)).sum(axis=0).reshape(slopes.shape[:2])
     inverse, upper = at.band.inverse_band(), cut[..., 0]
     shared = np.where(upper > cut[..., 1], inverse.beside[upper - 1], inverse.diagonal[upper])

@@ -18,11 +18,14 @@ _MAX_BARS = 48  # side by side in a panel; more are stacked
 _MAX_ALONG_X = 60  # characters in all the names; more read better down the side
 _MAX_NAMED = 100  # cells in a panel
 _MARKERS = "os^DvPX"
+_BY_LEVEL = ("prob", "cumprob", "exceedance")
 _AXIS = {
     "latent": "Latent {}",
     "prob": "Probability",
     "cumprob": "Cumulative probability",
+    "exceedance": "Probability of exceedance",
     "mean": "Mean {}",
+    "quantile": "Quantile of {}",
 }
 
 
@@ -44,10 +47,11 @@ def draw_means(
     figures = table[["estimate", "lower", "upper"]].to_numpy(copy=True)
     figures[table["std_error"].isna().to_numpy(), 1:] = np.nan
     figures = figures.reshape(-1, len(cells) // len(places), len(places), 3).transpose(1, 0, 3, 2)
-    if which in ("prob", "cumprob"):  # (panels, series, 3, places)
-        chosen = _spread_levels(figures[:, :, 0])
-        figures, series = figures[:, chosen], table["level"].cat.categories[chosen].tolist()
-        title = f"{response} {up_to}" if which == "cumprob" else response
+    if which in _BY_LEVEL or which == "quantile":  # (panels, series, 3, places)
+        chosen = _spread_levels(figures[:, :, 0], rising=which != "exceedance")
+        outcomes = table.iloc[:: len(cells)]["q" if which == "quantile" else "level"]
+        figures, series = figures[:, chosen], outcomes.iloc[chosen].tolist()
+        title = {"prob": response, "quantile": "Quantile"}.get(which, f"{response} {up_to}")
         colours = drawing.ordered_colours(len(series))
     else:
         coloured = bool(others) and len(values[others[0]]) <= len(DISTINCT)
@@ -56,14 +60,15 @@ def draw_means(
     _check_panels(len(figures))
     curves = cells[along].dtype.kind in "fi" and len(places) > _MAX_POINTS
     keys = cells[others].iloc[:: len(cells) // len(figures)].astype(object).to_numpy()
-    if which == "prob" and not curves and len(places) * len(series) > _MAX_BARS:
+    whole = which == "prob" and not (figures[:, :, 0].sum(axis=1) < 0.99).any()  # not some levels
+    if whole and not curves and len(places) * len(series) > _MAX_BARS:
         shares = figures[:, :, 0].swapaxes(1, 2)
         titles = [drawing.heading(others, key) for key in keys]
         axes = draw_stacked(shares, places, series, response, titles, False, ax)
         drawing.label_left(axes, along)
         drawing.caption(axes, notes, own_figure=ax is None)
         return drawing.drawn(axes)
-    rows, probability = [*map(drawing.wrapped, places)], which in ("prob", "cumprob")
+    rows, probability = [*map(drawing.wrapped, places)], which in _BY_LEVEL
     wordy = sum(map(len, rows)) > _MAX_ALONG_X and cells[along].dtype.kind not in "fi"
     if turned := wordy and not probability and len(rows) <= _MAX_NAMED:
         size = (COLUMN_WIDTH, 1.8 + max(drawing.rows_height(rows), 0.1 * len(rows) * len(series)))
@@ -86,7 +91,7 @@ def draw_means(
         axis.set_xlabel(text(quantity if turned else along))
         axis.set_title(drawing.heading(others, key), fontsize="medium")
     for axis in axes if probability else []:
-        axis.set_ylim(0, 1.02 if which == "cumprob" else None)
+        axis.set_ylim(0, None if which == "prob" else 1.02)
     drawing.label_left(axes, along if turned else quantity)
     if title:
         place = drawing.legend if probability else drawing.legend_above
@@ -142,12 +147,12 @@ def _check_panels(count: int) -> None:
         )
 
 
-def _spread_levels(cumulative: Floats) -> Any:
+def _spread_levels(cumulative: Floats, rising: bool) -> Any:
     """Choose every level or, of many, those at the deciles. The levels are on the middle axis."""
     count = cumulative.shape[1]
     if count <= MOST_LEVELS:
         return np.arange(count)
-    total = np.nansum(cumulative, axis=(0, 2))
+    total = np.nansum(cumulative if rising else 1 - cumulative, axis=(0, 2))
     return np.unique(np.searchsorted(total, total[-1] * np.arange(1, 10) / 10))
 
 

@@ -335,6 +335,8 @@ class Result:
         newdata: Any = None,
         which: str = "prob",
         *,
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         random: str = "conditional",
         unseen: str = "raise",
         percentile: float | None = None,
@@ -345,9 +347,15 @@ class Result:
         ----------
         newdata : data frame or dict, optional
             The predictors. A row with a missing value gets NaN.
-        which : {"prob", "cumprob", "class", "mean", "latent"}
-            The probability of each level; that of the level or an earlier one; the likeliest
-            level; the mean score; or x′β + offset + z′b, on the scale of `thresholds`.
+        which : {"prob", "cumprob", "exceedance", "class", "mean", "quantile", "latent"}
+            The probability of each level; of the level or an earlier one; of the level or a later
+            one; the likeliest level; the mean score; a quantile of a numeric response; or
+            x′β + offset + z′b, on the scale of `thresholds`.
+        level : level or list of levels, optional
+            The only levels whose probabilities are wanted. For a numeric response, "cumprob" and
+            "exceedance" take any number.
+        q : float or list of float, optional
+            Which quantiles; by default 0.5, the median.
         random : {"conditional", "zero", "marginal"}
             For mixed fits: each group at its mode, the median group, or the population average.
         unseen : {"raise", "marginal"}
@@ -358,12 +366,13 @@ class Result:
         Returns
         -------
         DataFrame or Series
-            A column for each level for "prob" and "cumprob". The index is the input's.
+            Probabilities have a column for each level, and a list of quantiles one for each. The
+            index is the input's.
         """
         from clmpy.prediction.predict import predict
 
         mode = self._mode(random, unseen, percentile)
-        return self._predicted(partial(predict, which=which), newdata, mode)
+        return self._predicted(partial(predict, which=which, level=level, q=q), newdata, mode)
 
     def predict_ci(
         self,
@@ -371,6 +380,8 @@ class Result:
         which: str = "prob",
         alpha: float = 0.05,
         *,
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         random: str = "conditional",
         unseen: str = "raise",
         percentile: float | None = None,
@@ -382,22 +393,23 @@ class Result:
 
         Parameters
         ----------
-        newdata, random, unseen, percentile
+        newdata, level, q, random, unseen, percentile
             As in `predict`.
-        which : {"prob", "cumprob", "mean", "latent"}
-            As in `predict`.
+        which : {"prob", "cumprob", "exceedance", "mean", "quantile", "latent"}
+            As in `predict`. A quantile's limits invert those of the cumulative probabilities.
         alpha : float
             The confidence level is 1 - alpha.
 
         Returns
         -------
         DataFrame
-            `row` (the input's index), `level`, `estimate`, `std_error`, `lower` and `upper`.
+            `row` (the input's index), `level` or `q`, `estimate`, `std_error`, `lower`, `upper`.
         """
         from clmpy.prediction.predict import predict_ci
 
         mode = self._mode(random, unseen, percentile)
-        return self._predicted(partial(predict_ci, which=which, alpha=alpha), newdata, mode)
+        predictor = partial(predict_ci, which=which, alpha=alpha, level=level, q=q)
+        return self._predicted(predictor, newdata, mode)
 
     def _predicted(self, predictor: Any, data: Any, mode: "RandomMode") -> Any:
         if self._analysis.design.in_memory and not is_partitioned(data):
@@ -636,6 +648,8 @@ class Result:
         at: Mapping[str, Any] | None = None,
         which: str = "latent",
         *,
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         weights: str = "equal",
         random: str = "zero",
         alpha: float = 0.05,
@@ -653,10 +667,14 @@ class Result:
             Columns within whose levels that is done.
         at : dict, optional
             Other values for some columns, such as ``{"dose": [1, 2]}``.
-        which : {"latent", "prob", "cumprob", "mean"}
-            The scale, as in `predict`.
-        weights : {"equal", "proportional"}
-            Whether the combinations count alike, or as often as they occur in the data.
+        which : {"latent", "prob", "cumprob", "exceedance", "mean", "quantile"}
+            The scale, as in `predict`. A quantile is that of the averaged distribution.
+        level, q
+            As in `predict`.
+        weights : {"equal", "proportional", "observed"}
+            Whether the combinations count alike, or as often as they occur in the data. With
+            "observed" there is no grid: every row is given the cell's values, keeps its other
+            columns, and the rows are averaged (predictive margins).
         random : {"zero", "marginal"}
             For mixed fits: the median group, or the population average.
         alpha : float
@@ -669,25 +687,46 @@ class Result:
         """
         from clmpy.effects.means import marginal_means
 
-        return marginal_means(self._analysis, factors, by, at, which, weights, random, alpha)
+        options = weights, random, alpha, level, q
+        return marginal_means(self._analysis, factors, by, at, which, *options)
 
     def marginal_effects(
         self,
         variables: str | Sequence[str] | None = None,
         *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        which: str | Sequence[str] | None = None,
+        comparison: str = "difference",
+        level: Any = None,
+        q: float | Sequence[float] | None = None,
         random: str = "marginal",
         alpha: float = 0.05,
     ) -> pd.DataFrame:
         """Average, over the data, what each predictor does to the probabilities and the mean score.
 
-        A number gets its slope, and a factor each level's difference from the first. Every use of
+        A number gets its slope, and a factor each level's comparison with the first. Every use of
         a column counts: interactions, transforms, and scale and nominal terms. A number with only
         two values, such as 0 and 1, counts as a factor.
 
         Parameters
         ----------
         variables : str or list of str, optional
-            Columns. By default, all predictors.
+            Columns. By default, all predictors that have the effects asked for.
+        by : str or list of str, optional
+            Predictors that divide the rows into groups, each averaged over its own rows.
+        at : dict, optional
+            Values to give every row in turn, such as ``{"week": [4, 12]}``. For a factor among
+            `variables`, the levels to compare, with the reference first.
+        which : str or list of str, optional
+            "prob", "cumprob", "exceedance", "mean", "quantile" or "latent", as in `predict`; or
+            "superiority": for each pair of levels, the chance that the later gives a later level
+            of the response, with ties counting half. By default "prob", "mean" and, for a factor
+            with two levels, "superiority". Quantiles and superiority have no slopes.
+        comparison : {"difference", "ratio", "odds_ratio"}
+            How a factor's averages are compared. The odds ratio of superiority is the win odds.
+        level, q
+            As in `predict`.
         random : {"marginal", "zero"}
             For mixed fits: the population average, or the median group.
         alpha : float
@@ -696,14 +735,13 @@ class Result:
         Returns
         -------
         DataFrame
-            `term`, `contrast`, `which`, `level`, and the estimate with its test and interval.
-            `which` is "prob" or "mean". A two-level factor also gets "superiority": the chance
-            that its second level gives a later level of the response than its first, with ties
-            counting half.
+            `term`, `contrast`, the columns of `by` and `at`, `which`, `level`, any `q`, and the
+            estimate with its test and interval.
         """
-        from clmpy.effects.marginal import marginal_effects
+        from clmpy.effects.marginal import EffectOptions, marginal_effects
 
-        return marginal_effects(self._analysis, variables, random, alpha)
+        options = EffectOptions(variables, by, at, which, comparison, level, q, random, alpha)
+        return marginal_effects(self._analysis, options)
 
     def residuals(self, kind: str = "surrogate", seed: Any = None) -> pd.Series:
         """Draw a continuous residual for each observation, with groups at their modes.
