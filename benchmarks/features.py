@@ -77,6 +77,7 @@ FITS = {
     "scale and nominal": fitted(r_mixed=False, scale="~ x0", nominal="~ f0"),
     "robust covariance": fitted("", cov_type="robust"),
     "clustered covariance": fitted("", cluster="g"),
+    "survey design": fitted("", survey=clmpy.Survey("ones", cluster="g")),
     "50 fixed effects": Feature(r="fit", terms="y ~ " + " + ".join(COVARIATES)),
     "7 nodes": Feature(r="fit", r_mixed=True, options={"nAGQ": 7}, models=MIXED),
     "nAGQ auto": Feature(options={"nAGQ": "auto"}, models=MIXED),
@@ -92,6 +93,13 @@ ESTIMATES = {
     ),
     "tidy": Feature(lambda f, _: f.tidy(exponentiate=True)),
     "cov_params, conf_int": Feature(lambda f, _: (f.cov_params(), f.conf_int())),
+    "vif": Feature(lambda f, _: f.vif()),
+    "pool of 5 fits, tidy": Feature(
+        lambda fits, _: clmpy.pool(fits).tidy(),
+        prepare=lambda f, d: [
+            f.update(data=d.assign(x0=d["x0"] + d[x] / 9)) for x in COVARIATES[3:8]
+        ],
+    ),
     "model_matrices": Feature(lambda f, _: f.model_matrices()),
     "convergence": Feature(lambda f, _: f.convergence(), "convergence(fit)"),
     "varcorr, cov_re, icc": Feature(lambda f, _: (f.varcorr(), f.cov_re, f.icc()), models=MIXED),
@@ -115,7 +123,16 @@ PREDICTIONS = {
         True,
     ),
     "marginal_means, letters": Feature(lambda f, _: f.marginal_means("f0").letters()),
+    "marginal_means, observed weights, Dunnett": Feature(
+        lambda f, _: f.marginal_means("f0", weights="observed").contrasts(adjust="dunnett")
+    ),
     "marginal_effects": Feature(lambda f, _: f.marginal_effects()),
+    "marginal_effects, risk ratios by group": Feature(
+        lambda f, _: f.marginal_effects(
+            "f0", at={"x0": [-1, 1]}, which="exceedance", level=4, comparison="ratio"
+        )
+    ),
+    "predict_ci, median": Feature(lambda f, d: f.predict_ci(d, which="quantile", q=0.5)),
 }
 
 TESTS = {
@@ -129,6 +146,7 @@ TESTS = {
     "scale_test": Feature(lambda f, _: f.scale_test(), "scale_test(fit)"),
     "brant_test": Feature(lambda f, _: f.brant_test(), models=FIXED),
     "wald_test": Feature(lambda f, _: f.wald_test("x0 = x1")),
+    "wald_test, a function": Feature(lambda f, _: f.wald_test(lambda p: p["x0"] / p["x1"])),
     "goodness_of_fit": Feature(lambda f, _: f.goodness_of_fit()),
     "profile intervals": Feature(lambda f, _: f.conf_int(method="profile"), "confint(fit)"),
     "profile": Feature(lambda f, _: f.profile("x0"), 'profile(fit, which.beta = "x0")'),
@@ -140,6 +158,9 @@ RESAMPLING = {
     "simulate, 10 sets": Feature(lambda f, _: f.simulate(10, seed=0)),
     "bootstrap, 20 refits": Feature(lambda f, _: f.bootstrap(20, seed=0).conf_int()),
     "bootstrap, 20 of cases": Feature(lambda f, _: f.bootstrap(20, "case", seed=0).conf_int()),
+    "bootstrap, 20 of a statistic": Feature(
+        lambda f, _: f.bootstrap(20, seed=0, statistic=lambda each: each.llf).conf_int()
+    ),
     "bootstrap_anova, 20 sets": Feature(
         lambda fits, _: clmpy.bootstrap_anova(*fits, 20, seed=0), prepare=without_f0
     ),
@@ -150,6 +171,7 @@ PLOTS = {
     "probabilities": drawn(lambda f: plots.probabilities(f, "x0")),
     "marginal_means": drawn(lambda f: plots.marginal_means(f, "f0")),
     "observed": drawn(lambda f: plots.observed(f, "f0")),
+    "stacked": drawn(lambda f: plots.stacked(f, "f0")),
     "latent": drawn(lambda f: plots.latent(f, "f0")),
     "profiles": drawn(lambda f: plots.profiles(f, "x0")),
     "slices": drawn(lambda f: plots.slices(f, "x0")),

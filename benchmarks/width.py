@@ -29,7 +29,7 @@ def make_data(rng: np.random.Generator, n: int, groups: int) -> pd.DataFrame:
     frame, _ = data.covariates(rng, n, 50)
     eta = frame[["x0", "x1", "x2"]].to_numpy() @ [0.8, -0.5, 0.3]
     eta += data.add_factor(rng, frame, "f0", 3, 0.5) + data.add_factor(rng, frame, "g", groups, 0.8)
-    frame = data.rate(rng, frame.assign(w=rng.integers(1, 4, n)), eta)
+    frame = data.rate(rng, frame.assign(w=rng.integers(1, 4, n), ones=1.0), eta)
     product = np.where(frame["x0"] > 0, "test", "reference")
     return frame.assign(product=product, preference=np.digitize(frame["y"], [3, 4]))
 
