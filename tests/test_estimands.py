@@ -143,13 +143,14 @@ def test_a_reversed_scale_keeps_its_quantiles_and_turns_exceedance_round(continu
         assert_allclose(call(turned, "exceedance")[FIGURES], expected, rtol=1e-5)
 
 
-def test_differences_of_medians_cover_the_truth():
+@pytest.mark.parametrize("step", [0.001, 0.25])
+def test_differences_of_medians_cover_the_truth(step):
     rng, arm, covered = np.random.default_rng(1), np.arange(200) % 2, []
-    for _ in range(100):
-        y = np.exp(0.3 * (arm + rng.logistic(size=200)))
+    for origin, effect in rng.uniform(size=(100, 2)):
+        y = np.floor((origin + effect * arm + rng.logistic(size=200)) / step)
         row = clm("y ~ arm", {"y": y, "arm": arm}).marginal_effects(which="quantile").iloc[0]
-        covered.append(row["lower"] < np.exp(0.3) - 1 < row["upper"])
-    assert np.mean(covered) >= 0.9
+        covered.append(row["lower"] <= (origin + effect) // step - origin // step <= row["upper"])
+    assert np.mean(covered) >= 0.92
 
 
 def test_quantiles_of_a_short_scale_are_compared_without_a_test(fit):

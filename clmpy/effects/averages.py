@@ -291,10 +291,10 @@ def average_for(
     levels = outcomes.quantile_limits(figures, 1)
     values, cuts = scores[levels], outcomes.cut_above(levels[..., :1], at.fit.placed_levels)
     there = cumulative(cuts)
-    # Woodruff (1952): the two intervals' widths give the quantile's slope in the probability.
+    # The two intervals' widths give the quantile's slope in the probability.
     width = 2 * there.null.critical(alpha) * there.limits(alpha)["std_error"]
     slope = np.divide(
-        values[..., 1] - values[..., 2], width, out=0 * values[..., 0], where=width > 0
+        -outcomes.interval_width(levels), width, out=0 * values[..., 0], where=width > 0
     )
     slope *= -1 if outcomes.falling else 1
     by_cut = np.zeros((*slope.shape, scores.size))

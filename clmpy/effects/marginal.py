@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -177,12 +178,16 @@ def effects_table(
         )
         table.insert(place, f"`{name}`" if name in table else name, own)
     pairs, no_slope = ([*filter(None, dict.fromkeys(own))] for own in (pairs, no_slope))
-    notes = _notes(analysis, options, pairs, no_slope)
+    notes = _notes(analysis, options, labels, pairs, no_slope)
     return Table.of(table, f"Average marginal {_TITLES[options.comparison]}", [" ".join(notes)])
 
 
 def _notes(
-    analysis: Analysis, options: EffectOptions, pairs: list[str], no_slope: list[str]
+    analysis: Analysis,
+    options: EffectOptions,
+    which: Iterable[str],
+    pairs: list[str],
+    no_slope: list[str],
 ) -> Iterator[str]:
     yield population_note(analysis)
     if options.by is not None:
@@ -190,6 +195,9 @@ def _notes(
     yield f"Intervals are {100 * (1 - options.alpha):g}%."
     if options.comparison != "difference":
         yield "Ratios compare the averages, and are tested on the log scale."
+    response = analysis.design.observations.response
+    relations = {"cumprob": response.up_to, "exceedance": response.from_on}
+    yield from (f"'{w}' is P(Y {relations[w]} level)." for w in which if w in relations)
     if analysis.fit.model.blocks:
         yield RandomMode(options.random).note
     if pairs:
@@ -234,6 +242,28 @@ def _shared(asked: Sequence[Outcomes], compute: Callable[[Outcomes], Averages]) 
     return [found[key] for key in keys]
 
 
+class _Observed(NamedTuple):
+    """What a slope needs to know of a numeric column."""
+
+    low: float
+    high: float
+    sd: float
+    smooth: bool = True  # every expression is differentiable in it
+
+    @classmethod
+    def of(cls, column: Floats) -> "_Observed":
+        return cls(column.min(), column.max(), column.std())
+
+    def either_side(self, values: Floats, step: float = _COLUMN_STEP) -> tuple[Floats, Floats]:
+        """Return values just above and below, within the range, where a spline or a root may end.
+
+        In a column of one sign the step shrinks near zero, where a logarithm is ever more curved.
+        """
+        low, high, sd = min(self.low, values.min()), max(self.high, values.max()), self.sd
+        half_width = step * (sd if low <= 0 <= high else np.abs(values).clip(1e-5 * sd, sd))
+        return np.minimum(values + half_width, high), np.maximum(values - half_width, low)
+
+
 class _Effects:
     """The effects of columns in some rows. What kind a column gets depends on the `whole` data."""
 
@@ -241,6 +271,7 @@ class _Effects:
         self._analysis, self._design = analysis, analysis.design
         self._whole, self._options = whole, options
         self._by_location: dict[str, Averages] = {}  # of the whole data, by quantity
+        self._observed = cache(self._describe)  # not again for each group
 
     def predictors(self) -> list[str]:
         """List the columns, but for those that are only an offset."""
@@ -325,7 +356,7 @@ class _Effects:
         self, name: str, rows: Population, asked: list[Outcomes]
     ) -> Iterator[MarginalEffect]:
         """Yield the average derivatives in a numeric column."""
-        smooth = self._is_smooth(name)
+        smooth = self._observed(name).smooth
 
         def slope(outcomes: Outcomes) -> Averages:
             if smooth and self._can_vary(name, rows):
@@ -335,19 +366,16 @@ class _Effects:
         for outcomes, found in zip(asked, _shared(asked, slope), strict=True):
             yield MarginalEffect(name, "slope", outcomes, found.to(outcomes), has_slope=smooth)
 
-    def _is_smooth(self, name: str) -> bool:
-        """Return whether every expression is differentiable in a numeric column."""
-        inputs: Any = self._whole.inputs
+    def _describe(self, name: str) -> _Observed:
+        inputs, seen = self._whole.inputs, self._design.observations
+        found = _Observed.of(as_numbers(name, inputs[name]))
         expressions = {variable for variable in self._uses(name) if not variable.is_column}
-        if not expressions or not np.ptp(inputs[name]):
-            return True
-        seen = self._design.observations
-        return all(_has_slope(seen, variable, inputs, name) for variable in expressions)
+        slopes = (_has_slope(seen, variable, inputs, name) for variable in expressions)
+        return found._replace(smooth=found.low == found.high or all(slopes))
 
     def _slope(self, name: str, rows: Population, outcomes: Outcomes) -> Averages:
         if (j := self._main_effect(name)) is None:
-            column, observed = (as_numbers(name, own.inputs[name]) for own in (rows, self._whole))
-            above, below = _either_side(column, observed)
+            above, below = self._observed(name).either_side(as_numbers(name, rows.inputs[name]))
             scaled = replace(rows, weights=rows.weights / (above - below))
             sides = (scaled.with_columns({name: side}).average(outcomes) for side in (above, below))
             return Averages.stack(sides).combine(_DIFFERENCE)
@@ -367,8 +395,7 @@ class _Effects:
 
     def _can_vary(self, name: str, rows: Population) -> bool:
         """Return whether the column can change on its own, and leave the predictions estimable."""
-        column, observed = (as_numbers(name, own.inputs[name]) for own in (rows, self._whole))
-        low, high = observed.min(), observed.max()
+        column, (low, high, *_) = as_numbers(name, rows.inputs[name]), self._observed(name)
         if not np.isnan(self._analysis.fit.estimates).any():  # nothing is aliased
             return self._main_effect(name) is not None or low < high
         # A step as small as a slope's would pass for rounding.
@@ -390,22 +417,6 @@ class _Effects:
         return [variable for variable in uses if name in source_columns([variable], expressions)]
 
 
-def _either_side(
-    column: Floats, observed: Floats, step: float = _COLUMN_STEP
-) -> tuple[Floats, Floats]:
-    """Return values just above and just below, within the range, where a spline or a root may end.
-
-    In a column of one sign the step shrinks near zero, where a logarithm has ever more curvature.
-    """
-    low, high, sd = (
-        min(column.min(), observed.min()),
-        max(column.max(), observed.max()),
-        observed.std(),
-    )
-    half_width = step * (sd if low <= 0 <= high else np.abs(column).clip(1e-5 * sd, sd))
-    return np.minimum(column + half_width, high), np.maximum(column - half_width, low)
-
-
 def _has_slope(
     seen: Observations, variable: Variable, inputs: dict[str, Column], name: str
 ) -> bool:
@@ -421,7 +432,7 @@ def _has_slope(
         return as_numbers(name, evaluate(variable, seen.expressions, few | {name: at}, rows.size))
 
     def steepness(step: float) -> float:
-        above, below = _either_side(column[rows], column[rows], step)
+        above, below = _Observed.of(column[rows]).either_side(column[rows], step)
         return np.abs((value(above) - value(below)) / (above - below)).sum()
 
     return 0 < steepness(_COLUMN_STEP) < 1.1 * steepness(10 * _COLUMN_STEP)

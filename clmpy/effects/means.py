@@ -88,8 +88,8 @@ def marginal_means(
     else:
         proportional = weights == "proportional"
         grid = reference_grid(analysis, factors + by, values, proportional, mode.needs_slopes)
-        cost = 2 * outcomes.width / outcomes.scores.size
-        check_cost(predictor, grid.n_cells * grid.weights.size, "fix some factors with at=", cost)
+        n_rows = grid.n_cells * grid.weights.size
+        check_cost(predictor, n_rows, "fix some factors with at=", 2, outcomes.width)
         cells, notes = _cell_averages(predictor, grid, outcomes, alpha), grid.describe(weights)
     if grid.n_cells > MAX_CELLS:
         raise ClmError(

@@ -116,10 +116,9 @@ class Population:
 
     def check_cost(self, outcomes: Outcomes, averages: float) -> None:
         """Refuse so many averages of so many levels that they would be slow."""
-        knots: Any = self._knots(outcomes)
-        cost = averages * (outcomes.width if knots is None else knots.size) / outcomes.scores.size
+        width = outcomes.width if (knots := self._knots(outcomes)) is None else knots.size
         advice = "ask for a few values with level=, or for which='quantile'"
-        check_cost(self.predictor, self.weights.size, advice, cost)
+        check_cost(self.predictor, self.weights.size, advice, averages, width)
 
     def _knots(self, outcomes: Outcomes) -> Indices | None:
         exact = not outcomes.needs_all or self.design.formulas.scale

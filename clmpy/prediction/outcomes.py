@@ -90,6 +90,14 @@ class Outcomes:
         order = [0, 1, 2] if self.falling else [0, 2, 1]
         return self.quantile_levels(lambda levels: figures(levels)[:, :, [0, 1, 2], order], n, 3)
 
+    def interval_width(self, levels: Indices) -> Floats:
+        """Return the width between `quantile_limits`, with a continuity correction of one step.
+
+        Woodruff's (1952) standard error is this over twice the critical value.
+        """
+        steps = np.abs(levels[..., 2] - levels[..., 1]).clip(1)
+        return (self.scores[levels[..., 2]] - self.scores[levels[..., 1]]) * (1 + 1 / steps)
+
     def quantile_levels(
         self, cumulative: Callable[[Indices], Floats], n: int, copies: int = 1
     ) -> Indices:

@@ -47,7 +47,7 @@ def predict(
     at = Linearised.of(analysis.fit, tangents=False)
     predictor, scores = LinearPredictor(at, mode), response.scores
     cost = 4 if which in PROBABILITIES else 1
-    check_cost(predictor, len(encoded.rows), _FEWER, cost * outcomes.width / scores.size)
+    check_cost(predictor, len(encoded.rows), _FEWER, cost, outcomes.width)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
         rows = encoded.rows.take(part)
@@ -111,10 +111,8 @@ def predict_ci(
     predictor = LinearPredictor(Linearised.of(analysis.fit), mode)
     # Each level's probability has its own tangents, and 16 of them cost as much as it does.
     cost = max(1, predictor.at.n_directions // 16)
-    share = outcomes.width / outcomes.scores.size
-    check_cost(
-        predictor, len(encoded.rows), _FEWER, share * (5 if which == "mean" else 16 + 4 * cost)
-    )
+    work = 5 if which == "mean" else 4 * (4 + cost)
+    check_cost(predictor, len(encoded.rows), _FEWER, work, outcomes.width)
     conditional_variance = predictor.conditional_variance(encoded.rows)
 
     def compute(part: slice) -> tuple[Floats, Mask]:
@@ -183,7 +181,7 @@ class _Intervals:
         return np.array(figures).transpose(1, 2, 0), distribution.crossed, critical
 
     def quantiles(self, outcomes: Outcomes) -> tuple[Floats, Mask]:
-        """Invert the cumulative probabilities' limits. The standard error is Woodruff's (1952)."""
+        """Invert the cumulative probabilities' limits."""
         n, count = len(self.rows), 3 * len(outcomes.labels)
         each = np.arange(n).repeat(count)
         repeated = _Intervals(self.predictor, self.rows.take(each), self.own[each], self.alpha)
@@ -201,7 +199,7 @@ class _Intervals:
         cuts = outcomes.cut_above(found, self.predictor.at.fit.placed_levels)
         figures, crossed, critical = cumulative(cuts)
         figures, values = figures[:, :, 0], outcomes.scores[found]
-        width = values[..., 2] - values[..., 1]
+        width = outcomes.interval_width(found)
         figures[..., 1] = np.where(
             np.isnan(figures[..., 1]), np.nan, width / (2 * critical[..., 0])
         )
@@ -294,14 +292,18 @@ def rows_to_predict(analysis: Analysis, data: Any, mode: RandomMode, per_row: in
     return encoded
 
 
-def check_cost(predictor: LinearPredictor, n_rows: int, advice: str, cost: float = 1) -> None:
+def check_cost(
+    predictor: LinearPredictor, n_rows: int, advice: str, cost: float = 1, width: int | None = None
+) -> None:
     """Refuse work that grows as rows × levels, where a response with many levels makes it slow.
 
     `cost` is the work for each row and level, relative to that of a predicted mean score.
+    `width` is the number of levels that are computed, if not all.
     """
     n_levels = predictor.at.cut_index.size
-    most = int(MAX_PROBABILITIES / (n_levels * cost * (10 if predictor.integrates else 1)))
-    if n_levels > MANY_LEVELS and n_rows > most:
+    width = width or n_levels
+    most = int(MAX_PROBABILITIES / (width * cost * (10 if predictor.integrates else 1)))
+    if width > MANY_LEVELS and n_rows > most:
         raise ClmError(
             f"This needs the probabilities of {n_levels:,} response levels in each of {n_rows:,} "
             f"rows; with so many levels, the limit is {most:,} rows. Round the response to "

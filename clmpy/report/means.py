@@ -23,7 +23,7 @@ _AXIS = {
     "latent": "Latent {}",
     "prob": "Probability",
     "cumprob": "Cumulative probability",
-    "exceedance": "Probability of exceedance",
+    "exceedance": "Probability",
     "mean": "Mean {}",
     "quantile": "Quantile of {}",
 }
