@@ -14,7 +14,7 @@ recorded value, which holds for real data and for seed 1. Where the peer is anot
 ratio is this one's time over that one's, and the target is an upper limit.
 
 With no NAME, every section runs. Needs the extra `bench`, and for the peers R with ordinal, rms,
-glmmTMB, survey, emmeans, jsonlite and data.table.
+glmmTMB, survey, emmeans, marginaleffects, jsonlite and data.table.
 """
 
 import argparse

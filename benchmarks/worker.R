@@ -14,6 +14,7 @@ ordinal_peer <- function(name, converged) {
 peer <- switch(job$peer,
   "ordinal::clm" = ordinal_peer("clm", function(fit) all(fit$convergence$code >= 0)),
   "ordinal::clmm" = ordinal_peer("clmm", function(fit) fit$optRes$convergence == 0),
+  "marginaleffects" = ordinal_peer("clm", function(fit) all(fit$convergence$code >= 0)),
   "rms::orm" = list(
     package = "rms", name = "orm",
     arguments = list(family = if (link == "logit") "logistic" else link),

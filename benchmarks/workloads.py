@@ -263,6 +263,20 @@ PROFILE = Task(lambda fit: fit.conf_int(method="profile"), "confint(fit)")
 NOMINAL_TEST = Task(lambda fit: fit.nominal_test(), "nominal_test(fit)")
 DROP1 = Task(lambda fit: fit.drop1(), 'drop1(fit, test = "Chisq")')
 
+# Each level's standardised risk ratios between three arms, with standard errors.
+RISK_RATIOS = Workload(
+    "clm",
+    lambda rng: data.unequal_spread(rng, 100_000),
+    xs(6) + " + f0",
+    (Peer("marginaleffects", 20),),
+    task=Task(
+        lambda fit: fit.marginal_effects("f0", which="prob", comparison="ratio"),
+        """marginaleffects::avg_comparisons(
+          fit, variables = "f0", newdata = frame, comparison = "lnratioavg"
+        )""",
+    ),
+)
+
 
 def bootstrap_task(function: str) -> Task:
     """1,000 parametric refits. R loops over draws and refits, with no Hessian if it can."""
@@ -289,4 +303,5 @@ WORKLOADS = FITS | {
     "nominal_test_soup": follow_up(SOUP, NOMINAL_TEST),
     "nominal_test_10k": follow_up(FITS["clm_10k"], NOMINAL_TEST),
     "drop1_clmm_soup": follow_up(FITS["clmm_soup"], DROP1),
+    "risk_ratios_100k": RISK_RATIOS,
 }
