@@ -181,14 +181,15 @@ def test_an_inaccurate_iterative_fit_says_so():
         clmm(CROSSED, ratings("barely connected"), nAGQ=1, control=ITERATIVE)
 
 
-@pytest.mark.parametrize("control", [ITERATIVE, EXACT])
-def test_slices_and_threads_change_nothing(control, monkeypatch):
-    data, formula = ratings(), "y ~ x + (x | user) + (1 | item)"
-    whole = clmm(formula, data, scale="f", nAGQ=1, control=control)
+@pytest.mark.parametrize(("control", "nAGQ"), [(ITERATIVE, 1), (EXACT, 1), (ITERATIVE, "ep")])
+def test_slices_and_threads_change_nothing(control, nAGQ, monkeypatch):
+    data, formula = ratings(), "y ~ x + (x | user) + (1 | item)" if nAGQ == 1 else CROSSED
+    whole = clmm(formula, data, scale="f", nAGQ=nAGQ, control=control)
     monkeypatch.setattr(pattern, "LONG_BATCH", 2_000)
     monkeypatch.setattr(pattern, "BATCH_ROWS", 700)
     one, three = (
-        clmm(formula, data, scale="f", nAGQ=1, control=replace(control, threads=k)) for k in (1, 3)
+        clmm(formula, data, scale="f", nAGQ=nAGQ, control=replace(control, threads=k))
+        for k in (1, 3)
     )
     assert one.llf == three.llf == pytest.approx(whole.llf, abs=1e-6)
     assert_array_equal(one.params, three.params)

@@ -121,11 +121,17 @@ class Propagation:
         weights, n_free = np.minimum(integrand.rows.weights, 1), integrand.model.family.n_free
         (nodes, log_weights), lines = normal_grid(self._n_nodes, 1), 3 + n_free * with_family
         bounds, result = integrand.bounds - cavity[0], np.empty((lines + 1, weights.size))
-        at_nodes, store = AtNodes(integrand, weights, SLAB), np.empty(lines * SLAB)
-        for part in even_slices(weights.size, SLAB // nodes.size):
-            terms = store[: lines * nodes.size * (part.stop - part.start)].reshape(lines, -1)
-            at_nodes(bounds, cavity[1:], nodes, part, terms)
-            _tilted_moments(terms, nodes.ravel(), log_weights, part.start, result)
+
+        def fill(rows: slice) -> None:
+            at_nodes, store = AtNodes(integrand, weights, SLAB), np.empty(lines * SLAB)
+            first, stop, _ = rows.indices(weights.size)
+            for own in even_slices(stop - first, SLAB // nodes.size):
+                part = slice(first + own.start, first + own.stop)
+                terms = store[: lines * nodes.size * (own.stop - own.start)].reshape(lines, -1)
+                at_nodes(bounds, cavity[1:], nodes, part, terms)
+                _tilted_moments(terms, nodes.ravel(), log_weights, part.start, result)
+
+        integrand.pattern.over_slices(fill)
         return result
 
     def _integral(
