@@ -10,7 +10,7 @@ from maketables import ETable
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
-from clmpy import ClmError, clm, clmm, datasets, pool
+from clmpy import ClmError, Survey, clm, clmm, datasets, pool
 from clmpy.report.tables import numbers
 
 WINE = datasets.load_wine()
@@ -196,3 +196,11 @@ def test_hazard_ratios_are_those_of_a_person_period_regression():
     table = clm(FORMULA, WINE, link="cloglog").tidy(exponentiate=True).iloc[4:]
     assert_allclose(table["estimate"], np.exp(expected.params[table.index]), 1e-5)
     assert_allclose(table[["lower", "upper"]], np.exp(expected.conf_int().loc[table.index]), 1e-4)
+
+
+def test_a_fact_too_long_for_its_column_gets_a_line_of_its_own():
+    data = WINE.assign(w=1.0, the_primary_sampling_unit=WINE["judge"])
+    fit = clm(FORMULA, data, survey=Survey("w", cluster="the_primary_sampling_unit"))
+    lines = fit.summary().as_text().splitlines()
+    assert "First-stage units:  9 (the_primary_sampling_unit)" in lines
+    assert max(map(len, lines)) == len(lines[1])

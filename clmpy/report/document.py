@@ -122,14 +122,16 @@ def _full_rows(grid: Grid) -> list[Sequence[str]]:
 
 
 def _text_facts(facts: Sequence[tuple[str, str]], width: int) -> list[str]:
-    long, short = _split_facts(facts)
+    half, first = (width - 4) // 2, len(_split_facts(facts)[0])
+    wide = [fact for fact in facts[first:] if len(": ".join(fact)) > half]  # they get a whole line
+    others = [fact for fact in facts[first:] if fact not in wide and fact != ("", "")]
+    long, short = _split_facts([*facts[:first], *wide, ("", ""), *others])
     indent = max((len(name) for name, _ in long), default=0) + 3
     lines = [
         (f"{name}:" if not k else "").ljust(indent) + line
         for name, value in long
         for k, line in enumerate(_wrapped(value, width - indent, indent=""))
     ]
-    half = (width - 4) // 2
     for pair in short:
         cells = (f"{name}:{value:>{half - len(name) - 1}}" if name else "" for name, value in pair)
         lines.append((" " * (width - 2 * half)).join(cells).rstrip())
