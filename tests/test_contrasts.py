@@ -300,3 +300,10 @@ def test_functions_that_cannot_be_tested():
     ]:
         with pytest.raises(ClmError, match=message):
             fit.wald_test(function)
+
+
+def test_effects_as_ratios_are_against_the_geometric_mean_and_say_so():
+    means = clm("rating ~ temp", WINE).marginal_means("temp", which="mean")
+    ratios, cells = means.contrasts("effect", comparison="ratio"), means.table["estimate"]
+    assert ratios["contrast"].tolist() == ["cold / geometric mean", "warm / geometric mean"]
+    assert_allclose(ratios["estimate"], cells / stats.gmean(cells))

@@ -72,7 +72,8 @@ def contrast_matrix(
         raise ClmError("Give your own contrasts by name, as in {'trend': [-1, 0, 1]}.")
     check_choice("method", method, ["pairwise", "control", "effect", "interaction"])
     if method == "effect":
-        return [f"{name} {sign} average" for name in labels], unit - 1 / len(labels)
+        average = "average" if sign == "-" else "geometric mean"
+        return [f"{name} {sign} {average}" for name in labels], unit - 1 / len(labels)
     named, step = [*zip(labels, unit, strict=True)], -1 if reverse else 1
 
     def difference(*pair: tuple[str, Floats], form: str = "{} {} {}") -> tuple[str, Floats]:
