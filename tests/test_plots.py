@@ -346,3 +346,8 @@ def test_the_forest_has_labels_and_names_hazard_ratios():
     assert_allclose(axis.lines[0].get_xdata(), np.exp(-fit.params.iloc[4:]))
     pooled = pool([fit, fit.update(data=WINE[2:])])
     assert_allclose(plots.coefficients(pooled).lines[0].get_xdata(), pooled.params.iloc[4:])
+
+
+def test_a_pooled_fit_is_shown_the_plots_that_take_it(wine):
+    with pytest.raises(ClmError, match=r"marginal_means\(...\).plot"):
+        plots.marginal_means(pool([wine, wine]), "temp")

@@ -20,6 +20,11 @@ from clmpy.results.results import Result
 
 def require_fit(fit: Result) -> None:
     """Refuse what is not a fit."""
+    if isinstance(fit, PooledResult):
+        raise ClmError(
+            "This plot needs a single fit. For a pooled one, use plots.coefficients, "
+            "plots.stacked or its marginal_means(...).plot()."
+        )
     if not isinstance(fit, Result):
         raise ClmError(f"A plot needs a fit from clm or clmm, not a {type(fit).__name__}.")
 
