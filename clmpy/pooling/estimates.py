@@ -17,7 +17,7 @@ from clmpy.inference.indices import fit_indices
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.unlocked import cached_property
 from clmpy.pooling.imputations import Imputations, require_same
-from clmpy.pooling.rubin import WHOLE_LINE, Pooled, Range, rubin, total_covariance
+from clmpy.pooling.rubin import Pooled, Range, rubin, total_covariance
 from clmpy.prediction.predict import predict_ci
 from clmpy.prediction.predictor import RandomMode
 from clmpy.prediction.probabilities import value_range
@@ -108,9 +108,17 @@ def predictions(
         predict_ci(analysis, data, which, alpha, mode, level, q)
         for analysis in imputations.analyses
     ]
-    ends = Range(*value_range(which, imputations.first.design.observations.response.scores))
-    pooled = rubin(tables, imputations.residual_df, ends)
+    scores = imputations.first.design.observations.response.scores
+    pooled = _in_range(tables, imputations.residual_df, which, scores)
     return tables[0].iloc[:, :2].assign(**pooled.figures(), **pooled.limits(alpha))
+
+
+def _in_range(figures: Sequence[Any], residual_df: float, which: str, scores: Any) -> Pooled:
+    """Pool a quantity so that its limits stay in its range. A quantile's are cut off there."""
+    pooled = rubin(figures, residual_df, Range(*value_range(which, scores)))
+    if which != "quantile":
+        return pooled
+    return replace(pooled, range=Range(scores.min(), scores.max()))
 
 
 @dataclass(frozen=True)
@@ -145,30 +153,26 @@ class PooledAverages:
 
     def limits(self, alpha: float) -> Figures:
         """See `Averages.limits`."""
-        pooled = self._pool([part.limits(alpha) for part in self.parts], self._range)
+        pooled = self._pool([part.limits(alpha) for part in self.parts])
         return pooled.figures() | pooled.limits(alpha)
 
     def wald_test(self, null: float = 0.0) -> Figures:
         """See `Averages.wald_test`. What is tested against another value than 0 has a range."""
         if not null:
             return self._comparison.test()
-        return self._pool([part.wald_test(null) for part in self.parts], self._range).test(null)
+        return self._pool([part.wald_test(null) for part in self.parts]).test(null)
 
     def annotate(self, figures: Mapping[str, Floats]) -> Figures:
         """See `Averages.annotate`. A cell is invalid if it is so in any imputation."""
         invalid = np.any([part.invalid for part in self.parts], axis=0)
         return replace(self.parts[0], invalid=invalid).annotate(figures)
 
-    @property
-    def _range(self) -> Range:
-        return Range(*value_range(self.parts[0].which, self.parts[0].scores))
-
     @cached_property
     def _comparison(self) -> Pooled:
-        return self._pool([part.wald_test() for part in self.parts], WHOLE_LINE)
+        return rubin([part.wald_test() for part in self.parts], self.residual_df)
 
-    def _pool(self, figures: list[Figures], ends: Range) -> Pooled:
-        return rubin(figures, self.residual_df, ends)
+    def _pool(self, figures: list[Figures]) -> Pooled:
+        return _in_range(figures, self.residual_df, self.parts[0].which, self.parts[0].scores)
 
 
 def means(imputations: Imputations, parts: Sequence[MarginalMeans]) -> MarginalMeans:
