@@ -295,3 +295,15 @@ def test_a_few_levels_of_very_many_are_not_refused():
 def test_what_has_no_meaning_is_refused(fit, call, message):
     with pytest.raises(ClmError, match=message):
         call(fit)
+
+
+def test_cells_that_were_not_tested_do_not_share_a_letter(fit, continuous):
+    with pytest.raises(ClmError, match=r"test of every pair.*too few distinct values"):
+        fit.marginal_means("arm", which="quantile").letters()
+    assert continuous.marginal_means("arm", which="quantile").letters()["letters"].all()
+
+
+def test_pooled_limits_of_a_quantile_stay_on_the_scale(fit):
+    pooled, options = pool([fit, fit]), {"which": "quantile", "q": [0.01, 0.99]}
+    for table in pooled.marginal_means("arm", **options).table, pooled.predict_ci(NEW, **options):
+        assert [table["lower"].min(), table["upper"].max()] == [fit.levels[0], fit.levels[-1]]

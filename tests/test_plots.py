@@ -351,3 +351,22 @@ def test_the_forest_has_labels_and_names_hazard_ratios():
 def test_a_pooled_fit_is_shown_the_plots_that_take_it(wine):
     with pytest.raises(ClmError, match=r"marginal_means\(...\).plot"):
         plots.marginal_means(pool([wine, wine]), "temp")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"which": "exceedance", "level": 2}, "P(response ≤ 2)"),
+        ({"which": "cumprob", "level": 2}, "P(response ≥ 2)"),
+        ({"which": "prob", "level": 2}, "P(response = 2)"),
+        ({"which": "quantile"}, "Median response"),
+        ({"which": "quantile", "q": 0.25}, "0.25 quantile of response"),
+    ],
+)
+def test_the_axis_names_a_single_level_or_quantile(options, expected):
+    data = DATA[:200].assign(response=lambda d: (5 * d["score"]).round().astype(int))
+    fit = clm("response ~ arm", data, levels=sorted({*data["response"]}, reverse=True))
+    means = fit.marginal_means("arm", **options)
+    assert means.plot(letters=True).get_xlabel() == expected
+    axis = means.plot()
+    assert axis.get_ylabel() == expected and not axis.get_legend() and not axis.figure.legends

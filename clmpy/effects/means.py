@@ -264,9 +264,15 @@ class MarginalMeans:
         size, table = len(self._compared), pd.DataFrame(self.table)
         pairs = list(combinations(range(size), 2))
         figures = self._test(contrast_matrix(self._compared, "pairwise")[1], adjust)
-        differ = figures["p_value"].T.reshape(-1, len(pairs))[: len(table) // size] < self._alpha
+        p, lower, why = (figures[k].T.reshape(-1, len(pairs)) for k in ("p_value", "lower", "note"))
+        differ = p < self._alpha
         known = table["std_error"].notna() & table["lower"].notna()
         estimates = table["estimate"].where(known).to_numpy().reshape(-1, size)
+        if (untested := np.isnan(lower) & np.isfinite(estimates)[:, pairs].all(axis=-1)).any():
+            raise ClmError(
+                f"Letters need a test of every pair, and some have none ({why[untested][0]}). See "
+                "contrasts(); for the quantiles of a short scale, use which='exceedance' instead."
+            )
 
         @cache  # many levels of the response have the same pattern
         def display(ranking: tuple[int, ...], different: tuple[int, ...]) -> list[str]:
@@ -305,15 +311,15 @@ class MarginalMeans:
         from clmpy.report.means import draw_letters, draw_means
 
         response = self._response
+        labels = response.name, response.from_on if self.which == "exceedance" else response.up_to
         if letters:
             table = self.letters() if letters is True else self.letters(letters)
             notes, by = [*self._notes, table.attrs["notes"][-1]], self._cells[self.by]
-            return draw_letters(table, self._compared, by, self.which, response.name, notes, ax)
-        means, relation = self, response.from_on if self.which == "exceedance" else response.up_to
+            return draw_letters(table, self._compared, by, self.which, *labels, notes, ax)
+        means = self
         if self.which == "prob" and self._outcomes.needs_all and len(response.levels) > MOST_LEVELS:
             cumulative = Outcomes.of(response, "cumprob", constant=False)
             means = replace(self, which="cumprob", _outcomes=cumulative)
-        labels = response.name, relation
         return draw_means(means.table, self._cells, means.which, *labels, self._notes, ax)
 
     def __repr__(self) -> str:

@@ -78,7 +78,7 @@ def draw_means(
     axes = drawing.panels(len(figures), ax, size, sharex=turned, sharey=True)
     if ax is None and len(axes) == 1:
         axes[0].figure.set_size_inches(max(size[0], 5.2), max(size[1], 3.8))
-    quantity = _AXIS[which].format(response)
+    quantity = _axis_label(table, which, response, up_to)
     for axis, panel, key in zip(axes, figures, keys, strict=True):
         if curves:
             artists = _curves(axis, np.array(places), panel, colours)
@@ -93,7 +93,7 @@ def draw_means(
     for axis in axes if probability else []:
         axis.set_ylim(0, None if which == "prob" else 1.02)
     drawing.label_left(axes, along if turned else quantity)
-    if title:
+    if title and _only_outcome(table, which) is None:
         place = drawing.legend if probability else drawing.legend_above
         place(axes, dict(zip(series, artists, strict=True)), title, ax is None)
     drawing.caption(axes, notes, own_figure=ax is None)
@@ -106,13 +106,17 @@ def draw_letters(
     by: pd.DataFrame,
     which: str,
     response: str,
+    up_to: str,
     notes: list[str],
     ax: Any,
 ) -> Any:
     """Draw the cells from the highest down, with their letters; a panel for each of `by`."""
     names = [", ".join(map(label, cell)) for cell in cells.itertuples(index=False)]
     if len(table) != len(by):
-        raise ClmError("Letters need one mean for each cell. Use which='latent' or 'mean'.")
+        raise ClmError(
+            "Letters need one mean for each cell. Choose one level= or q=, or use which='latent' "
+            "or 'mean'."
+        )
     if len(names) > _MAX_NAMED:
         raise ClmError(f"Letters are drawn for {_MAX_NAMED} cells at most. Choose some with at=.")
     _check_panels(count := len(table) // len(names))
@@ -131,12 +135,29 @@ def draw_letters(
         for row, letters in enumerate(own["letters"].where(known, "n.e.")):
             axis.text(1.02, row, letters, va="center", transform=axis.get_yaxis_transform())
         axis.grid(axis="y", color="0.92")
-        axis.set(axisbelow=True, xlabel=text(_AXIS[which].format(response)))
+        axis.set(axisbelow=True, xlabel=text(_axis_label(table, which, response, up_to)))
         axis.set_title(
             drawing.heading([*by], by.astype(object).iloc[start].tolist()), size="medium"
         )
     drawing.caption(axes, notes, own_figure=ax is None)
     return drawing.drawn(axes)
+
+
+def _only_outcome(table: pd.DataFrame, which: str) -> Any:
+    """Return the level or the q, if all rows have the same."""
+    if which not in (*_BY_LEVEL, "quantile"):
+        return None
+    outcomes = table["q" if which == "quantile" else "level"].unique().tolist()
+    return outcomes[0] if len(outcomes) == 1 else None
+
+
+def _axis_label(table: pd.DataFrame, which: str, response: str, up_to: str) -> str:
+    """Name the quantity, in full where there is one level or q and so no legend."""
+    if (only := _only_outcome(table, which)) is None:
+        return _AXIS[which].format(response)
+    if which == "quantile":
+        return f"Median {response}" if only == 0.5 else f"{only:g} quantile of {response}"
+    return f"P({response} {'=' if which == 'prob' else up_to} {label(only)})"
 
 
 def _check_panels(count: int) -> None:
