@@ -307,3 +307,16 @@ def test_pooled_limits_of_a_quantile_stay_on_the_scale(fit):
     pooled, options = pool([fit, fit]), {"which": "quantile", "q": [0.01, 0.99]}
     for table in pooled.marginal_means("arm", **options).table, pooled.predict_ci(NEW, **options):
         assert [table["lower"].min(), table["upper"].max()] == [fit.levels[0], fit.levels[-1]]
+
+
+def test_averages_over_rows_name_the_nesting_that_leaves_them_not_estimable():
+    nested = clm("y ~ arm / site + x", DATA.assign(site=DATA["arm"] + DATA["sex"]))
+    means = nested.marginal_means("arm", which="mean", weights="observed")
+    for table in means.table, nested.marginal_effects("site"):
+        assert "site is nested in arm. So a row cannot" in table.attrs["notes"][0]
+    assert "nested" not in nested.marginal_effects("x").attrs["notes"][0]
+
+
+def test_latent_effects_of_a_mixed_fit_are_called_subject_specific():
+    note = MODELS["mixed"]().marginal_effects("arm", which="latent").attrs["notes"][0]
+    assert "subject-specific" in note and "population" not in note

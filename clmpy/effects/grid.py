@@ -344,6 +344,18 @@ def reference_grid(
     return Grid(design, slopes, values, shown, others, counts / counts.sum(), nestings)
 
 
+def nesting_notes(design: Design, slopes: bool, changed: Iterable[str]) -> list[str]:
+    """Explain why the observed rows are not estimable with a nested factor's levels changed."""
+    found = ((name, margin.values) for name, margin in margins(design, slopes).items())
+    factors = {name: seen for name, seen in found if len(seen) > 1 and is_categorical(seen)}
+    return [
+        f"{nesting} So a row cannot change one and keep the other: use marginal_means with "
+        "weights='equal' or 'proportional'."
+        for nesting in _nestings(design, slopes, factors, factors, set(), False)
+        if nesting.values.keys() & changed
+    ]
+
+
 def _nestings(
     design: Design,
     slopes: bool,

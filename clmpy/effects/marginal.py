@@ -28,6 +28,7 @@ from clmpy.effects.grid import (
     chosen_values,
     column_names,
     is_categorical,
+    nesting_notes,
     observed_values,
 )
 from clmpy.effects.means import require_location
@@ -178,7 +179,10 @@ def effects_table(
         )
         table.insert(place, f"`{name}`" if name in table else name, own)
     pairs, no_slope = ([*filter(None, dict.fromkeys(own))] for own in (pairs, no_slope))
-    notes = _notes(analysis, options, labels, pairs, no_slope)
+    notes = [*_notes(analysis, options, labels, pairs, no_slope)]
+    if blank := {*table["term"][table["note"] == "not estimable"]}:
+        slopes = RandomMode(options.random).needs_slopes
+        notes += nesting_notes(analysis.design, slopes, blank.union(options.at or ()))
     return Table.of(table, f"Average marginal {_TITLES[options.comparison]}", [" ".join(notes)])
 
 
@@ -191,15 +195,17 @@ def _notes(
 ) -> Iterator[str]:
     yield population_note(analysis)
     if options.by is not None:
-        yield "Each group of by= is averaged over its own."
+        yield "Each group of by= is averaged over its own rows."
     yield f"Intervals are {100 * (1 - options.alpha):g}%."
     if options.comparison != "difference":
         yield "Ratios compare the averages, and are tested on the log scale."
     response = analysis.design.observations.response
     relations = {"cumprob": response.up_to, "exceedance": response.from_on}
     yield from (f"'{w}' is P(Y {relations[w]} level)." for w in which if w in relations)
-    if analysis.fit.model.blocks:
+    if analysis.fit.model.blocks and {*which} != {"latent"}:
         yield RandomMode(options.random).note
+    if analysis.fit.model.blocks and "latent" in which:
+        yield "Latent effects are conditional on the random effects (subject-specific)."
     if pairs:
         odds = options.comparison == "odds_ratio"
         yield (

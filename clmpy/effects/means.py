@@ -25,6 +25,7 @@ from clmpy.effects.grid import (
     chosen_values,
     column_names,
     grid_columns,
+    nesting_notes,
     reference_grid,
 )
 from clmpy.effects.population import Population, population_note
@@ -104,6 +105,8 @@ def marginal_means(
         notes.append(mode.note)
     notes += convergence_notes(analysis.fit)
     averages = Averages.stack(cells)
+    if weights == "observed" and averages.invalid[:, 0].any():
+        notes += nesting_notes(design, mode.needs_slopes, grid.values)
     return MarginalMeans(
         factors, by, which, analysis, grid.cells(), averages, outcomes, random, alpha, notes
     )
