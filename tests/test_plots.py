@@ -370,3 +370,13 @@ def test_the_axis_names_a_single_level_or_quantile(options, expected):
     assert means.plot(letters=True).get_xlabel() == expected
     axis = means.plot()
     assert axis.get_ylabel() == expected and not axis.get_legend() and not axis.figure.legends
+
+
+def test_many_chosen_levels_or_quantiles_are_spread_over_their_range():
+    fit = clm("score ~ arm", DATA[:300].assign(score=lambda d: d["score"] - 100))
+    for options in (
+        {"which": "quantile", "q": np.arange(1, 20) / 20},
+        {"which": "exceedance", "level": np.arange(-96, -103, -0.5)},
+    ):
+        legend = fit.marginal_means("arm", **options).plot().figure.legends[0]
+        assert len(legend.get_texts()) >= 6

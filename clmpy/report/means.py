@@ -48,7 +48,7 @@ def draw_means(
     figures[table["std_error"].isna().to_numpy(), 1:] = np.nan
     figures = figures.reshape(-1, len(cells) // len(places), len(places), 3).transpose(1, 0, 3, 2)
     if which in _BY_LEVEL or which == "quantile":  # (panels, series, 3, places)
-        chosen = _spread_levels(figures[:, :, 0], rising=which != "exceedance")
+        chosen = _spread_levels(figures[:, :, 0], which)
         outcomes = table.iloc[:: len(cells)]["q" if which == "quantile" else "level"]
         figures, series = figures[:, chosen], outcomes.iloc[chosen].tolist()
         title = {"prob": response, "quantile": "Quantile"}.get(which, f"{response} {up_to}")
@@ -168,13 +168,16 @@ def _check_panels(count: int) -> None:
         )
 
 
-def _spread_levels(cumulative: Floats, rising: bool) -> Any:
+def _spread_levels(estimates: Floats, which: str) -> Any:
     """Choose every level or, of many, those at the deciles. The levels are on the middle axis."""
-    count = cumulative.shape[1]
+    count = estimates.shape[1]
     if count <= MOST_LEVELS:
         return np.arange(count)
-    total = np.nansum(cumulative if rising else 1 - cumulative, axis=(0, 2))
-    return np.unique(np.searchsorted(total, total[-1] * np.arange(1, 10) / 10))
+    if which in ("prob", "quantile"):  # a list of the user's own
+        return np.arange(9) * (count - 1) // 8
+    total = np.nansum(estimates if which == "cumprob" else 1 - estimates, axis=(0, 2))
+    order = np.argsort(total, kind="stable")
+    return np.unique(order[total[order].searchsorted(total.max() * np.arange(1, 10) / 10)])
 
 
 def _curves(axis: Any, x: Floats, panel: Floats, colours: list[Any]) -> list[Any]:
