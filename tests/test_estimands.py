@@ -320,3 +320,15 @@ def test_averages_over_rows_name_the_nesting_that_leaves_them_not_estimable():
 def test_latent_effects_of_a_mixed_fit_are_called_subject_specific():
     note = MODELS["mixed"]().marginal_effects("arm", which="latent").attrs["notes"][0]
     assert "subject-specific" in note and "population" not in note
+
+
+def test_limits_of_a_difference_stay_in_its_range():
+    data = {"y": [0] * 9 + [1] + [0] + [1] * 9, "arm": [0] * 10 + [1] * 10}
+    single = clm("y ~ arm", data)
+    for fit in single, pool([single, single]):
+        for which in "exceedance", "mean":
+            effect = fit.marginal_effects(which=which).iloc[0]
+            contrast = fit.marginal_means("arm", which=which).contrasts().iloc[0]
+            assert effect["estimate"] + 1.96 * effect["std_error"] > 1
+            assert (effect["upper"], contrast["lower"]) == (1, -1)
+            assert_allclose(effect["lower"], -contrast["upper"])

@@ -259,6 +259,16 @@ def check_comparison(which: str, comparison: str, scores: Any) -> None:
         raise ClmError(f"which={which!r} has no comparison={comparison!r}. {advice}")
 
 
+def in_range(figures: Figures, quantity: Averages, matrix: Floats) -> Figures:
+    """Cut the Wald limits of contrasts off at the least and greatest values they can take."""
+    if quantity.which == "latent":
+        return figures
+    ends = (0, 1) if quantity.which in PROBABILITIES else np.sort(quantity.scores)[[0, -1]]
+    extremes = np.sort(np.multiply.outer(ends, matrix), axis=0).sum(axis=-1)
+    low, high = np.tile(extremes, len(figures["lower"]) // len(matrix))[..., None]
+    return figures | {end: figures[end].clip(low, high) for end in ("lower", "upper")}
+
+
 def exponentiated(figures: Figures) -> Figures:
     """Turn the figures of log ratios into those of ratios. The test stays that of the log."""
     with np.errstate(over="ignore"):

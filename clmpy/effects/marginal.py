@@ -22,6 +22,7 @@ from clmpy.effects.averages import (
     check_comparison,
     convergence_notes,
     exponentiated,
+    in_range,
 )
 from clmpy.effects.grid import (
     MAX_GROUPS,
@@ -232,6 +233,8 @@ def _rows(effect: MarginalEffect, options: EffectOptions) -> dict[str, Any]:
         figures = quantity.wald_test()
         half_width = quantity.null.critical(alpha) * figures["std_error"]
         figures |= {"lower": quantity.value - half_width, "upper": quantity.value + half_width}
+        if not is_ratio and effect.contrast != "slope":
+            figures = in_range(figures, quantity, _DIFFERENCE)
     figures = quantity.annotate(exponentiated(figures) if is_ratio else figures)
     codes = effect.outcomes.codes
     keys = {"term": effect.term, "contrast": effect.contrast, "which": quantity.which}

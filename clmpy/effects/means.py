@@ -12,7 +12,14 @@ import pandas as pd
 from clmpy.analysis import Analysis
 from clmpy.design.reading import source_columns
 from clmpy.design.response import Response
-from clmpy.effects.averages import Averages, Figures, average_for, convergence_notes, exponentiated
+from clmpy.effects.averages import (
+    Averages,
+    Figures,
+    average_for,
+    convergence_notes,
+    exponentiated,
+    in_range,
+)
 from clmpy.effects.contrasts import (
     ADJUSTMENTS,
     adjusted,
@@ -369,6 +376,8 @@ class MarginalMeans:
             for part in adjusted(z, adjust, self._alpha, null, covariance)
         )
         ends = {"lower": value - multiplier * error, "upper": value + multiplier * error}
+        if comparison == "difference":
+            ends = in_range(ends, contrasts, matrix)
         return contrasts.annotate(figures | {"p_value": p} | ends)
 
     def _covariance(self, matrix: Floats, comparison: str, variances: Floats) -> Floats:
