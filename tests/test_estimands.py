@@ -332,3 +332,13 @@ def test_limits_of_a_difference_stay_in_its_range():
             assert effect["estimate"] + 1.96 * effect["std_error"] > 1
             assert (effect["upper"], contrast["lower"]) == (1, -1)
             assert_allclose(effect["lower"], -contrast["upper"])
+
+
+@pytest.mark.filterwarnings("ignore::clmpy.ClmWarning")
+@pytest.mark.parametrize("end", [DATA["y"].min(), DATA["y"].max()])
+@pytest.mark.parametrize("n", range(150, 156))  # the weights' sums round differently
+def test_a_separated_arm_is_undetermined_when_averaged_over_the_rows(end, n):
+    separated = clm("y ~ arm + x", DATA.assign(y=DATA["y"].mask(DATA["arm"] == "c", end))[:n])
+    for which in "prob", "cumprob", "exceedance", "mean":
+        table = separated.marginal_means("arm", which=which, weights="observed").table
+        assert_array_equal(table["note"] == "undetermined", table["arm"] == "c")

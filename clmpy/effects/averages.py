@@ -20,12 +20,20 @@ from clmpy.numerics.threads import even_slices, map_batches
 from clmpy.numerics.unlocked import cached_property
 from clmpy.prediction.outcomes import PROBABILITIES, Outcomes
 from clmpy.prediction.predictor import Linearised, LinearPredictor
-from clmpy.prediction.probabilities import Distribution, band_variance, cut_slopes, limits, on_scale
+from clmpy.prediction.probabilities import (
+    Distribution,
+    band_variance,
+    cut_slopes,
+    limits,
+    on_scale,
+    value_range,
+)
 from clmpy.significance import NullDistribution
 
 COMPARISONS = ("difference", "ratio", "odds_ratio")
 _BATCH_CELLS = 60_000  # rows × levels
 _PARTIAL_SUMS = 16  # fixed, so that rounding does not depend on the number of threads
+_ROUNDING = 1e-12  # of an average of probabilities
 _KNOT_SPACING = 0.005  # of the link's interquartile range
 _ARRAYS = ("value", "tangents", "by_cut", "design", "invalid", "ends")
 
@@ -188,7 +196,12 @@ class Averages:
             error = np.sqrt(self.at.variance(self.tangents) + self._band())
             lower, upper = np.where(np.isnan(z), np.nan, self.ends.transpose(2, 0, 1))
             return np.array([np.where((error == 0) & (lower < upper), np.nan, error), lower, upper])
-        found = limits(self.at, self.which, self.scores, self.value, self.tangents, self._band(), z)
+        value = self.value
+        if self.at.n_flat and self.which != "latent":  # rounding must not hide a separated cell
+            low, high = value_range(self.which, self.scores)
+            near = np.abs([value - low, value - high]) < _ROUNDING * (high - low)
+            value = np.select([*near], [low, high], value)
+        found = limits(self.at, self.which, self.scores, value, self.tangents, self._band(), z)
         return np.where(self.undetermined, np.nan, found)
 
     def wald_test(self, null: float = 0.0) -> Figures:
