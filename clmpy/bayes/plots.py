@@ -9,7 +9,8 @@ from clmpy.bayes.sampling import Draws
 from clmpy.bayes.summaries import predictions, summarise
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
-from clmpy.effects.grid import column_names, input_columns, reference_grid, sample_weights
+from clmpy.effects.grid import reference_grid
+from clmpy.effects.inputs import column_names, input_columns, sample_weights
 from clmpy.errors import ClmError, suggest
 from clmpy.inference.anchoring import Anchoring, mean_and_sigma
 from clmpy.numerics.arrays import Floats

@@ -24,14 +24,8 @@ from clmpy.effects.averages import (
     exponentiated,
     in_range,
 )
-from clmpy.effects.grid import (
-    MAX_GROUPS,
-    chosen_values,
-    column_names,
-    is_categorical,
-    nesting_notes,
-    observed_values,
-)
+from clmpy.effects.grid import MAX_GROUPS, nesting_notes
+from clmpy.effects.inputs import chosen_values, column_names, is_categorical, observed_values
 from clmpy.effects.means import require_location
 from clmpy.effects.population import Population, population_note
 from clmpy.errors import ClmError, check_choice, quote

@@ -27,14 +27,8 @@ from clmpy.effects.contrasts import (
     contrast_matrix,
     letter_groups,
 )
-from clmpy.effects.grid import (
-    Grid,
-    chosen_values,
-    column_names,
-    grid_columns,
-    nesting_notes,
-    reference_grid,
-)
+from clmpy.effects.grid import Grid, grid_columns, nesting_notes, reference_grid
+from clmpy.effects.inputs import chosen_values, column_names
 from clmpy.effects.population import Population, population_note
 from clmpy.errors import ClmError, check_choice, quote
 from clmpy.inference.estimates import Ratio

@@ -11,14 +11,8 @@ from clmpy.design.columns import Column, take
 from clmpy.design.design import Design
 from clmpy.design.observations import distinct_rows
 from clmpy.effects.averages import Averages, average, average_for, spline_levels
-from clmpy.effects.grid import (
-    Grid,
-    derived_factors,
-    encode,
-    input_columns,
-    named_grid,
-    sample_weights,
-)
+from clmpy.effects.grid import Grid, named_grid
+from clmpy.effects.inputs import derived_factors, encode, input_columns, sample_weights
 from clmpy.errors import ClmError
 from clmpy.likelihood.rows import Rows
 from clmpy.numerics.arrays import Floats, Indices

@@ -10,7 +10,8 @@ from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor, infer_type, missing, read_column
 from clmpy.design.design import Design
 from clmpy.design.source import positions
-from clmpy.effects.grid import FEW_VALUES, column_names, input_columns
+from clmpy.effects.grid import FEW_VALUES
+from clmpy.effects.inputs import column_names, input_columns
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.pooling.results import PooledResult

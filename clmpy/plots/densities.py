@@ -7,13 +7,12 @@ import numpy as np
 
 from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor
-from clmpy.effects.grid import (
-    Grid,
+from clmpy.effects.grid import Grid, reference_grid
+from clmpy.effects.inputs import (
     chosen_values,
     column_names,
     derived_factors,
     input_columns,
-    reference_grid,
     sample_weights,
 )
 from clmpy.errors import ClmError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from clmpy.effects import means
-from clmpy.effects.grid import (
+from clmpy.effects.inputs import (
     chosen_values,
     column_names,
     derived_factors,

@@ -9,7 +9,7 @@ import numpy as np
 from clmpy.analysis import Analysis
 from clmpy.design.columns import Column, Factor, as_factor, label
 from clmpy.design.observations import distinct_rows
-from clmpy.effects.grid import sample_weights
+from clmpy.effects.inputs import sample_weights
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats, Indices
 from clmpy.numerics.threads import even_slices

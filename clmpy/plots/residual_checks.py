@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from clmpy.design.columns import Column, Factor, as_factor, take
-from clmpy.effects.grid import input_columns, sample_weights
+from clmpy.effects.inputs import input_columns, sample_weights
 from clmpy.errors import ClmError
 from clmpy.numerics.arrays import Floats
 from clmpy.numerics.normal import critical_value
