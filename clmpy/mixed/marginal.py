@@ -60,7 +60,9 @@ class MarginalLikelihood(Objective):
     def batches(self) -> list["Batch"]:
         """Whole groups of rows, about as many to a batch as keep its nodes in cache."""
         model, rows, grouping, rule = self.model, self._rows, self._grouping, self._rule
-        slices = even_slices(len(rows), max(BATCH_ROWS * 10 // max(rule.n_points(model), 10), 100))
+        length = max(BATCH_ROWS * 10 // max(rule.n_points(model), 10), 100)
+        # Each batch returns sums by level, so it must not be much shorter than the levels.
+        slices = even_slices(len(rows), max(length, model.thresholds.n_cuts // 2 + 1))
         parts = grouping.batches(rows.groups, model.widths, len(slices))
         threads = 1 if parts[1:] else self.threads  # a lone batch has them to itself
         return map_batches(
