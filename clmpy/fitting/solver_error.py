@@ -71,10 +71,13 @@ def _measure(fit: Fit, batch: Batch, of_estimates: bool) -> SolverError:
         shift = _shift(fit, solver, seeds, short + long.mean() * bool(seeds))
     # Where the exact solver is the alternative, more probes cost less.
     most = min(_MOST_PROBES, _MOST_PROBED_ROWS // n) if shift <= SolverError.MOST_SHIFT else 0
-    while _noise(long) > _WANTED_NOISE and 2 * long.size <= most:
-        if not _exact_is_possible(fit):
-            break
-        long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)
+
+    def wants_more() -> bool:
+        return _noise(long) > _WANTED_NOISE and 2 * long.size <= most
+
+    if wants_more() and _exact_is_possible(fit):
+        while wants_more():
+            long = np.append(long, -cycles.long(range(long.size, 2 * long.size)) / 2)
     return SolverError(short + _shrunk(long), _noise(long), shift)
 
 

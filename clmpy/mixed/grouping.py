@@ -88,8 +88,10 @@ class Grouping:
         self, groups: Codes, widths: Sequence[int], n_batches: int
     ) -> Sequence[Indices | slice]:
         """Split the rows into about `n_batches` that share no group, or more to keep H small."""
+        if self.iterative:
+            return [slice(None)]
         n_crossed = self._count_crossed(groups, widths)
-        if self.iterative or (n_batches == 1 and n_crossed <= _SMALL_BLOCK):
+        if n_batches == 1 and n_crossed <= _SMALL_BLOCK:
             return [slice(None)]
         if self.outermost is not None:
             codes = groups[self.outermost]
